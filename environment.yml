@@ -1,0 +1,34 @@
+name: skewline
+channels:
+  - conda-forge
+dependencies:
+  # Libraries that the product links or loads
+  - libonnx=1.22
+  - onnxruntime-cpp=1.24.2=*cpu
+  - onednn=3.13.4=threadpool*
+  - libhwy=1.4
+  - cli11=2
+  - fmt
+  - nlohmann_json=3
+  - libzip=1
+  - zlib=1
+  # The Python package
+  - python=3.11
+  - nanobind=2
+  - numpy=2
+  # Building
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  # Tests, their oracles, and lint
+  - gtest
+  - pytest
+  - onnx=1.22
+  - onnxruntime=1.26.0=*cpu
+  - clang-tools
+  - ruff
+  - mypy
+  # The demo
+  - huggingface_hub
+  - tokenizers

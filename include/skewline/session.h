@@ -1,0 +1,100 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "skewline/error.h"
+#include "skewline/tensor.h"
+
+namespace skewline {
+
+/// An ONNX model that is held in memory, encoded as in a file.
+struct ModelBytes {
+  std::string bytes;
+};
+
+/// A file is mapped, and must not be changed in place while it is in use.
+using ModelSource = std::variant<std::filesystem::path, ModelBytes>;
+
+enum class BackendChoice : uint8_t {
+  /// Our kernels where they exist and pay, and ONNX Runtime for the rest.
+  Auto,
+  /// Our kernels alone. A model that needs more is refused.
+  Native,
+  Ort,
+};
+
+struct SessionOptions {
+  /// Such as "cpu:0" or "cpu:2-3". Cores count within those that the process may use. Empty for all of them.
+  std::vector<std::string> devices{};
+  /// 0 for one on each device.
+  int stages = 0;
+  /// In all. 0 for one on each core.
+  int threads = 0;
+  BackendChoice backend = BackendChoice::Auto;
+  /// Typical values of the model's named sizes. They steer the plan, and fix no shape.
+  std::map<std::string, int64_t> hints{};
+};
+
+/// An input or an output, as the model declares it.
+struct ValueInfo {
+  /// Unknown, fixed, or named.
+  using Size = std::variant<std::monostate, int64_t, std::string>;
+
+  std::string name;
+  /// As ONNX writes it: "tensor(float)", "seq(tensor(int64))".
+  std::string type;
+  /// Undefined unless it is a tensor.
+  DType dtype = DType::Undefined;
+  /// Absent if the rank is not declared.
+  std::optional<std::vector<Size>> shape{};
+  /// The model has a value for this input, which a request may replace.
+  bool has_default = false;
+};
+
+/// A request's inputs, by name.
+using Feed = std::map<std::string, Datum>;
+
+/// In the order of `Session::outputs`. Tensors among them share their elements with nothing.
+using Results = std::vector<Datum>;
+
+/// A compiled model. Any number of threads may use one at the same time, and a request that fails leaves it
+/// usable.
+class Session {
+ public:
+  explicit Session(ModelSource model, const SessionOptions& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  /// Requests that have not finished fail.
+  ~Session();
+
+  const std::vector<ValueInfo>& inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+
+  Results run(const Feed& feed);
+
+  /// Queues a request, and waits only while the pipeline is full. Memory that the feed only views must stay
+  /// as it is until the result is ready.
+  std::future<Results> submit(const Feed& feed);
+
+  /// Streams requests through the pipeline until `next` returns nothing. `next` is called on a thread of its
+  /// own, and `deliver` on this one, in order. The first failure ends the stream, and is thrown.
+  void map(const std::function<std::optional<Feed>()>& next, const std::function<void(Results)>& deliver);
+
+  /// The stages, their devices and their work, for people to read.
+  std::string describe() const;
+
+ private:
+  friend class SessionInternals;
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace skewline

@@ -1,0 +1,46 @@
+#include <nanobind/stl/filesystem.h>
+
+#include "bindings.h"
+
+namespace skewline::python {
+namespace {
+
+/// Names from a model need not be UTF-8, and a message must arrive all the same.
+template <class Exception>
+nb::object bind_error(nb::module_& module, const char* name, nb::handle bases) {
+  nb::object type =
+      nb::steal(PyErr_NewException((std::string("skewline.") + name).c_str(), bases.ptr(), nullptr));
+  module.attr(name) = type;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Exception& error) {
+          PyErr_Format(static_cast<PyObject*>(python_type), "%s", error.what());
+        }
+      },
+      type.ptr());
+  return type;
+}
+
+}  // namespace
+
+ModelSource source_from(nb::handle model) {
+  if (!nb::isinstance<nb::bytes>(model)) return nb::cast<std::filesystem::path>(model);
+  const auto bytes = nb::borrow<nb::bytes>(model);
+  return ModelBytes{{bytes.c_str(), bytes.size()}};
+}
+
+}  // namespace skewline::python
+
+NB_MODULE(_native, module) {
+  using namespace skewline;
+  using namespace skewline::python;
+  module.attr("version") = SKEWLINE_VERSION;
+  const nb::object error = bind_error<Error>(module, "Error", PyExc_RuntimeError);
+  bind_error<ModelError>(module, "ModelError", error);
+  bind_error<InputError>(module, "InputError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  bind_error<OptionError>(module, "OptionError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  bind_datum(module);
+  bind_session(module);
+}

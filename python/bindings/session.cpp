@@ -1,0 +1,63 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "session/internals.h"
+#include "session/options.h"
+
+namespace skewline::python {
+namespace {
+
+struct Ticket {
+  std::future<Results> future;
+};
+
+bool becomes_ready(const Ticket& ticket) {
+  const nb::gil_scoped_release unlocked;
+  return ticket.future.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+}
+
+/// Wakes now and then, so that Ctrl-C ends the wait.
+Results await(Ticket& ticket) {
+  while (!becomes_ready(ticket)) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  return ticket.future.get();
+}
+
+void construct(Session* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
+               std::string_view backend, std::map<std::string, int64_t> hints) {
+  ModelSource source = source_from(model);
+  const SessionOptions options{std::move(devices), stages, threads, backend_named(backend), std::move(hints)};
+  const nb::gil_scoped_release unlocked;
+  new (self) Session(std::move(source), options);
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  nb::class_<ValueInfo>(module, "ValueInfo")
+      .def_ro("name", &ValueInfo::name)
+      .def_ro("type", &ValueInfo::type)
+      .def_ro("shape", &ValueInfo::shape)
+      .def_ro("has_default", &ValueInfo::has_default)
+      .def_prop_ro("dtype", [](const ValueInfo& info) { return name_of(info.dtype); });
+  nb::class_<Ticket>(module, "Ticket").def("result", await);
+  nb::class_<Session>(module, "Session")
+      .def("__init__", construct)
+      .def("inputs", &Session::inputs, nb::rv_policy::copy)
+      .def("outputs", &Session::outputs, nb::rv_policy::copy)
+      .def("describe", &Session::describe, Unlocked())
+      .def("stream_depth", SessionInternals::stream_depth)
+      .def("run", &Session::run, Unlocked())
+      .def(
+          "submit", [](Session& session, const Feed& feed) { return Ticket{session.submit(feed)}; },
+          Unlocked());
+}
+
+}  // namespace skewline::python

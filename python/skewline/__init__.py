@@ -1,0 +1,7 @@
+"""Skewline compiles ONNX models and runs them as pipelines."""
+
+from skewline._native import Error, InputError, ModelError, OptionError
+from skewline._native import version as __version__
+from skewline._session import InferenceSession, ValueInfo
+
+__all__ = ["Error", "InferenceSession", "InputError", "ModelError", "OptionError", "ValueInfo", "__version__"]

@@ -1,0 +1,116 @@
+"""Running a model."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from skewline import _native
+from skewline._model import Model, to_source
+from skewline._prefetch import prefetch
+from skewline._values import from_datum, to_datum
+
+Feed = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """An input or an output, described as onnxruntime describes it."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+def _public(info: _native.ValueInfo) -> ValueInfo:
+    return ValueInfo(info.name, info.type, info.shape or [])
+
+
+def _count(name: str, value: int | None) -> int:
+    if value is not None and not 0 < value < 2**31:
+        raise _native.OptionError(f"{name} must be at least 1, and not huge, but is {value}")
+    return value or 0
+
+
+class InferenceSession:
+    """A compiled model. Threads may share one, and the GIL is free while it computes.
+
+    Args:
+        model: a path, bytes or an `onnx.ModelProto`.
+        devices: such as `["cpu:0", "cpu:1"]`. By default, all cores that the process may use.
+        stages: how many pipeline stages to cut the model into. By default, one for each device.
+        threads: how many in all. By default, one for each core.
+        backend: "auto"; "native", which refuses a model that needs ONNX Runtime; or "ort".
+        hints: typical values of named sizes, such as `{"seq": 256}`. They steer the plan and fix no shape.
+    """
+
+    def __init__(  # noqa: PLR0913
+        self,
+        model: Model,
+        *,
+        devices: str | Sequence[str] | None = None,
+        stages: int | None = None,
+        threads: int | None = None,
+        backend: str = "auto",
+        hints: Mapping[str, int] | None = None,
+    ) -> None:
+        listed = [devices] if isinstance(devices, str) else list(devices or [])
+        counts = _count("stages", stages), _count("threads", threads)
+        self._session = _native.Session(to_source(model), listed, *counts, backend, dict(hints or {}))
+        self._inputs = {info.name: info for info in self._session.inputs()}
+        self._outputs = self._session.outputs()
+
+    def get_inputs(self) -> list[ValueInfo]:
+        """The inputs that a request must have."""
+        return [_public(info) for info in self._inputs.values() if not info.has_default]
+
+    def get_outputs(self) -> list[ValueInfo]:
+        return [_public(info) for info in self._outputs]
+
+    def describe(self) -> str:
+        """The stages, their devices and their work, as a table."""
+        return self._session.describe()
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[Any]:
+        """Run one request. Returns the named outputs, or with `None` all of them."""
+        chosen, held = self._choose(output_names), dict(input_feed)
+        results = self._session.run(self._convert(held, borrow=True))
+        return [from_datum(results[index]) for index in chosen]
+
+    def map(self, feeds: Iterable[Feed], output_names: Sequence[str] | None = None) -> Iterator[list[Any]]:
+        """Stream requests through the pipeline, and yield their outputs in order.
+
+        `feeds` is read on another thread, a few requests ahead. Each is copied, so its arrays may be
+        reused. A request that fails raises in its turn, and ends the stream.
+        """
+        chosen = self._choose(output_names)
+        if isinstance(feeds, Mapping):
+            raise TypeError("map takes an iterable of feeds; for a single one, use run")
+
+        def submit(feed: Feed) -> _native.Ticket:
+            return self._session.submit(self._convert(feed, borrow=False))
+
+        def collect(ticket: _native.Ticket) -> list[Any]:
+            results = ticket.result()
+            return [from_datum(results[index]) for index in chosen]
+
+        return (collect(ticket) for ticket in prefetch(feeds, submit, self._session.stream_depth()))
+
+    def _convert(self, feed: Feed, borrow: bool) -> dict[str, _native.Datum]:
+        converted = {}
+        for name, value in feed.items():
+            try:
+                converted[name] = to_datum(value, self._inputs.get(name), borrow)
+            except ValueError as error:
+                raise _native.InputError(f"input '{name}': {error}") from None
+        return converted
+
+    def _choose(self, output_names: Sequence[str] | None) -> Sequence[int]:
+        if not output_names:
+            return range(len(self._outputs))
+        names = [info.name for info in self._outputs]
+        for name in output_names:
+            if name not in names:
+                raise _native.InputError(
+                    f"the model has no output '{name}'; it has {', '.join(map(repr, names))}"
+                )
+        return [names.index(name) for name in output_names]

@@ -1,0 +1,48 @@
+# One library per folder. Each has an include root that holds a link to its own folder and nothing
+# else, so a header from a layer that it does not name here is not found.
+function(add_layer folder)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "COMMAND" "ABOVE;USES")
+  set(root ${PROJECT_BINARY_DIR}/layers/${folder})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${root}/${folder} SYMBOLIC)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM layer_ABOVE PREPEND skewline_)
+  if(layer_COMMAND)
+    add_executable(skewline_${folder} ${sources})
+    set_target_properties(skewline_${folder} PROPERTIES OUTPUT_NAME ${layer_COMMAND})
+  else()
+    add_library(skewline_${folder} STATIC ${sources})
+  endif()
+  target_include_directories(skewline_${folder} PUBLIC ${root} ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(skewline_${folder} PUBLIC ${layer_ABOVE} PRIVATE ${layer_USES})
+endfunction()
+
+set(onnx_libraries ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+
+add_layer(base USES Threads::Threads)
+target_link_libraries(skewline_base PUBLIC fmt::fmt)
+add_layer(ir ABOVE base)
+add_layer(formats ABOVE ir USES ${onnx_libraries} libzip::zip)
+add_layer(ops ABOVE formats USES ${onnx_libraries})
+add_layer(rewrite ABOVE ops)
+add_layer(partition ABOVE ops)
+add_layer(backends ABOVE rewrite USES hwy::hwy DNNL::dnnl ${CMAKE_DL_LIBS})
+add_layer(runtime ABOVE backends)
+add_layer(session ABOVE runtime partition)
+add_library(skewline::skewline ALIAS skewline_session)
+
+# Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.
+target_compile_definitions(skewline_backends PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+
+# ONNX Runtime is opened on first use, so only its headers and its place are needed here.
+target_include_directories(skewline_backends SYSTEM PRIVATE
+  $<TARGET_PROPERTY:onnxruntime::onnxruntime,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(backends/ort/library.cpp PROPERTIES
+  COMPILE_DEFINITIONS SKEWLINE_ORT_LIBRARY="$<TARGET_FILE:onnxruntime::onnxruntime>")
+
+add_layer(cli COMMAND skewline ABOVE session USES CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SKEWLINE_VERSION="${PROJECT_VERSION}")
+
+# What users run. The Python package adds itself.
+add_custom_target(product DEPENDS skewline_cli)

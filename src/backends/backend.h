@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/device.h"
+#include "ir/module.h"
+#include "ops/evaluator.h"
+
+namespace skewline {
+
+/// A part of a model, ready to run on its device.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  /// Inputs and outputs are in the order of the part's graph. An output may share its elements with an input
+  /// or with a weight. A failure leaves the program usable.
+  virtual std::vector<Datum> run(std::span<const Datum> inputs) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual bool supports(const Node& node) const = 0;
+
+  /// Whether the backend must see this input's elements before it starts a part.
+  virtual bool plans_on(const Node& /*node*/, size_t /*slot*/) const { return false; }
+
+  /// Rewrites the nodes that are assigned to it, under the number `id`, into the form that it runs best.
+  virtual void lower(Module& /*module*/, int /*id*/, const Evaluator& /*evaluator*/) const {}
+
+  /// `part` has been lowered. The device must outlive the program.
+  virtual std::unique_ptr<Program> compile(Module part, Device& device) const = 0;
+};
+
+/// Our own kernels.
+const Backend& cpu_backend();
+
+/// ONNX Runtime, which is asked to run anything. Its library is opened when the first part is compiled.
+const Backend& ort_backend();
+
+/// Folds on our kernels where there is one, and otherwise in ONNX Runtime.
+const Evaluator& backend_evaluator();
+
+}  // namespace skewline

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/kernel.h"
+#include "backends/cpu/vector/map.h"
+
+namespace skewline::cpu {
+
+/// Elementwise nodes of one shape, run over tiles that stay in the first-level cache, so that only the inputs
+/// and the result touch memory. Any mix of types and of broadcasting works, and no pattern needs a kernel of
+/// its own.
+class Chain {
+ public:
+  static constexpr size_t kMaxNodes = 20;
+
+  /// The last node gives the result. Where `seed` is given, the caller supplies that value's elements.
+  Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes& shapes);
+
+  bool empty() const { return instructions_.empty(); }
+
+  /// Computes elements [begin, begin + count) of the result into `out`, which holds those of the seed
+  /// beforehand.
+  void run(const Frame& frame, int64_t begin, int64_t count, void* out) const;
+
+ private:
+  static constexpr size_t kTileBytes = 2048;
+  static constexpr size_t kMaxRegisters = 5 * kMaxNodes;
+
+  /// A value from outside, broadcast to the result's shape.
+  struct Input {
+    size_t target;
+    Slot slot;
+    size_t width;
+    /// With the axes merged that can be, innermost first. A stride is 0 where the value repeats.
+    Sizes sizes{};
+    Sizes strides{};
+    /// A constant of one element, already repeated to fill a vector.
+    std::vector<uint64_t> repeated{};
+
+    int64_t offset_of(int64_t row) const;
+    Stream fetch(const Frame& frame, int64_t begin, int64_t count, std::byte* tile) const;
+  };
+
+  struct Instruction {
+    MapFunction function;
+    std::array<size_t, 3> operands;
+    size_t target;
+    std::array<float, 2> parameters;
+  };
+
+  void add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes);
+
+  std::vector<Input> inputs_;
+  std::vector<Instruction> instructions_;
+  size_t result_width_ = 0;
+  int64_t tile_ = 0;
+  /// Tiles end at multiples of this, so that broadcast rows can be read where they lie.
+  int64_t period_ = INT64_MAX;
+};
+
+}  // namespace skewline::cpu

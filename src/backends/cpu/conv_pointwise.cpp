@@ -1,0 +1,47 @@
+#include "backends/cpu/conv_form.h"
+#include "backends/cpu/packed_weights.h"
+#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/window.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// Picks the pixels that a strided convolution reads. Nothing if it reads them all.
+std::optional<StridedCopy> subsampling(const Window& window) {
+  const auto& [depth, height, width] = window.axes;
+  if (depth.stride == 1 && height.stride == 1 && width.stride == 1) return std::nullopt;
+  const Sizes sizes{window.batch, depth.output, height.output, width.output, window.input_channels};
+  Sizes strides =
+      dense_strides({window.batch, depth.input, height.input, width.input, window.input_channels});
+  for (size_t axis = 0; axis < window.axes.size(); ++axis)
+    strides[axis + 1] *= std::min(window.axes[axis].stride, window.axes[axis].input);
+  return StridedCopy(sizes, {strides}, {dense_strides(sizes)}, sizeof(float));
+}
+
+}  // namespace
+
+// With channels last, a 1x1 convolution is a product of the pixels and the weights.
+Kernel load_pointwise_conv(const ConvForm& form, Device& device) {
+  const Sizes& sizes = form.weights()->tensor.shape();
+  const bool is_padded =
+      std::ranges::any_of(form.conv->attributes.integers("pads"), [](int64_t pad) { return pad != 0; });
+  if (form.groups() != 1 || volume(sizes, 2) != 1 || is_padded) return {};
+  const auto weights =
+      std::make_shared<const PackedWeights>(form.weights()->tensor, sizes[1], sizes[0], true, device.pool());
+  return [form, weights](const Shapes& shapes) -> Step {
+    return [weights, picker = subsampling(Window(*form.conv, shapes)),
+            epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
+            source = shapes.slot(form.data()), result = shapes.slot(form.result),
+            pixels = shapes.count(form.result) / weights->columns()](const Frame& frame) {
+      const auto* rows = frame.read<float>(source);
+      if (picker) {
+        auto* picked = frame.device().shared_scratch<float>(pixels * weights->depth());
+        picker->run(frame.bytes(source), reinterpret_cast<std::byte*>(picked), frame.pool());
+        rows = picked;
+      }
+      weights->multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
+    };
+  };
+}
+
+}  // namespace skewline::cpu

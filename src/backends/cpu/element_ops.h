@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/vector/map.h"
+#include "ir/graph.h"
+
+namespace skewline::cpu {
+
+/// One loop over elements.
+struct ElementOp {
+  MapFunction function;
+  /// Null stands for the result of the loop before.
+  std::vector<const Value*> operands;
+  std::array<float, 2> parameters{};
+};
+
+/// The loops that compute an elementwise node, the last giving its result. Empty if it has none.
+std::vector<ElementOp> element_ops_for(const Node& node);
+
+/// The bounds of a Relu, or of a float32 Clip that has constant ones.
+std::optional<std::array<float, 2>> clamp_bounds(const Node& node);
+
+std::vector<std::string_view> elementwise_types();
+
+}  // namespace skewline::cpu

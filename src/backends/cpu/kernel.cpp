@@ -1,0 +1,52 @@
+#include "backends/cpu/kernel.h"
+
+#include "ir/dtype.h"
+#include "ops/fused.h"
+
+namespace skewline::cpu {
+
+OpView Shapes::view(const Node& node) const {
+  std::vector<const Facts*> inputs;
+  inputs.reserve(node.inputs().size());
+  for (const Value* input : node.inputs()) inputs.push_back(input ? &facts(input) : nullptr);
+  return {node, std::move(inputs)};
+}
+
+const KernelInfo* find_kernel(const Node& node) {
+  static const auto kTable = [] {
+    std::unordered_map<std::string_view, KernelInfo> table;
+    for (const auto family :
+         {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
+          normalization_kernels, matmul_kernels, conv_kernels, pool_kernels}) {
+      for (const KernelInfo& info : family()) {
+        for (const std::string_view name : info.names) table.emplace(name, info);
+      }
+    }
+    return table;
+  }();
+  if (!node.is_standard()) return nullptr;
+  if (node.is(kFused)) return &kTable.at(fused_kind(node));
+  const auto found = kTable.find(node.type);
+  const bool is_typed =
+      std::ranges::all_of(node.operands(), [](const Value* value) { return is_byte_sized(value->dtype); });
+  return found != kTable.end() && is_typed && found->second.accepts(node) ? &found->second : nullptr;
+}
+
+bool is_runnable(const Node& node) {
+  return has_trait(node, Trait::View) ? std::ranges::all_of(node.operands(), &Value::is_tensor)
+                                      : find_kernel(node) != nullptr;
+}
+
+int64_t volume(const Sizes& sizes, size_t begin, size_t end) {
+  int64_t count = 1;
+  for (size_t axis = begin; axis < std::min(end, sizes.size()); ++axis) count *= sizes[axis];
+  return count;
+}
+
+Sizes dense_strides(const Sizes& sizes) {
+  Sizes strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
+  return strides;
+}
+
+}  // namespace skewline::cpu

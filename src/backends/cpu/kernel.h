@@ -1,0 +1,133 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/device.h"
+#include "ir/tensor_storage.h"
+#include "ops/op_info.h"
+
+// A kernel works in three times. When a model is loaded it packs weights and returns a Kernel; for each new
+// set of input shapes the Kernel works out sizes and returns a Step; and for each request the Step computes.
+namespace skewline::cpu {
+
+/// The number of a value within its program. Values inside fused nodes have one too.
+using Slot = int;
+inline constexpr Slot kNoSlot = -1;
+using SlotMap = std::unordered_map<const Value*, Slot>;
+
+/// What is known once the input shapes are: every shape, and the elements of all that decides one.
+class Shapes {
+ public:
+  Shapes(const SlotMap& slots, const std::vector<Facts>& facts) : slots_(slots), facts_(facts) {}
+
+  /// kNoSlot for an omitted input.
+  Slot slot(const Value* value) const { return value ? slots_.at(value) : kNoSlot; }
+  const Facts& facts(const Value* value) const { return facts_[slot(value)]; }
+  Sizes sizes(const Value* value) const { return facts(value).sizes().value(); }
+  int64_t count(const Value* value) const { return element_count(sizes(value)); }
+  OpView view(const Node& node) const;
+
+ private:
+  const SlotMap& slots_;
+  const std::vector<Facts>& facts_;
+};
+
+/// Where the values of one request are.
+class Frame {
+ public:
+  struct Place {
+    std::byte* writable = nullptr;
+    /// For inputs and constants.
+    const Tensor* tensor = nullptr;
+  };
+
+  Frame(const std::vector<Place>& places, Device& device) : places_(places), device_(device) {}
+
+  Device& device() const { return device_; }
+  ThreadPool& pool() const { return device_.pool(); }
+
+  /// Perhaps unaligned, which spares a mapped table from being copied.
+  const std::byte* bytes(Slot slot) const {
+    return places_[slot].tensor ? places_[slot].tensor->bytes().data() : places_[slot].writable;
+  }
+
+  /// Null for kNoSlot.
+  template <class T>
+  const T* read(Slot slot) const {
+    if (slot == kNoSlot) return nullptr;
+    const Place& place = places_[slot];
+    return static_cast<const T*>(place.tensor ? TensorStorage::aligned(*place.tensor) : place.writable);
+  }
+
+  template <class T = std::byte>
+  T* write(Slot slot) const {
+    return reinterpret_cast<T*>(places_[slot].writable);
+  }
+
+ private:
+  const std::vector<Place>& places_;
+  Device& device_;
+};
+
+/// Never made or run for a node whose results are all empty. Throws on data that cannot be right.
+using Step = std::function<void(const Frame&)>;
+using Kernel = std::function<Step(const Shapes&)>;
+
+struct KernelInfo {
+  /// Operator types, or kinds of fused node.
+  std::vector<std::string_view> names;
+  /// Sees types, attributes and constants, but cannot count on shapes.
+  bool (*accepts)(const Node& node);
+  /// The node outlives what is returned.
+  Kernel (*load)(Node& node, Device& device);
+  /// The result may take the place of an input of the same shape that is not needed again.
+  bool works_in_place = false;
+};
+
+/// For kernels that have nothing to do before they know shapes.
+template <Step (*plan)(const Node&, const Shapes&)>
+Kernel load_nothing(Node& node, Device&) {
+  return [&node](const Shapes& shapes) { return plan(node, shapes); };
+}
+
+/// Null if no kernel accepts the node. Views are not kernels.
+const KernelInfo* find_kernel(const Node& node);
+
+/// Whether the node can be run as it is, by a kernel or as a view.
+bool is_runnable(const Node& node);
+
+inline bool is_float32(const Value* value) { return value->dtype == DType::Float32; }
+inline bool has_only_float32(const Node& node) { return std::ranges::all_of(node.operands(), is_float32); }
+
+/// Below this many elements, a loop over memory is not worth a second thread.
+inline constexpr int64_t kParallelElements = 8192;
+
+/// The least number of rows that is worth a task.
+inline int64_t rows_per_task(int64_t row_length) {
+  return divide_up(kParallelElements, std::max<int64_t>(row_length, 1));
+}
+
+/// The product of sizes[begin, end).
+int64_t volume(const Sizes& sizes, size_t begin, size_t end = SIZE_MAX);
+Sizes dense_strides(const Sizes& sizes);
+
+// The families, each in the file of its name under kernels/.
+std::vector<KernelInfo> elementwise_kernels();
+std::vector<KernelInfo> copy_kernels();
+std::vector<KernelInfo> gather_kernels();
+std::vector<KernelInfo> generator_kernels();
+std::vector<KernelInfo> reduction_kernels();
+std::vector<KernelInfo> normalization_kernels();
+std::vector<KernelInfo> matmul_kernels();
+std::vector<KernelInfo> conv_kernels();
+std::vector<KernelInfo> pool_kernels();
+
+// The kinds of fused node.
+inline constexpr std::string_view kChainKind = "chain";
+inline constexpr std::string_view kMatMulKind = "matmul";
+inline constexpr std::string_view kConvKind = "conv";
+
+}  // namespace skewline::cpu

@@ -1,0 +1,25 @@
+#include "backends/cpu/conv_form.h"
+#include "ops/fused.h"
+#include "ops/windows.h"
+
+namespace skewline::cpu {
+namespace {
+
+Kernel load_conv(Node& node, Device& device) {
+  const std::vector<Node*> members = members_of(node);
+  const ConvForm form{members.front(), {members.begin() + 1, members.end()}, node.output()};
+  if (form.weights()->is_constant() && form.weights()->tensor.size() > 0) {
+    for (const auto load : {load_pointwise_conv, load_depthwise_conv}) {
+      if (Kernel kernel = load(form, device)) return kernel;
+    }
+  }
+  return load_onednn_conv(form, device);
+}
+
+}  // namespace
+
+std::vector<KernelInfo> conv_kernels() {
+  return {{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv}};
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,154 @@
+#include "backends/cpu/kernel.h"
+#include "backends/cpu/strided_copy.h"
+#include "base/fail.h"
+#include "ir/dtype.h"
+#include "ops/axes.h"
+
+namespace skewline::cpu {
+namespace {
+
+struct Transfer {
+  Slot from;
+  Slot to;
+  StridedCopy copy;
+};
+
+Step run_all(std::vector<Transfer> transfers) {
+  return [transfers = std::move(transfers)](const Frame& frame) {
+    for (const Transfer& transfer : transfers)
+      transfer.copy.run(frame.bytes(transfer.from), frame.write(transfer.to), frame.pool());
+  };
+}
+
+/// Fills the whole result, seen as a box of `sizes`, from input 0.
+Step copy_from(const Node& node, const Shapes& shapes, const Sizes& sizes, const StridedCopy::Layout& from) {
+  return run_all({{shapes.slot(node.input(0)),
+                   shapes.slot(node.output()),
+                   {sizes, from, {dense_strides(sizes)}, element_size(node.output()->dtype)}}});
+}
+
+Step plan_transpose(const Node& node, const Shapes& shapes) {
+  const Sizes strides =
+      permuted(dense_strides(shapes.sizes(node.input(0))), permutation_of(shapes.view(node)).value());
+  return copy_from(node, shapes, shapes.sizes(node.output()), {strides});
+}
+
+Step plan_slice(const Node& node, const Shapes& shapes) {
+  const std::vector<SliceRange> ranges = slice_ranges(shapes.view(node)).value();
+  StridedCopy::Layout from{dense_strides(shapes.sizes(node.input(0)))};
+  for (size_t axis = 0; axis < ranges.size(); ++axis) {
+    from.offset += ranges[axis].start.value() * from.strides[axis];
+    if (ranges[axis].count != 1) from.strides[axis] *= ranges[axis].step;
+  }
+  return copy_from(node, shapes, shapes.sizes(node.output()), from);
+}
+
+Step plan_expand(const Node& node, const Shapes& shapes) {
+  const Sizes sizes = shapes.sizes(node.output());
+  return copy_from(node, shapes, sizes, {broadcast_strides(shapes.sizes(node.input(0)), sizes.size())});
+}
+
+// Each axis becomes two: the repeat, and the place within it.
+Step plan_tile(const Node& node, const Shapes& shapes) {
+  const Sizes source = shapes.sizes(node.input(0));
+  const Sizes result = shapes.sizes(node.output());
+  const Sizes source_strides = dense_strides(source);
+  Sizes sizes;
+  Sizes strides;
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    sizes.insert(sizes.end(), {result[axis] / source[axis], source[axis]});
+    strides.insert(strides.end(), {0, source_strides[axis]});
+  }
+  return copy_from(node, shapes, sizes, {strides});
+}
+
+Step plan_concat_or_split(const Node& node, const Shapes& shapes) {
+  const bool joins = node.is("Concat");
+  const Value* whole = joins ? node.output() : node.input(0);
+  StridedCopy::Layout place{dense_strides(shapes.sizes(whole))};
+  const int64_t axis = resolve_axis(node.attributes.integer("axis", 0), std::ssize(place.strides));
+  const size_t width = element_size(whole->dtype);
+  std::vector<Transfer> transfers;
+  for (const Value* piece : joins ? node.inputs() : node.outputs()) {
+    const Sizes sizes = shapes.sizes(piece);
+    if (joins)
+      transfers.push_back(
+          {shapes.slot(piece), shapes.slot(whole), {sizes, {dense_strides(sizes)}, place, width}});
+    else
+      transfers.push_back(
+          {shapes.slot(whole), shapes.slot(piece), {sizes, place, {dense_strides(sizes)}, width}});
+    place.offset += sizes[axis] * place.strides[axis];
+  }
+  return run_all(std::move(transfers));
+}
+
+bool is_constant_pad(const Node& node) {
+  return node.attributes.string("mode", "constant") == "constant" &&
+         (node.input(1) || is_float32(node.input(0))) && node.input(0)->dtype != DType::Float8E8M0;
+}
+
+Step plan_pad(const Node& node, const Shapes& shapes) {
+  const Sizes amounts = constants_of(pad_amounts(shapes.view(node)).value()).value();
+  Sizes kept = shapes.sizes(node.input(0));
+  StridedCopy::Layout from{dense_strides(kept)};
+  StridedCopy::Layout to{dense_strides(shapes.sizes(node.output()))};
+  for (size_t axis = 0; axis < kept.size(); ++axis) {
+    // A negative amount crops.
+    const auto cropped = [&](int64_t amount) { return -std::clamp<int64_t>(amount, -kept[axis], 0); };
+    const int64_t front = cropped(amounts[axis]);
+    kept[axis] = std::max<int64_t>(kept[axis] - front - cropped(amounts[axis + kept.size()]), 0);
+    from.offset += front * from.strides[axis];
+    if (kept[axis] > 0) to.offset += std::max<int64_t>(amounts[axis], 0) * to.strides[axis];
+  }
+  if (node.input(2) && shapes.count(node.input(2)) != 1)
+    fail("its value has {} elements, not one", shapes.count(node.input(2)));
+  const size_t width = element_size(node.output()->dtype);
+  const std::array<float, 4> attribute{node.attributes.real("value", 0)};
+  return [=, copy = StridedCopy(kept, from, to, width), source = shapes.slot(node.input(0)),
+          value = shapes.slot(node.input(2)), result = shapes.slot(node.output()),
+          count = shapes.count(node.output())](const Frame& frame) {
+    fill_elements(
+        frame.write(result),
+        value == kNoSlot ? reinterpret_cast<const std::byte*>(attribute.data()) : frame.bytes(value), width,
+        count);
+    copy.run(frame.bytes(source), frame.write(result), frame.pool());
+  };
+}
+
+Step plan_trilu(const Node& node, const Shapes& shapes) {
+  if (node.input(1) && shapes.count(node.input(1)) != 1)
+    fail("its diagonal has {} elements, not one", shapes.count(node.input(1)));
+  const Sizes sizes = shapes.sizes(node.output());
+  const int64_t rows = sizes[sizes.size() - 2];
+  const int64_t columns = sizes.back();
+  const auto width = static_cast<int64_t>(element_size(node.output()->dtype));
+  return [=, is_upper = node.attributes.integer("upper", 1) != 0, source = shapes.slot(node.input(0)),
+          shift = shapes.slot(node.input(1)), result = shapes.slot(node.output()),
+          lines = element_count(sizes) / columns](const Frame& frame) {
+    const int64_t diagonal = shift == kNoSlot ? 0 : std::clamp(*frame.read<int64_t>(shift), -rows, columns);
+    for (int64_t line = 0; line < lines; ++line) {
+      const int64_t edge = std::clamp<int64_t>(line % rows + diagonal + (is_upper ? 0 : 1), 0, columns);
+      std::byte* out = frame.write(result) + line * columns * width;
+      std::copy_n(frame.bytes(source) + line * columns * width, columns * width, out);
+      std::fill(out + (is_upper ? 0 : edge) * width, out + (is_upper ? edge : columns) * width, std::byte{0});
+    }
+  };
+}
+
+bool always(const Node&) { return true; }
+
+}  // namespace
+
+std::vector<KernelInfo> copy_kernels() {
+  return {
+      {{"Transpose"}, always, load_nothing<plan_transpose>},
+      {{"Slice"}, always, load_nothing<plan_slice>},
+      {{"Expand"}, always, load_nothing<plan_expand>},
+      {{"Tile"}, always, load_nothing<plan_tile>},
+      {{"Concat", "Split"}, always, load_nothing<plan_concat_or_split>},
+      {{"Pad"}, is_constant_pad, load_nothing<plan_pad>},
+      {{"Trilu"}, always, load_nothing<plan_trilu>},
+  };
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,33 @@
+#include "backends/cpu/chain.h"
+#include "backends/cpu/element_ops.h"
+#include "ir/dtype.h"
+#include "ops/fused.h"
+
+namespace skewline::cpu {
+namespace {
+
+bool has_loops(const Node& node) { return !element_ops_for(node).empty(); }
+
+Kernel load_chain(Node& node, Device&) {
+  const std::vector<Node*> members = members_of(node);
+  return [&node, members](const Shapes& shapes) -> Step {
+    const Slot result = shapes.slot(node.output());
+    const int64_t count = shapes.count(node.output());
+    const size_t width = element_size(node.output()->dtype);
+    return [=, chain = Chain(members, nullptr, shapes)](const Frame& frame) {
+      frame.pool().run_ranges(count, kParallelElements, [&](int64_t begin, int64_t end, int) {
+        chain.run(frame, begin, end - begin, frame.write(result) + begin * width);
+      });
+    };
+  };
+}
+
+}  // namespace
+
+std::vector<KernelInfo> elementwise_kernels() {
+  std::vector<std::string_view> names = elementwise_types();
+  names.push_back(kChainKind);
+  return {{names, has_loops, load_chain, true}};
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "rewrite/rule.h"
+
+// Operators that have no kernel, but equal a few that do.
+namespace skewline::cpu {
+
+/// Whether one of these rules makes the node runnable.
+bool can_lower(const Node& node);
+
+/// Convolutions and pools become their channels-last forms between Transposes, most of which then cancel.
+/// BatchNormalization and global pools become arithmetic, which is at home in any layout.
+RuleSet layout_rules();
+
+/// Gemm becomes MatMul and arithmetic. Run it after folding: packing a weight transposes it for free.
+RuleSet gemm_rules();
+
+}  // namespace skewline::cpu

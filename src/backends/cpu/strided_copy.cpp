@@ -1,0 +1,120 @@
+#include "backends/cpu/strided_copy.h"
+
+#include <cstring>
+
+#include "backends/cpu/kernel.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// Rows that are copied together, so that a transposition uses all of each cache line that it reads.
+constexpr int64_t kRowsAtOnce = 16;
+
+/// Calls `visit` with the width as a constant, so that memcpy becomes a move.
+template <class Visit>
+void with_width(size_t width, Visit visit) {
+  switch (width) {
+    case 1:
+      return visit(std::integral_constant<size_t, 1>());
+    case 2:
+      return visit(std::integral_constant<size_t, 2>());
+    case 4:
+      return visit(std::integral_constant<size_t, 4>());
+    case 8:
+      return visit(std::integral_constant<size_t, 8>());
+    default:
+      return visit(width);
+  }
+}
+
+}  // namespace
+
+Sizes broadcast_strides(const Sizes& sizes, size_t rank) {
+  Sizes strides(rank, 0);
+  int64_t stride = 1;
+  for (size_t back = 1; back <= std::min(rank, sizes.size()); ++back) {
+    const int64_t size = sizes[sizes.size() - back];
+    if (size != 1) strides[rank - back] = stride;
+    stride *= size;
+  }
+  return strides;
+}
+
+void fill_elements(std::byte* out, const std::byte* element, size_t width, size_t count) {
+  with_width(width, [&](auto bytes) {
+    std::array<std::byte, 16> value{};
+    std::memcpy(value.data(), element, bytes);
+    for (size_t i = 0; i < count; ++i) std::memcpy(out + i * bytes, value.data(), bytes);
+  });
+}
+
+StridedCopy::StridedCopy(const Sizes& sizes, const Layout& from, const Layout& to, size_t width)
+    : from_offset_(from.offset * static_cast<int64_t>(width)),
+      to_offset_(to.offset * static_cast<int64_t>(width)),
+      width_(static_cast<int64_t>(width)) {
+  for (size_t index = sizes.size(); index-- > 0;) {
+    count_ *= sizes[index];
+    if (sizes[index] <= 1) continue;
+    const Axis axis{sizes[index], from.strides[index] * width_, to.strides[index] * width_};
+    const bool continues = !axes_.empty() && axis.from == axes_.back().from * axes_.back().size &&
+                           axis.to == axes_.back().to * axes_.back().size;
+    if (continues)
+      axes_.back().size *= axis.size;
+    else
+      axes_.push_back(axis);
+  }
+  while (axes_.size() < 2) axes_.push_back({1, width_, width_});
+  // In a transposition, the plane is that of the two axes which are dense on either side.
+  const auto dense = std::ranges::find(axes_, width_, &Axis::from);
+  if (dense != axes_.begin() && dense != axes_.end() && dense->size > 1)
+    std::iter_swap(axes_.begin() + 1, dense);
+}
+
+void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows) const {
+  const Axis column = axes_[0];
+  const Axis row = axes_[1];
+  if (column.to == width_ && (column.from == width_ || column.from == 0)) {
+    for (int64_t r = 0; r < rows; ++r) {
+      if (column.from == 0)
+        fill_elements(to + r * row.to, from + r * row.from, width_, column.size);
+      else
+        std::memcpy(to + r * row.to, from + r * row.from, column.size * width_);
+    }
+    return;
+  }
+  constexpr int64_t kColumnsAtOnce = 64;
+  with_width(width_, [&](auto bytes) {
+    for (int64_t first = 0; first < column.size; first += kColumnsAtOnce) {
+      const int64_t end = std::min(column.size, first + kColumnsAtOnce);
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int64_t c = first; c < end; ++c)
+          std::memcpy(to + r * row.to + c * column.to, from + r * row.from + c * column.from, bytes);
+      }
+    }
+  });
+}
+
+void StridedCopy::run(const std::byte* from, std::byte* to, ThreadPool& pool) const {
+  if (count_ == 0) return;
+  // Short rows go in larger batches, so that finding a batch does not cost more than copying it.
+  const int64_t batch = std::max(kRowsAtOnce, 256 / axes_[0].size);
+  const int64_t batches = divide_up(axes_[1].size, batch);
+  const int64_t planes = count_ / (axes_[0].size * axes_[1].size);
+  pool.run_ranges(planes * batches, rows_per_task(axes_[0].size * std::min(batch, axes_[1].size)),
+                  [&](int64_t begin, int64_t end, int) {
+                    for (int64_t task = begin; task < end; ++task) {
+                      const int64_t row = task % batches * batch;
+                      int64_t read = from_offset_ + row * axes_[1].from;
+                      int64_t written = to_offset_ + row * axes_[1].to;
+                      int64_t plane = task / batches;
+                      for (const Axis& axis : std::span(axes_).subspan(2)) {
+                        read += plane % axis.size * axis.from;
+                        written += plane % axis.size * axis.to;
+                        plane /= axis.size;
+                      }
+                      copy_plane(from + read, to + written, std::min(batch, axes_[1].size - row));
+                    }
+                  });
+}
+
+}  // namespace skewline::cpu

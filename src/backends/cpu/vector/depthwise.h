@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/vector/finish.h"
+
+namespace skewline::cpu {
+
+/// A run of pixels in one output row of a depthwise convolution, channels last, that all use the same taps.
+struct DepthwiseRun {
+  struct Tap {
+    /// What the first pixel reads.
+    const float* input;
+    const float* weights;
+  };
+
+  const Tap* taps;
+  int64_t tap_count;
+  int64_t pixels;
+  int64_t channels;
+  /// From what one pixel reads to what the next does.
+  int64_t input_step;
+  float* out;
+  Finish finish;
+};
+void depthwise(const DepthwiseRun& run);
+
+}  // namespace skewline::cpu

@@ -1,0 +1,133 @@
+#include "backends/cpu/vector/map.h"
+
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/map.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vector/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skewline::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Vec (*function)(Vec)>
+void unary(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    io.store(function(io.load(a.in[0].at<float>(i))), static_cast<float*>(a.out) + i);
+  });
+}
+
+template <Vec (*function)(Vec, Vec)>
+void binary(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    io.store(function(io.load(a.in[0].at<float>(i)), io.load(a.in[1].at<float>(i))),
+             static_cast<float*>(a.out) + i);
+  });
+}
+
+template <Vec (*function)(Vec, float, float)>
+void parametric(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    io.store(function(io.load(a.in[0].at<float>(i)), a.parameters[0], a.parameters[1]),
+             static_cast<float*>(a.out) + i);
+  });
+}
+
+void where(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  const hn::RebindToSigned<Floats> words;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    const auto flags =
+        hn::PromoteTo(words, hn::LoadN(hn::Rebind<uint8_t, Floats>(), a.in[0].at<uint8_t>(i), io.size()));
+    const auto is_false = hn::RebindMask(Floats(), hn::Eq(flags, hn::Zero(words)));
+    io.store(hn::IfThenElse(is_false, io.load(a.in[2].at<float>(i)), io.load(a.in[1].at<float>(i))),
+             static_cast<float*>(a.out) + i);
+  });
+}
+
+HWY_INLINE Vec add(Vec a, Vec b) { return hn::Add(a, b); }
+HWY_INLINE Vec subtract(Vec a, Vec b) { return hn::Sub(a, b); }
+HWY_INLINE Vec multiply(Vec a, Vec b) { return hn::Mul(a, b); }
+HWY_INLINE Vec divide(Vec a, Vec b) { return hn::Div(a, b); }
+HWY_INLINE Vec prelu(Vec x, Vec slope) { return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, slope), x); }
+HWY_INLINE Vec identity(Vec x) { return x; }
+HWY_INLINE Vec absolute(Vec x) { return hn::Abs(x); }
+HWY_INLINE Vec negate(Vec x) { return hn::Neg(x); }
+HWY_INLINE Vec root(Vec x) { return hn::Sqrt(x); }
+HWY_INLINE Vec square(Vec x) { return hn::Mul(x, x); }
+HWY_INLINE Vec cube(Vec x) { return hn::Mul(square(x), x); }
+HWY_INLINE Vec reciprocal(Vec x) { return hn::Div(splat(1), x); }
+HWY_INLINE Vec relu(Vec x) { return at_least(x, splat(0)); }
+HWY_INLINE Vec leaky_relu(Vec x, float slope, float) { return prelu(x, splat(slope)); }
+HWY_INLINE Vec hard_sigmoid(Vec x, float slope, float offset) {
+  return clamp(hn::MulAdd(x, splat(slope), splat(offset)), 0, 1);
+}
+HWY_INLINE Vec hard_swish(Vec x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); }
+HWY_INLINE Vec swish(Vec x, float slope, float) { return hn::Mul(x, sigmoid(hn::Mul(x, splat(slope)))); }
+HWY_INLINE Vec gated(Vec x, Vec curve) { return hn::Mul(x, hn::MulAdd(curve, splat(0.5F), splat(0.5F))); }
+HWY_INLINE Vec gelu(Vec x) { return gated(x, erf(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>)))); }
+
+HWY_INLINE Vec tanh_gelu(Vec x) {
+  constexpr float kScale = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return gated(x, tanh(hn::Mul(x, polynomial(square(x), kScale, kScale * 0.044715F))));
+}
+
+}  // namespace
+
+MapFunction find_map(std::string_view name) {
+  struct Entry {
+    std::string_view name;
+    MapFunction function;
+  };
+  static constexpr Entry kEntries[] = {
+      {"Add", binary<add>},
+      {"Sub", binary<subtract>},
+      {"Mul", binary<multiply>},
+      {"Div", binary<divide>},
+      {"Max", binary<maximum>},
+      {"Min", binary<minimum>},
+      {"PRelu", binary<prelu>},
+      {"Where", where},
+      {"Identity", unary<identity>},
+      {"Abs", unary<absolute>},
+      {"Neg", unary<negate>},
+      {"Sqrt", unary<root>},
+      {"Square", unary<square>},
+      {"Cube", unary<cube>},
+      {"Reciprocal", unary<reciprocal>},
+      {"Relu", unary<relu>},
+      {"Exp", unary<exp>},
+      {"Erf", unary<erf>},
+      {"Tanh", unary<tanh>},
+      {"Sigmoid", unary<sigmoid>},
+      {"Gelu", unary<gelu>},
+      {"TanhGelu", unary<tanh_gelu>},
+      {"HardSwish", unary<hard_swish>},
+      {"LeakyRelu", parametric<leaky_relu>},
+      {"HardSigmoid", parametric<hard_sigmoid>},
+      {"Swish", parametric<swish>},
+      {"Clamp", parametric<clamp>},
+  };
+  for (const Entry& entry : kEntries) {
+    if (entry.name == name) return entry.function;
+  }
+  return nullptr;
+}
+
+}  // namespace skewline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace skewline::cpu {
+
+HWY_EXPORT(find_map);
+
+MapFunction find_vector_map(std::string_view name) { return HWY_DYNAMIC_DISPATCH(find_map)(name); }
+
+}  // namespace skewline::cpu
+#endif

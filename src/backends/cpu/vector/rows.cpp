@@ -1,0 +1,151 @@
+#include "backends/cpu/vector/rows.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vector/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace skewline::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The sum of term(index, io) over a row. Blocks are summed apart, so that a long row loses no precision.
+template <class Term>
+HWY_INLINE float sum_terms(size_t count, Term term) {
+  constexpr size_t kBlock = 2048;
+  double total = 0;
+  for (size_t start = 0; start < count; start += kBlock) {
+    const size_t end = std::min(count, start + kBlock);
+    Vec even = splat(0);
+    Vec odd = splat(0);
+    size_t i = start;
+    for (; i + 2 * lanes() <= end; i += 2 * lanes()) {
+      even = hn::Add(even, term(i, Whole()));
+      odd = hn::Add(odd, term(i + lanes(), Whole()));
+    }
+    for_each_vector(
+        end - i, [&](size_t j, auto io) HWY_ATTR { even = hn::Add(even, io.only_valid(term(i + j, io))); });
+    total += hn::ReduceSum(Floats(), hn::Add(even, odd));
+  }
+  return static_cast<float>(total);
+}
+
+HWY_INLINE float sum(const float* row, size_t count) {
+  return sum_terms(count, [&](size_t i, auto io) HWY_ATTR { return io.load(row + i); });
+}
+
+/// The largest of sign * element.
+HWY_INLINE float largest(const float* row, size_t count, float sign) {
+  Vec best = splat(-INFINITY);
+  auto any_nan = hn::MaskFalse(Floats());
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec x = hn::Mul(io.load(row + i, -sign * INFINITY), splat(sign));
+    any_nan = hn::Or(any_nan, hn::IsNaN(x));
+    best = hn::Max(best, x);
+  });
+  return hn::AllFalse(Floats(), any_nan) ? hn::ReduceMax(Floats(), best) : NAN;
+}
+
+HWY_INLINE Vec add(Vec a, Vec b) { return hn::Add(a, b); }
+
+template <Vec (*combine)(Vec, Vec)>
+HWY_INLINE void combine_with(const float* const* rows, size_t row_count, size_t count, float scale,
+                             float* out) {
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    Vec result = io.load(rows[0] + i);
+    for (size_t row = 1; row < row_count; ++row) result = combine(result, io.load(rows[row] + i));
+    io.store(hn::Mul(result, splat(scale)), out + i);
+  });
+}
+
+}  // namespace
+
+float reduce(Combine combine, const float* row, size_t count) {
+  if (combine == Combine::Sum) return sum(row, count);
+  return combine == Combine::Max ? largest(row, count, 1) : -largest(row, count, -1);
+}
+
+void combine_all(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
+                 float* out) {
+  if (combine == Combine::Sum) combine_with<add>(rows, row_count, count, scale, out);
+  if (combine == Combine::Max) combine_with<maximum>(rows, row_count, count, scale, out);
+  if (combine == Combine::Min) combine_with<minimum>(rows, row_count, count, scale, out);
+}
+
+void softmax(const float* row, size_t count, float* out) {
+  const Vec peak = splat(largest(row, count, 1));
+  const Vec scale = splat(1 / sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+                            const Vec weight = exp_of_negative(hn::Sub(io.load(row + i, -INFINITY), peak));
+                            io.store(weight, out + i);
+                            return weight;
+                          }));
+  for_each_vector(count,
+                  [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(out + i), scale), out + i); });
+}
+
+void log_softmax(const float* row, size_t count, float* out) {
+  const Vec peak = splat(largest(row, count, 1));
+  const Vec offset = splat(std::log(sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+    return exp_of_negative(hn::Sub(io.load(row + i, -INFINITY), peak));
+  })));
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    io.store(hn::Sub(hn::Sub(io.load(row + i), peak), offset), out + i);
+  });
+}
+
+// Two passes, since the mean of squares less the square of the mean cancels badly.
+void normalize(const RowNorm& norm, const float* row, size_t count, float* out) {
+  const auto length = static_cast<float>(count);
+  const Vec mean = splat(norm.subtracts_mean ? sum(row, count) / length : 0);
+  const float squares = sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec deviation = hn::Sub(io.load(row + i), mean);
+    return hn::Mul(deviation, deviation);
+  });
+  const Vec inverse = splat(1 / std::sqrt(squares / length + norm.epsilon));
+  const float* scale = norm.scale;
+  const float* bias = norm.bias;
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec scaled = hn::Mul(hn::Mul(hn::Sub(io.load(row + i), mean), inverse), io.load(scale + i));
+    io.store(bias ? hn::Add(scaled, io.load(bias + i)) : scaled, out + i);
+  });
+}
+
+}  // namespace skewline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace skewline::cpu {
+
+HWY_EXPORT(reduce);
+HWY_EXPORT(combine_all);
+HWY_EXPORT(softmax);
+HWY_EXPORT(log_softmax);
+HWY_EXPORT(normalize);
+
+float reduce_row(Combine combine, const float* row, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(reduce)(combine, row, count);
+}
+
+void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
+                  float* out) {
+  HWY_DYNAMIC_DISPATCH(combine_all)(combine, rows, row_count, count, scale, out);
+}
+
+void softmax_row(const float* row, size_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(softmax)(row, count, out);
+}
+
+void log_softmax_row(const float* row, size_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(log_softmax)(row, count, out);
+}
+
+void normalize_row(const RowNorm& norm, const float* row, size_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(normalize)(norm, row, count, out);
+}
+
+}  // namespace skewline::cpu
+#endif

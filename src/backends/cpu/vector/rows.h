@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Loops over one row of floats. Outputs may be their inputs.
+namespace skewline::cpu {
+
+enum class Combine : uint8_t { Sum, Max, Min };
+
+/// NaN wins.
+float reduce_row(Combine combine, const float* row, size_t count);
+
+/// Combines `row_count` rows, at least one, element by element, and multiplies by `scale`.
+void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
+                  float* out);
+
+void softmax_row(const float* row, size_t count, float* out);
+void log_softmax_row(const float* row, size_t count, float* out);
+
+struct RowNorm {
+  const float* scale;
+  /// May be null.
+  const float* bias;
+  float epsilon;
+  /// LayerNormalization does, and RMSNormalization does not.
+  bool subtracts_mean;
+};
+void normalize_row(const RowNorm& norm, const float* row, size_t count, float* out);
+
+}  // namespace skewline::cpu

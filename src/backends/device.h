@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/memory.h"
+#include "base/thread_pool.h"
+
+namespace skewline {
+
+struct DeviceSpec {
+  /// As users write it: "cpu:0-3".
+  std::string name;
+  int threads = 1;
+  /// The system's numbers for the cores that its threads stay on. Empty if they are free to move.
+  std::vector<int> cores{};
+};
+
+/// How long one kernel, or one call of ONNX Runtime, took.
+struct KernelTime {
+  std::string label;
+  double seconds = 0;
+  double flops = 0;
+};
+
+/// Threads and memory that the programs placed on it share. It runs one program at a time.
+class Device {
+ public:
+  explicit Device(DeviceSpec spec)
+      : spec_(std::move(spec)), pool_(spec_.threads, spec_.cores), scratch_(spec_.threads) {}
+
+  const DeviceSpec& spec() const { return spec_; }
+  ThreadPool& pool() { return pool_; }
+
+  /// For the activations of the running program.
+  Buffer& arena() { return arena_; }
+
+  /// For one worker, until it asks again.
+  template <class T>
+  T* scratch(int worker, size_t count) {
+    scratch_[worker].reserve(count * sizeof(T));
+    return scratch_[worker].as<T>();
+  }
+
+  /// For all workers of one kernel, which asks before it forks.
+  template <class T>
+  T* shared_scratch(size_t count) {
+    shared_scratch_.reserve(count * sizeof(T));
+    return shared_scratch_.as<T>();
+  }
+
+  /// Where programs report their kernels, while somebody wants to know.
+  std::vector<KernelTime>* profile = nullptr;
+
+ private:
+  DeviceSpec spec_;
+  ThreadPool pool_;
+  Buffer arena_;
+  std::vector<Buffer> scratch_;
+  Buffer shared_scratch_;
+};
+
+}  // namespace skewline

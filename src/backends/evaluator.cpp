@@ -1,0 +1,63 @@
+#include <mutex>
+
+#include "backends/backend.h"
+#include "backends/cpu/kernel.h"
+
+namespace skewline {
+namespace {
+
+/// The node alone, with an input for each operand and an output for each result that is used.
+Module isolate(const Node& node) {
+  Module module;
+  module.opsets = {{node.domain, node.version}};
+  std::vector<Value*> inputs;
+  for (const Value* input : node.inputs())
+    inputs.push_back(input ? module.graph->add_input({input->name, *input}) : nullptr);
+  const Node& copy = module.graph->add_node(node, inputs, node.output_count());
+  for (size_t index = 0; index < node.output_count(); ++index) {
+    const Value& result = *node.output(index);
+    copy.output(index)->set_facts(result);
+    copy.output(index)->name = result.name;
+    if (result.is_used()) module.graph->add_output({result.name, result}, copy.output(index));
+  }
+  return module;
+}
+
+struct Runner {
+  std::mutex mutex;
+  Device device{{"folding"}};
+  std::unique_ptr<Program> program;
+  std::vector<bool> is_used;
+};
+
+class BackendEvaluator final : public Evaluator {
+ public:
+  Computation prepare(const Node& node) const override {
+    const auto runner = std::make_shared<Runner>();
+    Module module = isolate(node);
+    const Backend& backend = cpu::is_runnable(*module.graph->nodes().front()) ? cpu_backend() : ort_backend();
+    runner->program = backend.compile(std::move(module), runner->device);
+    for (const Value* output : node.outputs()) runner->is_used.push_back(output->is_used());
+
+    return [runner](const std::vector<Tensor>& inputs) {
+      std::vector<Datum> present;
+      std::ranges::copy_if(inputs, std::back_inserter(present),
+                           [](const Tensor& input) { return static_cast<bool>(input); });
+      const std::scoped_lock lock(runner->mutex);
+      const std::vector<Datum> computed = runner->program->run(present);
+      std::vector<Tensor> results;
+      auto next = computed.begin();
+      for (const bool is_used : runner->is_used) results.push_back(is_used ? (next++)->tensor() : Tensor());
+      return results;
+    };
+  }
+};
+
+}  // namespace
+
+const Evaluator& backend_evaluator() {
+  static const BackendEvaluator kEvaluator;
+  return kEvaluator;
+}
+
+}  // namespace skewline

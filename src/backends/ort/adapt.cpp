@@ -1,0 +1,86 @@
+#include "backends/ort/adapt.h"
+
+#include <random>
+
+#include "base/fail.h"
+#include "ir/dtype.h"
+#include "ops/op_info.h"
+#include "ops/schema.h"
+
+namespace skewline::ort {
+namespace {
+
+/// Has every element type, and lets initializers be plain constants.
+constexpr int64_t kIrVersion = 13;
+
+void lower_opset(Module& part, int newest) {
+  if (part.opset() <= newest) return;
+  part.graph->for_each_node([&](const Node& node) {
+    if (!node.domain.empty()) return;
+    // A later version of an operator that existed already takes more types, which the library then refuses by
+    // name.
+    const bool existed = defined_since({.type = node.type, .version = newest}).has_value();
+    if (!existed || node.version > newest_opset()) {
+      fail<ModelError>("{} needs opset {}, but ONNX Runtime loads none after {}", node.describe(),
+                       defined_since(node).value_or(node.version), newest);
+    }
+  });
+  part.opsets[""] = newest;
+}
+
+/// Without a seed, every session of one graph would draw the same numbers.
+void seed(Node& node) {
+  if (!takes_seed(node) || node.attributes.find("seed")) return;
+  const int64_t drawn = std::random_device{}() >> 8;  // exact in a float
+  if (node.type == "Dropout")
+    node.attributes.set("seed", drawn);
+  else
+    node.attributes.set("seed", static_cast<float>(drawn));
+}
+
+/// Even unoptimized, the library drops a truncating Cast before a Cast to bool. Abs parts the two and keeps
+/// zeros.
+void guard_cast_to_bool(Node& node) {
+  if (!node.is("Cast") || node.output()->dtype != DType::Bool) return;
+  Value* narrowed = node.input(0);
+  const bool has_abs =
+      is_integer(narrowed->dtype) || (is_float(narrowed->dtype) && narrowed->dtype != DType::BFloat16);
+  if (!narrowed->producer("Cast") || !has_abs) return;
+  node.set_input(
+      0, node.graph().add_node({.type = "Abs", .version = node.version}, std::array{narrowed}).output());
+}
+
+/// The names that the library generates can collide with a model's, and never with these.
+void rename_values(Graph& main) {
+  int64_t count = 0;
+  const auto fresh = [&] { return text("s{}", count++); };
+  main.for_each_graph([&](Graph& graph) {
+    for (size_t index = 0; index < graph.input_ports().size(); ++index) graph.rename_input(index, fresh());
+    for (Value* constant : graph.constants()) constant->name = fresh();
+    for (Port& port : graph.output_ports()) port.name = fresh();
+    for (const Node* node : graph.nodes()) {
+      for (Value* output : node->outputs()) {
+        if (!output->name.empty() || output->is_used()) output->name = fresh();
+        // Only for an operator that ONNX does not define may the library need to be told.
+        if (!node->opaque) output->declared.reset();
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void adapt_to_onnx_runtime(Module& part, int newest_opset) {
+  part.ir_version = kIrVersion;
+  lower_opset(part, newest_opset);
+  part.graph->for_each_node([](Node& node) {
+    seed(node);
+    guard_cast_to_bool(node);
+  });
+  part.graph->for_each_graph([](Graph& graph) { graph.sort(); });
+  // The library infers results itself, and would refuse a shape that it does not agree with.
+  for (Port& port : part.graph->output_ports()) port.declared.shape.reset();
+  rename_values(*part.graph);
+}
+
+}  // namespace skewline::ort

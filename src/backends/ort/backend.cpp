@@ -1,0 +1,138 @@
+#include "backends/backend.h"
+
+#include <chrono>
+
+#include "backends/ort/adapt.h"
+#include "backends/ort/values.h"
+#include "base/mapped_file.h"
+#include "base/text.h"
+#include "formats/onnx.h"
+#include "ir/tensor_storage.h"
+
+namespace skewline {
+namespace ort {
+namespace {
+
+// Each of these changes results on some graph. The separator is a semicolon, whatever the library's header
+// says.
+constexpr const char* kUnsoundOptimizers =
+    "FuseReluClip;ReluClipFusion;NoopElimination;GemmTransposeFusion;LayerNormFusion;LayerNormFusionL1;"
+    "LayerNormFusionL2;SimplifiedLayerNormFusion;Pad_Fusion;ReshapeFusion";
+
+Ort::SessionOptions options_for(const DeviceSpec& device) {
+  Ort::SessionOptions options;
+  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  options.SetIntraOpNumThreads(device.threads);
+  options.AddConfigEntry("optimization.disable_specified_optimizers", kUnsoundOptimizers);
+  // Its threads and ours share the cores, and take turns.
+  options.AddConfigEntry("session.force_spinning_stop", "1");
+  if (device.threads > 1 && !device.cores.empty()) {
+    std::vector<int> processors;  // counted from 1, and without the calling thread
+    for (int worker = 1; worker < device.threads; ++worker)
+      processors.push_back(device.cores[worker % device.cores.size()] + 1);
+    options.AddConfigEntry("session.intra_op_thread_affinities", join(processors, {}, ";").c_str());
+  }
+  return options;
+}
+
+/// Hands weights over without encoding them: as places in the file that they came from, or else from memory.
+class WeightLender {
+ public:
+  std::optional<ExternalLocation> place(const Tensor& tensor, const std::string& name, const Graph& owner) {
+    const MappedFile* file = TensorStorage::file(tensor);
+    if (file && file->is_still_at_path()) {
+      if (folder_.empty()) folder_ = file->path().parent_path();
+      if (folder_ == file->path().parent_path())
+        return ExternalLocation{file->path().filename(),
+                                static_cast<size_t>(tensor.bytes().data() - file->bytes().data())};
+    }
+    if (owner.owner() || bit_width(tensor.dtype()) < 8) return std::nullopt;
+    names_.push_back(name);
+    values_.push_back(to_ort(held_.emplace_back(TensorStorage::transient(tensor))));
+    return ExternalLocation{"in-memory"};
+  }
+
+  /// The library copies what it is lent, so this object may go once the session exists.
+  void lend_to(Ort::SessionOptions& options) const {
+    if (!folder_.empty())
+      options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder_.c_str());
+    if (!names_.empty()) options.AddExternalInitializers(names_, values_);
+  }
+
+ private:
+  std::filesystem::path folder_;
+  std::vector<Datum> held_;
+  std::vector<std::string> names_;
+  std::vector<Ort::Value> values_;
+};
+
+class OrtProgram final : public Program {
+ public:
+  OrtProgram(Module part, Device& device) try
+      : device_(device), label_(text("ONNX Runtime, {} nodes", part.graph->nodes().size())) {
+    const Ort::Env& env = environment();
+    adapt_to_onnx_runtime(part, kNewestOpset);
+    for (const Port& port : part.graph->input_ports()) inputs_.push_back(port.name);
+    for (const Port& port : part.graph->output_ports()) outputs_.push_back(port.name);
+    WeightLender weights;
+    const std::string model = encode_onnx(part, std::bind_front(&WeightLender::place, &weights));
+    Ort::SessionOptions options = options_for(device.spec());
+    weights.lend_to(options);
+    session_ = Ort::Session(env, model.data(), model.size(), options);
+  } catch (const Ort::Exception& error) {
+    fail<ModelError>("ONNX Runtime cannot load the model: {}", error.what());
+  }
+
+  std::vector<Datum> run(std::span<const Datum> inputs) override try {
+    std::vector<const char*> input_names;
+    std::vector<Ort::Value> values;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      // An optional that holds nothing is left out.
+      if (inputs[index].kind() == Datum::Kind::None) continue;
+      input_names.push_back(inputs_[index].c_str());
+      values.push_back(to_ort(inputs[index]));
+    }
+    std::vector<const char*> output_names;
+    for (const std::string& name : outputs_) output_names.push_back(name.c_str());
+
+    device_.pool().park();
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Ort::Value> results =
+        session_.Run(Ort::RunOptions(nullptr), input_names.data(), values.data(), values.size(),
+                     output_names.data(), output_names.size());
+    if (device_.profile)
+      device_.profile->push_back(
+          {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
+    std::vector<Datum> outputs;
+    for (Ort::Value& result : results) outputs.push_back(from_ort(std::move(result)));
+    return outputs;
+  } catch (const Ort::Exception& error) {
+    fail("ONNX Runtime: {}", error.what());
+  }
+
+ private:
+  Device& device_;
+  std::string label_;
+  std::vector<std::string> inputs_;
+  std::vector<std::string> outputs_;
+  Ort::Session session_{nullptr};
+};
+
+class OrtBackend final : public Backend {
+ public:
+  std::string_view name() const override { return "ort"; }
+  bool supports(const Node&) const override { return true; }
+  std::unique_ptr<Program> compile(Module part, Device& device) const override {
+    return std::make_unique<OrtProgram>(std::move(part), device);
+  }
+};
+
+}  // namespace
+}  // namespace ort
+
+const Backend& ort_backend() {
+  static const ort::OrtBackend kBackend;
+  return kBackend;
+}
+
+}  // namespace skewline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+namespace skewline {
+
+/// A file that appears under its name whole, at `commit`, or not at all.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view bytes) { write(std::as_bytes(std::span(bytes))); }
+  size_t size() const { return size_; }
+
+  /// Ends the writing, so that a full disk shows before anything is replaced.
+  void close();
+  void commit();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path draft_;
+  std::FILE* file_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace skewline

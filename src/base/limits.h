@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Input past these is refused. docs/limits.md lists them for users.
+namespace skewline::limits {
+
+inline constexpr size_t kRank = 32;
+inline constexpr int64_t kTensorElements = int64_t{1} << 48;
+inline constexpr int kGraphNesting = 30;
+inline constexpr int kCallNesting = 100;
+inline constexpr int64_t kInlinedNodes = 10'000'000;
+inline constexpr int kThreads = 1024;
+
+}  // namespace skewline::limits

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+namespace skewline {
+
+/// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  /// Absolute, with links resolved.
+  const std::filesystem::path& path() const { return path_; }
+
+  /// Whether the path still leads to the file that was mapped.
+  bool is_still_at_path() const;
+
+  /// Drops the pages of `range` from this process. They come back if they are read again.
+  void release(std::span<const std::byte> range) const;
+
+ private:
+  std::filesystem::path path_;
+  std::span<const std::byte> bytes_;
+  uint64_t inode_ = 0;
+};
+
+}  // namespace skewline

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/memory.h"
+
+namespace skewline {
+
+/// Fork and join for the kernels of one device. One thread at a time may give it work, and that
+/// thread works too, as worker 0. Tasks are claimed one by one, so a slow core takes fewer.
+class ThreadPool {
+ public:
+  using Task = FunctionRef<void(int64_t task, int worker)>;
+  using RangeTask = FunctionRef<void(int64_t begin, int64_t end, int worker)>;
+
+  /// Workers stay on `cores`, if any are given; with one for each, worker i stays on cores[i].
+  explicit ThreadPool(int threads, const std::vector<int>& cores = {});
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  /// Runs tasks 0 to count - 1, and rethrows the first exception.
+  void run(int64_t count, Task task);
+
+  /// Covers [0, count) with ranges that are multiples of `grain`, the least that is worth a task.
+  void run_ranges(int64_t count, int64_t grain, RangeTask task);
+
+  /// Sends the helpers to sleep now. Left alone, they spin briefly in case more work comes.
+  void park() { parked_.store(true, std::memory_order_relaxed); }
+
+ private:
+  void help(int worker);
+  void work(int worker);
+  void await_job(uint32_t seen);
+
+  // Unclaimed tasks. A claim holds the job open, so only then are the other fields safe to read.
+  alignas(kCacheLine) std::atomic<int64_t> unclaimed_{0};
+  std::atomic<int64_t> unfinished_{0};
+  const Task* task_ = nullptr;
+  int64_t count_ = 0;
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
+
+  alignas(kCacheLine) std::atomic<uint32_t> job_{0};
+  std::atomic<bool> parked_{true};
+  std::atomic<bool> stopping_{false};
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace skewline

@@ -1,0 +1,158 @@
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "base/table.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "session/internals.h"
+#include "session/sample_inputs.h"
+
+namespace skewline::cli {
+namespace {
+
+/// Each measurement repeats for this long, and at least so often.
+constexpr double kSeconds = 1;
+constexpr size_t kLeastRuns = 5;
+
+struct BenchFlags {
+  std::string model;
+  std::string input;
+  bool json = false;
+  bool kernels = false;
+  SessionFlags session;
+};
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+  bool wants_more(size_t runs) const { return runs < kLeastRuns || seconds() < kSeconds; }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+double quantile(std::vector<double> samples, double fraction) {
+  std::ranges::sort(samples);
+  return samples[static_cast<size_t>(fraction * static_cast<double>(samples.size()))];
+}
+
+std::vector<double> measure_latencies(Session& session, const Feed& feed) {
+  std::vector<double> latencies;
+  for (const Stopwatch all; all.wants_more(latencies.size());) {
+    const Stopwatch one;
+    session.run(feed);
+    latencies.push_back(one.seconds());
+  }
+  return latencies;
+}
+
+double measure_throughput(Session& session, const Feed& feed) {
+  const Stopwatch all;
+  size_t sent = 0;
+  session.map([&] { return all.wants_more(sent) ? (++sent, std::optional(feed)) : std::nullopt; },
+              [](const Results&) {});
+  return static_cast<double>(sent) / all.seconds();
+}
+
+struct KernelTotal {
+  KernelTime sum;
+  int calls = 0;
+};
+
+/// Kernels that do the same work are summed, slowest first. Each counts with its median time.
+std::vector<KernelTotal> measure_kernels(Session& session, const Feed& feed) {
+  const std::vector<KernelTime> kernels = SessionInternals::profile(session, feed);
+  std::vector<std::vector<double>> samples(kernels.size());
+  const Stopwatch all;
+  for (size_t runs = 0; all.wants_more(runs); ++runs) {
+    const std::vector<KernelTime> times = SessionInternals::profile(session, feed);
+    for (size_t index = 0; index < kernels.size(); ++index)
+      samples[index].push_back(index < times.size() ? times[index].seconds : 0);
+  }
+  std::map<std::string, KernelTotal> by_label;
+  for (size_t index = 0; index < kernels.size(); ++index) {
+    KernelTotal& total = by_label[kernels[index].label];
+    total.sum = {kernels[index].label, total.sum.seconds + quantile(samples[index], 0.5),
+                 total.sum.flops + kernels[index].flops};
+    ++total.calls;
+  }
+  std::vector<KernelTotal> totals;
+  for (const auto& [label, total] : by_label) totals.push_back(total);
+  std::ranges::stable_sort(totals, std::greater(),
+                           [](const KernelTotal& total) { return total.sum.seconds; });
+  return totals;
+}
+
+struct Figures {
+  NamedSizes sizes;
+  double first_result;
+  std::vector<double> latencies;
+  double throughput;
+  std::vector<KernelTotal> kernels;
+};
+
+std::string to_json(const Figures& figures) {
+  nlohmann::ordered_json report{{"sizes", figures.sizes},
+                                {"first_result_seconds", figures.first_result},
+                                {"median_seconds", quantile(figures.latencies, 0.5)},
+                                {"p90_seconds", quantile(figures.latencies, 0.9)},
+                                {"requests_per_second", figures.throughput}};
+  for (const auto& [sum, calls] : figures.kernels)
+    report["kernels"].push_back(
+        {{"label", sum.label}, {"calls", calls}, {"seconds", sum.seconds}, {"flops", sum.flops}});
+  return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+std::string to_text(const Figures& figures) {
+  std::string report = text(
+      "first result  {:.1f} ms\nlatency       {:.3f} ms (median), {:.3f} ms (90th percentile)\nthroughput    "
+      "{:.1f} requests/s\n",
+      figures.first_result * 1e3, quantile(figures.latencies, 0.5) * 1e3,
+      quantile(figures.latencies, 0.9) * 1e3, figures.throughput);
+  if (figures.kernels.empty()) return report;
+  Table table({"ms>", "calls>", "GFLOP/s>", "kernel"});
+  for (const auto& [sum, calls] : figures.kernels) {
+    table.add({text("{:.3f}", sum.seconds * 1e3), text("{}", calls),
+               sum.flops > 0 ? text("{:.1f}", sum.flops / sum.seconds / 1e9) : "", sum.label});
+  }
+  return report + "\n" + table.to_string();
+}
+
+int bench(const BenchFlags& flags) {
+  const SessionOptions options = flags.session.options();
+  const Stopwatch loading;
+  Session session(flags.model, options);
+  double first_result = loading.seconds();
+  const Signature& signature = SessionInternals::signature(session);
+  const Feed feed = flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)
+                                        : read_feed(flags.input, session.inputs());
+  const Stopwatch first_run;
+  session.run(feed);
+  first_result += first_run.seconds();
+
+  const Figures figures{signature.sizes_of(signature.bind(feed)), first_result,
+                        measure_latencies(session, feed), measure_throughput(session, feed),
+                        flags.kernels ? measure_kernels(session, feed) : std::vector<KernelTotal>()};
+  fmt::print("{}", flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
+  return 0;
+}
+
+}  // namespace
+
+Command bench_command() {
+  const auto flags = std::make_shared<BenchFlags>();
+  return {"bench", "Measure a model's latency and throughput",
+          "skewline bench model.onnx --hint seq=256 --kernels",
+          flags->session.added_to({
+              {"MODEL", &flags->model, "An ONNX file", "", true},
+              {"--input", &flags->input,
+               "The request to repeat (default: random values, at the hinted sizes)", "FILE"},
+              {"--kernels", &flags->kernels, "Also show the time of each kernel"},
+              {"--json", &flags->json, "Print JSON"},
+          }),
+          [flags] { return bench(*flags); }};
+}
+
+}  // namespace skewline::cli

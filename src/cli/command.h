@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "skewline/session.h"
+
+namespace skewline::cli {
+
+/// A positional argument if its name has no dashes. Only main.cpp knows the parser, which is slow to compile.
+struct Argument {
+  std::string name;
+  std::variant<bool*, int*, std::string*, std::vector<std::string>*> target;
+  std::string help;
+  /// What stands for its value in the help.
+  std::string placeholder{};
+  bool is_required = false;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Argument> arguments;
+  /// Returns the exit status. It owns what the arguments point to.
+  std::function<int()> run;
+};
+
+/// The flags of every command that makes a session.
+class SessionFlags {
+ public:
+  std::vector<Argument> added_to(std::vector<Argument> arguments);
+  SessionOptions options() const;
+
+ private:
+  std::string devices_;
+  int stages_ = 0;
+  int threads_ = 0;
+  std::string backend_ = "auto";
+  std::vector<std::string> hints_;
+};
+
+/// The arrays of a .npz file by name, or that of a .npy file as the model's only input.
+Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs);
+
+// Each is in the file of its name.
+Command run_command();
+Command plan_command();
+Command bench_command();
+
+}  // namespace skewline::cli

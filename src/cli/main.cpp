@@ -1,0 +1,68 @@
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+#include "cli/command.h"
+
+namespace skewline::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+void declare(const Argument& argument, CLI::App& app) {
+  const auto add = [&]<class T>(T* target) {
+    if constexpr (std::is_same_v<T, bool>) {
+      app.add_flag(argument.name, *target, argument.help);
+    } else {
+      CLI::Option* option = app.add_option(argument.name, *target, argument.help)
+                                ->type_name(argument.placeholder)
+                                ->required(argument.is_required);
+      option->allow_extra_args(false);
+      if constexpr (std::is_same_v<T, int>) option->check(CLI::Range(1, INT_MAX).description(""));
+    }
+  };
+  std::visit(add, argument.target);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Skewline compiles and runs ONNX models.", "skewline");
+  app.set_version_flag("--version", "skewline " SKEWLINE_VERSION);
+  app.require_subcommand(0, 1);
+  const std::vector<Command> commands{run_command(), plan_command(), bench_command()};
+  for (const Command& command : commands) {
+    CLI::App& parser =
+        *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);
+    for (const Argument& argument : command.arguments) declare(argument, parser);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  for (const Command& command : commands) {
+    if (app.got_subcommand(command.name)) return command.run();
+  }
+  fmt::print(stderr, "{}", app.help());
+  return kWrongUsage;
+}
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "skewline: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace skewline::cli
+
+int main(int argc, char** argv) {
+  using namespace skewline::cli;
+  try {
+    return run(argc, argv);
+  } catch (const skewline::OptionError& error) {
+    return report(error.what(), kWrongUsage);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", kFailure);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailure);
+  }
+}

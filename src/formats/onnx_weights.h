@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/mapped_file.h"
+#include "skewline/tensor.h"
+
+namespace onnx {
+class TensorProto;
+}
+
+namespace skewline {
+
+/// Finds the elements of a model's tensors, in the model's own bytes or in the files beside it.
+class WeightSource {
+ public:
+  explicit WeightSource(const std::filesystem::path& model);
+  explicit WeightSource(std::string model);
+
+  std::span<const std::byte> model_bytes() const;
+  bool used_external_data() const { return !external_files_.empty(); }
+
+  /// For a tensor that went through `strip_raw_data`.
+  Tensor read(const onnx::TensorProto& proto);
+
+ private:
+  Tensor read_external(const onnx::TensorProto& proto, DType dtype, Sizes shape, size_t size);
+  std::shared_ptr<const MappedFile> open_external(const std::string& location);
+
+  std::shared_ptr<const MappedFile> file_;
+  std::shared_ptr<const std::string> memory_;
+  std::filesystem::path folder_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> external_files_;
+};
+
+}  // namespace skewline

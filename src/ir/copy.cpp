@@ -1,0 +1,119 @@
+#include "ir/copy.h"
+
+#include <unordered_set>
+
+namespace skewline {
+namespace {
+
+void copy_description(const Value& source, Value& copy) {
+  copy.set_facts(source);
+  copy.name = source.name;
+  copy.declared = source.declared;
+  copy.unparsed = source.unparsed;
+  copy.sparse_form = source.sparse_form;
+}
+
+}  // namespace
+
+Value* Copier::operator[](Value* source) {
+  if (!source) return nullptr;
+  if (const auto found = values_.find(source); found != values_.end()) return found->second;
+  return source->is_constant() && &source->graph() != &target_ ? copy_constant(*source, target_) : source;
+}
+
+Value* Copier::add_input_for(const Value* source) {
+  Value* input = target_.add_input({source->name, *source});
+  input->set_facts(*source);
+  input->tensor = {};
+  return values_[source] = input;
+}
+
+Value* Copier::copy_constant(const Value& source, Graph& target) {
+  Value* copy = target.add_constant(source.tensor);
+  copy_description(source, *copy);
+  return values_[&source] = copy;
+}
+
+Node& Copier::copy(const Node& node) { return copy_node(node, target_); }
+
+Node& Copier::copy_node(const Node& node, Graph& target) {
+  std::vector<Value*> inputs;
+  for (Value* input : node.inputs()) inputs.push_back((*this)[input]);
+  Node& copy = target.add_node(node, inputs, node.output_count());
+  copy.name = node.name;
+  copy.placement = node.placement;
+  copy.origins = node.origins;
+  copy.unparsed = node.unparsed;
+  for (const Subgraph& inner : node.subgraphs()) {
+    copy_graph(*inner.graph, copy.add_subgraph(inner.attribute, inner.in_list));
+  }
+  for (size_t index = 0; index < node.output_count(); ++index) {
+    copy_description(*node.output(index), *copy.output(index));
+    values_[node.output(index)] = copy.output(index);
+  }
+  for (const Node* earlier : node.runs_after()) {
+    if (const auto found = constrained_.find(earlier); found != constrained_.end())
+      copy.run_after(*found->second);
+  }
+  if (!node.runs_before().empty()) constrained_[&node] = &copy;
+  return copy;
+}
+
+void Copier::copy_graph(const Graph& source, Graph& target) {
+  target.name = source.name;
+  target.unparsed = source.unparsed;
+  const std::vector<Value*> inputs = source.inputs();
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    Value* input = target.add_input(source.input_ports()[index]);
+    copy_description(*inputs[index], *input);
+    values_[inputs[index]] = input;
+  }
+  for (const Value* constant : source.constants()) copy_constant(*constant, target);
+  for (const Node* node : source.nodes()) copy_node(*node, target);
+  for (size_t index = 0; index < source.outputs().size(); ++index) {
+    target.add_output(source.output_ports()[index], (*this)[source.outputs()[index]]);
+  }
+}
+
+Module clone(const Module& module) {
+  Module copy;
+  Copier(*copy.graph).copy_whole(*module.graph);
+  for (const Function& f : module.functions) {
+    Function& twin = copy.functions.emplace_back(f.domain, f.name, f.overload, f.opsets, f.attribute_names,
+                                                 f.attribute_defaults);
+    twin.unparsed = f.unparsed;
+    Copier(*twin.body).copy_whole(*f.body);
+  }
+  copy.opsets = module.opsets;
+  copy.ir_version = module.ir_version;
+  copy.unparsed = module.unparsed;
+  copy.has_external_data = module.has_external_data;
+  return copy;
+}
+
+Extract extract(std::span<Node* const> nodes) {
+  Extract result{std::make_unique<Graph>(), {}, {}};
+  Copier copier(*result.graph);
+  for (const Node* node : nodes) {
+    for (Value* operand : node->operands()) {
+      if (operand->is_constant() || copier.is_bound(operand)) continue;
+      copier.add_input_for(operand);
+      result.inputs.push_back(operand);
+    }
+    copier.copy(*node);
+  }
+  const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
+  for (const Node* node : nodes) {
+    const auto is_outside = [&](const Use& use) {
+      return !inside.contains(node->graph().holder_of(use.node));
+    };
+    for (Value* output : node->outputs()) {
+      if (std::ranges::none_of(output->uses(), is_outside)) continue;
+      result.graph->add_output({output->name, *output}, copier[output]);
+      result.outputs.push_back(output);
+    }
+  }
+  return result;
+}
+
+}  // namespace skewline

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "skewline/tensor.h"
+
+namespace skewline {
+
+class MappedFile;
+
+/// The number of elements. Throws if a size is negative, or the shape is past the limits.
+int64_t element_count(std::span<const int64_t> shape);
+
+size_t byte_count(DType dtype, int64_t elements);
+
+/// Where a tensor's elements live: the side of Tensor that is not public.
+class TensorStorage {
+ public:
+  static Tensor in_file(DType dtype, Sizes shape, std::shared_ptr<const MappedFile> file, size_t offset);
+
+  /// Elements that `recipe` computes when somebody needs them. `steps` counts the recipes that this runs,
+  /// itself included.
+  static Tensor deferred(DType dtype, Sizes shape, std::function<Tensor()> recipe, int steps = 1);
+
+  /// 0 unless the tensor is still a recipe.
+  static int recipe_steps(const Tensor& tensor);
+
+  /// The elements, for one who reads them once. A recipe's result goes when the returned tensor does.
+  static Tensor transient(const Tensor& tensor);
+
+  /// The file that holds the elements, or null.
+  static const MappedFile* file(const Tensor& tensor);
+
+  /// Gives back the pages of a tensor in a file, after packing or writing it.
+  static void release_pages(const Tensor& tensor);
+
+  /// Whether the tensor allocated its elements, and nobody else has them.
+  static bool is_exclusive(const Tensor& tensor);
+
+  /// Equal for tensors that share their elements.
+  static const void* identity(const Tensor& tensor) { return tensor.storage_.get(); }
+
+  static const void* aligned(const Tensor& tensor) { return tensor.aligned(); }
+};
+
+}  // namespace skewline

@@ -1,0 +1,70 @@
+#include "ops/op_info.h"
+
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "ir/elements.h"
+
+namespace skewline {
+
+const Facts& OpView::operator[](size_t slot) const {
+  if (!has(slot)) fail("input {} is missing", slot);
+  return *inputs_[slot];
+}
+
+std::optional<Ints> OpView::integers(std::string_view attribute, size_t slot, Ints absent) const {
+  if (has(slot)) return inputs_[slot]->integers();
+  return node.attributes.integers(attribute, std::move(absent));
+}
+
+std::optional<std::vector<Dim>> OpView::dims(std::string_view attribute, size_t slot) const {
+  if (const auto* listed = node.attributes.find<Ints>(attribute)) return shape_from(*listed);
+  const Facts& list = (*this)[slot];
+  if (list.elements) return list.elements;
+  if (const auto values = list.integers()) return shape_from(*values);
+  const bool has_length =
+      list.rank() == 1 && list.dim(0).is_constant() && list.dim(0).value() <= Facts::kMaxElements;
+  if (has_length) return std::vector<Dim>(list.dim(0).value(), Dim::unknown());
+  return std::nullopt;
+}
+
+const OpInfo* find_op(const Operator& op) {
+  static const auto kTable = [] {
+    std::unordered_map<std::string_view, OpInfo> table;
+    for (const auto family : {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops,
+                              reduction_ops, control_ops, fused_ops}) {
+      for (const OpInfo& info : family()) table.emplace(info.type, info);
+    }
+    return table;
+  }();
+  if (!op.is_standard()) return nullptr;
+  const auto found = kTable.find(op.type);
+  return found == kTable.end() ? nullptr : &found->second;
+}
+
+bool has_trait(const Operator& op, Trait trait) {
+  const OpInfo* info = find_op(op);
+  return info && info->trait == trait;
+}
+
+bool is_shape_operand(const Operator& op, size_t slot) {
+  const OpInfo* info = find_op(op);
+  return info && slot < 32 && ((info->shape_operands >> slot) & 1) != 0;
+}
+
+bool takes_seed(const Operator& op) {
+  if (!op.domain.empty()) return false;
+  if (op.type == "Dropout") return op.version >= 12;
+  return op.type.starts_with("Random") || op.type == "Multinomial" || op.type == "Bernoulli";
+}
+
+bool is_deterministic(const Node& node) {
+  if (node.opaque) return false;
+  if (node.is("Dropout")) return !node.input(2) || single_number(node.input(2)->tensor) == 0.0;
+  if (takes_seed(node)) return false;
+  return std::ranges::all_of(node.subgraphs(), [](const Subgraph& inner) {
+    return std::ranges::all_of(inner.graph->nodes(), [](const Node* n) { return is_deterministic(*n); });
+  });
+}
+
+}  // namespace skewline

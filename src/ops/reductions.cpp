@@ -1,0 +1,68 @@
+#include "base/fail.h"
+#include "ops/axes.h"
+
+namespace skewline {
+namespace {
+
+void reduce(const OpView& op, std::span<Facts> out) {
+  const bool keeps_axes = op.node.attributes.integer("keepdims", 1) != 0;
+  out[0].dtype = op[0].dtype;
+  const auto reduced = reduced_axes(op);
+  if (!reduced) {
+    if (keeps_axes && op[0].shape) out[0].shape = Shape(op[0].rank(), Dim::unknown());
+    return;
+  }
+  out[0].shape.emplace();
+  for (int axis = 0; axis < op[0].rank(); ++axis) {
+    if (!(*reduced)[axis] || keeps_axes) out[0].shape->push_back((*reduced)[axis] ? 1 : op[0].dim(axis));
+  }
+  if (op.node.is("ReduceProd") && op[0].dtype == DType::Int64 && op[0].elements && op[0].rank() == 1 &&
+      (*reduced)[0]) {
+    out[0].elements = {product(*op[0].elements)};
+  }
+}
+
+void softmax(const OpView& op, std::span<Facts> out) {
+  if (op[0].shape) softmax_axes(op);
+  out[0] = {{op[0].dtype, op[0].shape}};
+}
+
+void normalization(const OpView& op, std::span<Facts> out) {
+  const Facts& data = op[0];
+  out[0] = {{op.node.is("RMSNormalization") ? op[1].dtype : data.dtype, data.shape}};
+  for (Facts& statistic : out.subspan(1)) statistic.dtype = DType::Float32;
+  if (!data.shape) return;
+  const int64_t first = resolve_axis(op.node.attributes.integer("axis", -1), data.rank());
+  for (size_t slot = 1; slot < op.input_count(); ++slot) {
+    if (op.has(slot) && op[slot].sizes() && data.sizes() && !broadcasts_into(op[slot], data)) {
+      fail("{} does not fit {}", op[slot].to_string(), data.to_string());
+    }
+  }
+  for (Facts& statistic : out.subspan(1)) {
+    if (op.node.attributes.integer("stash_type", 1) != 1) statistic.dtype = DType::BFloat16;
+    statistic.shape = data.shape;
+    std::fill(statistic.shape->begin() + first, statistic.shape->end(), 1);
+  }
+}
+
+void cumulative(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, op[0].shape}}; }
+
+}  // namespace
+
+std::vector<OpInfo> reduction_ops() {
+  std::vector<OpInfo> ops = {
+      {"Softmax", softmax},
+      {"LogSoftmax", softmax},
+      {"LayerNormalization", normalization},
+      {"RMSNormalization", normalization},
+      {"CumSum", cumulative},
+  };
+  for (const std::string_view type :
+       {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",
+        "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"}) {
+    ops.push_back({type, reduce, Trait::Reduction, slots(1)});
+  }
+  return ops;
+}
+
+}  // namespace skewline

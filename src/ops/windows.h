@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ops/op_info.h"
+
+namespace skewline {
+
+// Conv, MaxPool and AveragePool on data whose channels are its last axis. Attributes and weights are as in
+// ONNX. Each equals the standard operator between two Transposes.
+inline constexpr std::string_view kChannelsLastConv = "skewline.ChannelsLastConv";
+inline constexpr std::string_view kChannelsLastMaxPool = "skewline.ChannelsLastMaxPool";
+inline constexpr std::string_view kChannelsLastAveragePool = "skewline.ChannelsLastAveragePool";
+
+/// How a convolution or a pool slides along one spatial axis.
+struct WindowAxis {
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim input;
+  Dim output;
+  /// With `auto_pad` resolved.
+  Dim pad_before;
+  Dim pad_after;
+
+  int64_t span() const { return (kernel - 1) * dilation + 1; }
+};
+
+/// Empty if the rank of the data, or the size of the kernel, is not known. Throws on attributes that do not
+/// fit.
+std::vector<WindowAxis> window_axes(const OpView& op);
+
+}  // namespace skewline

@@ -1,0 +1,137 @@
+#include "base/fail.h"
+#include "ir/copy.h"
+#include "ir/dtype.h"
+#include "ir/elements.h"
+#include "ir/tensor_storage.h"
+#include "rewrite/rules.h"
+
+namespace skewline {
+namespace {
+
+/// Results from this size on stay recipes until they are written or packed.
+constexpr size_t kDeferredBytes = size_t{64} << 10;
+/// Bounds the depth of recipes, and how often a shared one is computed.
+constexpr int kMaxRecipeSteps = 16;
+/// Less than what a node, with its names, takes in a file.
+constexpr size_t kNodeBytes = 64;
+
+size_t stored_size(const Tensor& tensor) {
+  if (tensor.dtype() != DType::String) return tensor.byte_size();
+  size_t total = 0;
+  for (const std::string& element : tensor.strings()) total += element.size() + 2;
+  return total;
+}
+
+/// How many bytes of results the node may turn into.
+size_t room_for_results(const Node& node, const Builder& builder) {
+  size_t room = kNodeBytes + builder.options().max_growth;
+  for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
+    const Value* input = node.input(slot);
+    if (!input || !input->sparse_form.empty() || input->uses().front().slot != slot) continue;
+    if (std::ranges::all_of(input->uses(), [&](const Use& use) { return use.node == &node; }))
+      room += stored_size(input->tensor);
+  }
+  return room;
+}
+
+/// Nothing if a shape is known only once the node has run.
+std::optional<double> result_bytes(const Node& node) {
+  double total = 0;
+  for (const Value* output : node.outputs()) {
+    const auto sizes = output->sizes();
+    if (!sizes) return std::nullopt;
+    double count = 1;
+    for (const int64_t size : *sizes) count *= static_cast<double>(size);
+    total += count * (output->dtype == DType::String ? 1 : bit_width(output->dtype) / 8.0);
+  }
+  return total;
+}
+
+/// Operators that cannot fail once their shapes are right, so that they may run later.
+bool is_safe_to_defer(const Node& node) {
+  return (has_trait(node, Trait::Elementwise) && is_float(node.output()->dtype)) || node.is("Transpose") ||
+         node.is("Concat") || node.is("Slice");
+}
+
+Tensor defer(const Node& node, const std::vector<Tensor>& inputs, const Evaluator::Computation& compute) {
+  int steps = 1;
+  for (const Tensor& input : inputs) steps += input ? TensorStorage::recipe_steps(input) : 0;
+  if (steps > kMaxRecipeSteps) return compute(inputs)[0];
+  const auto recipe = [inputs, compute] {
+    std::vector<Tensor> sources;
+    for (const Tensor& input : inputs) sources.push_back(input ? TensorStorage::transient(input) : input);
+    Tensor result = compute(sources)[0];
+    for (const Tensor& source : sources) {
+      if (source) TensorStorage::release_pages(source);
+    }
+    return result;
+  };
+  return TensorStorage::deferred(node.output()->dtype, node.output()->sizes().value(), recipe, steps);
+}
+
+bool is_foldable(const Node& node) {
+  // A pair of these tells a runtime to compute in integers, which a float weight would not.
+  if (node.is("DequantizeLinear") || node.is("QuantizeLinear") || node.is_internal()) return false;
+  return std::ranges::all_of(node.inputs(),
+                             [](const Value* input) { return !input || input->is_constant(); }) &&
+         std::ranges::all_of(node.outputs(), &Value::is_tensor) && node.subgraphs().empty() &&
+         is_deterministic(node);
+}
+
+std::vector<Tensor> evaluate(const Node& node, std::optional<double> bytes, const Evaluator& evaluator) try {
+  std::vector<Tensor> inputs;
+  for (const Value* input : node.inputs()) inputs.push_back(input ? input->tensor : Tensor());
+  if (has_trait(node, Trait::View) && bytes) return {inputs[0].reshaped(node.output()->sizes().value())};
+  const Evaluator::Computation compute = evaluator.prepare(node);
+  if (bytes >= kDeferredBytes && is_safe_to_defer(node)) return {defer(node, inputs, compute)};
+  return compute(inputs);
+} catch (const Error&) {
+  // The node stays, and fails when it runs, if it ever does.
+  return {};
+}
+
+Rule fold_constants() {
+  return Rule("fold-constants", "A node whose inputs are all constant is its result, unless that is larger")
+      .replace([](Node& node, Builder& b) -> Replacement {
+        if (!b.options().evaluator || !is_foldable(node)) return {};
+        size_t room = room_for_results(node, b);
+        const std::optional<double> bytes = result_bytes(node);
+        if (bytes > static_cast<double>(room)) return {};
+        const std::vector<Tensor> results = evaluate(node, bytes, *b.options().evaluator);
+        std::vector<Value*> constants;
+        for (const Tensor& result : results) {
+          if (result && stored_size(result) > room) return {};
+          room -= result ? stored_size(result) : 0;
+          constants.push_back(result ? b.constant(result) : nullptr);
+        }
+        return constants;
+      });
+}
+
+Rule inline_constant_branch() {
+  return Rule("inline-constant-branch", "An If on a constant is the branch that it takes")
+      .on({"If"})
+      .replace([](Node& node, Builder& b) -> Replacement {
+        const auto condition = single_number(node.input(0)->tensor);
+        if (!condition) return {};
+        const Graph& branch = *node.subgraph(*condition != 0 ? "then_branch" : "else_branch");
+        Copier copier(node.graph());
+        for (const Node* member : branch.nodes()) {
+          // Constants from further out are in scope already.
+          for (Value* operand : member->operands()) {
+            if (&operand->graph() != &branch) copier.bind(operand, operand);
+          }
+          b.adopt(copier.copy(*member));
+        }
+        std::vector<Value*> results;
+        for (Value* output : branch.outputs())
+          results.push_back(&output->graph() == &branch ? copier[output] : output);
+        return results;
+      });
+}
+
+}  // namespace
+
+RuleSet folding_rules() { return {fold_constants(), inline_constant_branch()}; }
+
+}  // namespace skewline

@@ -1,0 +1,59 @@
+#include "runtime/stream.h"
+
+namespace skewline {
+namespace {
+
+using Pending = std::future<Pipeline::Values>;
+
+/// From the reader to the writer. A future that is not valid ends it.
+class Channel {
+ public:
+  explicit Channel(size_t depth) : ring_(depth) {}
+
+  void push(Pending pending) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !ring_.full(); });
+    ring_.push(std::move(pending));
+    changed_.notify_all();
+  }
+
+  Pending pop() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !ring_.empty(); });
+    changed_.notify_all();
+    return ring_.pop();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Ring<Pending> ring_;
+};
+
+}  // namespace
+
+void stream(const std::function<std::optional<Pending>()>& submit_next,
+            const std::function<void(Pipeline::Values)>& deliver, size_t depth) {
+  Channel channel(depth);
+  std::jthread reader([&](const std::stop_token& stop) {
+    try {
+      for (std::optional<Pending> next; !stop.stop_requested() && (next = submit_next());)
+        channel.push(std::move(*next));
+    } catch (...) {
+      std::promise<Pipeline::Values> failure;
+      failure.set_exception(std::current_exception());
+      channel.push(failure.get_future());
+    }
+    channel.push({});
+  });
+  try {
+    for (Pending pending; (pending = channel.pop()).valid();) deliver(pending.get());
+  } catch (...) {
+    // Requests in flight may view the caller's memory.
+    reader.request_stop();
+    for (Pending pending; (pending = channel.pop()).valid();) pending.wait();
+    throw;
+  }
+}
+
+}  // namespace skewline

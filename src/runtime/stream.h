@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <future>
+#include <optional>
+
+#include "runtime/pipeline.h"
+
+namespace skewline {
+
+/// Overlaps IO with compute. `submit_next` runs on a thread of its own until it returns nothing, at most
+/// `depth` requests ahead of `deliver`, which runs on this one. The first failure, in request order, is
+/// thrown once the requests behind it have drained.
+void stream(const std::function<std::optional<std::future<Pipeline::Values>>()>& submit_next,
+            const std::function<void(Pipeline::Values)>& deliver, size_t depth);
+
+}  // namespace skewline

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "ir/module.h"
+#include "partition/parts.h"
+#include "session/devices.h"
+#include "session/signature.h"
+
+// The steps from a file to a plan, in order.
+namespace skewline {
+
+/// "the model" for one in memory.
+std::string label_of(const ModelSource& source);
+
+/// Reads and checks a model, and infers its facts.
+Module load(ModelSource source);
+
+/// A model that has been made as simple as it can be, before anything is known of where it will run.
+struct Prepared {
+  Module module;
+  Signature signature;
+};
+Prepared prepare(ModelSource source);
+
+/// Where each node runs.
+struct Plan {
+  struct Stage {
+    size_t device;
+    std::vector<Part> parts;
+  };
+
+  Module module;
+  std::vector<DeviceSpec> devices;
+  std::vector<Stage> stages;
+  /// What the costs were estimated for.
+  NamedSizes sizes;
+};
+Plan make_plan(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,
+               const NamedSizes& sizes);
+
+}  // namespace skewline

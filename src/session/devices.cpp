@@ -1,0 +1,113 @@
+#include "session/devices.h"
+
+#include <numeric>
+#include <set>
+
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace skewline {
+namespace {
+
+/// Cores, counted within the allowed ones.
+using CoreSet = std::set<int>;
+
+CoreSet core_range(int64_t first, int64_t count, int available) {
+  CoreSet cores;
+  for (int64_t core = first; core < first + count; ++core) cores.insert(static_cast<int>(core % available));
+  return cores;
+}
+
+CoreSet parse_device(const std::string& name, int available) {
+  const std::vector<std::string> fields = split_list(lower_case(name), ':');
+  if (fields[0] != "cpu" || fields.size() > 2)
+    fail<OptionError>("device '{}' is not known; write a core as cpu:0, or several as cpu:0-3", name);
+  if (fields.size() == 1) return core_range(0, available, available);
+  const std::vector<std::string> ends = split_list(fields[1], '-');
+  const std::string what = text("device '{}'", name);
+  const int64_t first = parse_integer(ends.front(), what);
+  const int64_t last = parse_integer(ends.back(), what);
+  if (ends.size() > 2 || first > last) fail<OptionError>("{} is not a range of cores", what);
+  if (last >= available)
+    fail<OptionError>("{} does not exist: this process may use cpu:0 to cpu:{}", what, available - 1);
+  return core_range(first, last - first + 1, available);
+}
+
+std::string name_of(const CoreSet& cores) {
+  std::vector<std::string> runs;
+  for (auto first = cores.begin(); first != cores.end();) {
+    int last = *first;
+    while (cores.contains(last + 1)) ++last;
+    runs.push_back(last == *first ? text("cpu:{}", last) : text("cpu:{}-{}", *first, last));
+    first = cores.upper_bound(last);
+  }
+  return join(runs, {}, "+");
+}
+
+int share(int total, size_t index, size_t count) {
+  return static_cast<int>(total / count + (index < total % count ? 1 : 0));
+}
+
+std::vector<DeviceSpec> share_out_cores(const SessionOptions& options, int available) {
+  const int threads = options.threads > 0 ? options.threads : available;
+  std::vector<DeviceSpec> devices(std::clamp(options.stages, 1, threads));
+  for (int index = 0, first = 0; index < std::ssize(devices); first += devices[index++].threads) {
+    const int own = share(threads, index, devices.size());
+    devices[index] = {name_of(core_range(first, own, available)), own};
+  }
+  return devices;
+}
+
+std::vector<DeviceSpec> named_devices(const SessionOptions& options, const std::vector<int>& allowed) {
+  std::vector<CoreSet> listed;
+  for (const std::string& entry : options.devices) {
+    for (const std::string& name : split_list(entry, ','))
+      listed.push_back(parse_device(name, static_cast<int>(allowed.size())));
+  }
+  // With fewer stages than devices, neighbours work on one stage together.
+  std::vector<CoreSet> merged(options.stages > 0 ? std::min<size_t>(options.stages, listed.size())
+                                                 : listed.size());
+  for (size_t index = 0; index < listed.size(); ++index)
+    merged[index * merged.size() / listed.size()].merge(listed[index]);
+  if (options.threads > 0 && options.threads < std::ssize(merged))
+    fail<OptionError>("{} devices need more than {} threads", merged.size(), options.threads);
+
+  size_t total = 0;
+  for (const CoreSet& cores : merged) total += cores.size();
+  std::vector<DeviceSpec> devices;
+  for (const CoreSet& cores : merged) {
+    const bool one_per_core = options.threads == 0 || options.threads == total;
+    DeviceSpec device{name_of(cores), one_per_core ? static_cast<int>(cores.size())
+                                                   : share(options.threads, devices.size(), merged.size())};
+    for (const int core : cores) device.cores.push_back(allowed[core]);
+    devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<double> DeviceLayout::speeds() const {
+  std::vector<double> speeds;
+  speeds.reserve(device_of_stage.size());
+  for (const size_t device : device_of_stage)
+    speeds.push_back(devices[device].threads /
+                     static_cast<double>(std::ranges::count(device_of_stage, device)));
+  return speeds;
+}
+
+DeviceLayout lay_out_devices(const SessionOptions& options, const std::vector<int>& allowed) {
+  for (const auto& [name, count] : {std::pair{"stages", options.stages}, {"threads", options.threads}}) {
+    if (count < 0 || count > limits::kThreads)
+      fail<OptionError>("{} must be between 1 and {}, not {}", name, limits::kThreads, count);
+  }
+  DeviceLayout layout{options.devices.empty() ? share_out_cores(options, static_cast<int>(allowed.size()))
+                                              : named_devices(options, allowed),
+                      {}};
+  const size_t stages = std::max<size_t>(options.stages, layout.devices.size());
+  for (size_t stage = 0; stage < stages; ++stage)
+    layout.device_of_stage.push_back(stage * layout.devices.size() / stages);
+  return layout;
+}
+
+}  // namespace skewline

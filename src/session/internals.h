@@ -1,0 +1,21 @@
+#pragma once
+
+#include "backends/device.h"
+#include "session/signature.h"
+#include "skewline/session.h"
+
+namespace skewline {
+
+/// What the command line needs of a session, beyond its public side.
+class SessionInternals {
+ public:
+  static const Signature& signature(const Session& session);
+
+  /// Runs a request, and times each kernel. No other request may be in flight.
+  static std::vector<KernelTime> profile(Session& session, const Feed& feed);
+
+  /// How many requests keep every stage busy.
+  static size_t stream_depth(const Session& session);
+};
+
+}  // namespace skewline

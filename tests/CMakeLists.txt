@@ -1,0 +1,8 @@
+find_package(GTest CONFIG REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(skewline_tests ${sources})
+target_include_directories(skewline_tests PRIVATE .)
+target_link_libraries(skewline_tests PRIVATE skewline::skewline GTest::gtest_main)
+# Tests spend their time in the product, and compile in half the time unoptimized.
+target_compile_options(skewline_tests PRIVATE -O0)

@@ -1,0 +1,90 @@
+#include <random>
+
+#include "backends/cpu/arena_plan.h"
+#include "backends/cpu/specialization.h"
+#include "base/text.h"
+#include "ops/fused.h"
+#include "session/compile.h"
+#include "support.h"
+
+namespace skewline {
+namespace {
+
+TEST(ArenaPlan, LiveBuffersNeverOverlapAndHolesAreReused) {
+  std::mt19937 random(4);
+  cpu::ArenaPlan plan;
+  std::vector<std::pair<size_t, size_t>> live;
+  for (int step = 0; step < 5000; ++step) {
+    if (live.size() == 6) {
+      std::swap(live[random() % live.size()], live.back());
+      plan.free(live.back().first, live.back().second);
+      live.pop_back();
+    }
+    const size_t bytes = 1 + random() % 1000;
+    const size_t offset = plan.allocate(bytes);
+    ASSERT_EQ(offset % kCacheLine, 0);
+    ASSERT_LE(offset + bytes, plan.size());
+    for (const auto& [other, size] : live) ASSERT_TRUE(offset + bytes <= other || other + size <= offset);
+    live.emplace_back(offset, bytes);
+  }
+  EXPECT_LT(plan.size(), 12 * 1024);
+}
+
+TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
+  const Module module = parse(R"(
+    g (float[64, 64] x) => (float[] y) <int64[2] flat = {32, 128}> {
+      a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
+    })");
+  Device device({"test"});
+  const cpu::Listing listing(*module.graph, device);
+  const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
+  EXPECT_FLOAT_EQ(
+      cpu::Specialization(listing, inputs, device).run(inputs, device)[0].tensor().data<float>()[0], 32);
+  EXPECT_EQ(device.arena().size(), 4096 * sizeof(float));
+}
+
+/// The kernels that a graph is lowered to: "A+B, C".
+std::string kernels_of(const std::string& graph) {
+  const Prepared prepared = prepare(ModelBytes{encode_onnx(parse_unchecked(graph, 17))});
+  const Plan plan = make_plan(prepared.module, BackendChoice::Native, lay_out_devices({}, {0}), {});
+  verify_structure(plan.module);
+  return join(plan.module.graph->nodes(), [](Node* node) {
+    return join(
+        members_of(*node), [](const Node* member) { return member->type.substr(member->type.find('.') + 1); },
+        "+");
+  });
+}
+
+TEST(CpuFusion, BiasActivationAndResidualJoinTheirProduct) {
+  EXPECT_EQ(kernels_of(R"(
+    g (float[B, S, 2] x) => (float[] y) <float[2, 2] w = {1, -2, 3, 4}, float[2] b = {5, -6}, float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+      p = MatMul (x, w)  q = Add (p, b)
+      s = Div (q, root)  e = Erf (s)  f = Add (e, one)  g = Mul (q, f)  h = Mul (g, half)
+      y = Add (h, x)
+    })"),
+            "MatMul+Add+Gelu+Add");
+}
+
+TEST(CpuFusion, LayoutChangesOnlyAtTheEnds) {
+  EXPECT_EQ(
+      kernels_of(R"(
+    g (float[N, 2, H, W] x) => (float[] y) <float[2, 2, 1, 1] v = {1, -2, 3, 4}, float[2, 2, 1, 1] w = {5, 6, -7, 8}> {
+      a = Conv (x, v)  s = Sigmoid (a)  b = Mul (a, s)
+      c = Conv (b, w)  d = Add (c, b)  e = Relu (d)
+      y = MaxPool <kernel_shape = [2, 2]> (e)
+    })"),
+      "Transpose, ChannelsLastConv+Sigmoid+Mul, ChannelsLastConv+Add+Relu, ChannelsLastMaxPool, Transpose");
+}
+
+TEST(CpuFusion, AttentionIsOneKernel) {
+  EXPECT_EQ(kernels_of(R"(
+    g (float[B, S, 2, 4] q, float[B, S, 2, 4] k, float[B, S, 2, 4] v, float[B, 1, 1, S] mask) => (float[] y) {
+      a = Transpose <perm = [0, 2, 1, 3]> (q)  b = Transpose <perm = [0, 2, 3, 1]> (k)  c = Transpose <perm = [0, 2, 1, 3]> (v)
+      s = MatMul (a, b)  m = Add (s, mask)  p = Softmax (m)  o = MatMul (p, c)
+      y = Transpose <perm = [0, 2, 1, 3]> (o)
+    })"),
+            "Transpose+Transpose+Transpose+MatMul+Add+Softmax+MatMul+Transpose");
+}
+
+}  // namespace
+}  // namespace skewline

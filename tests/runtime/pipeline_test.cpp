@@ -1,0 +1,108 @@
+#include "runtime/pipeline.h"
+
+#include <latch>
+#include <semaphore>
+
+#include "base/fail.h"
+#include "runtime/stream.h"
+#include "support.h"
+
+namespace skewline {
+namespace {
+
+using Values = Pipeline::Values;
+constexpr std::chrono::seconds kPatience{20};
+
+Values number(int64_t value) { return {Tensor::of<int64_t>({}, {value})}; }
+int64_t number_in(const Values& values) { return values[0].tensor().data<int64_t>()[0]; }
+
+/// Appends a digit, so that the result spells the stages that were passed.
+Pipeline::Stage appending(size_t lane, int digit) {
+  return {lane, [digit](Values& values) { values = number(number_in(values) * 10 + digit); }};
+}
+
+TEST(Pipeline, RequestsPassEveryStageInOrder) {
+  Pipeline pipeline({{}, {}}, {appending(0, 1), appending(1, 2), appending(0, 3), appending(1, 4)});
+  std::vector<std::future<Values>> results;
+  for (int request = 0; request < 300; ++request) results.push_back(pipeline.submit(number(request)));
+  for (int request = 0; request < 300; ++request)
+    EXPECT_EQ(number_in(results[request].get()), request * 10000 + 1234);
+  EXPECT_EQ(number_in(pipeline.run(number(5))), 51234);
+}
+
+TEST(Pipeline, StagesWorkOnSuccessiveRequestsAtOnce) {
+  // Each side waits for the other, so this ends well only if they overlap.
+  std::binary_semaphore first_is_working(0);
+  std::binary_semaphore second_is_working(0);
+  const auto meeting = [](int64_t request, std::binary_semaphore& mine, std::binary_semaphore& theirs) {
+    return [request, &mine, &theirs](Values& values) {
+      if (number_in(values) != request) return;
+      mine.release();
+      if (!theirs.try_acquire_for(kPatience)) fail("the other stage never came");
+    };
+  };
+  Pipeline pipeline({{}, {}}, {{0, meeting(1, first_is_working, second_is_working)},
+                               {1, meeting(0, second_is_working, first_is_working)}});
+  std::future<Values> earlier = pipeline.submit(number(0));
+  std::future<Values> later = pipeline.submit(number(1));
+  EXPECT_NO_THROW(earlier.get());
+  EXPECT_NO_THROW(later.get());
+}
+
+TEST(Pipeline, AStalledStageHoldsBackTheSender) {
+  std::latch gate(1);
+  Pipeline pipeline({{}, {}}, {appending(0, 1), {1, [&](Values&) { gate.wait(); }}});
+  std::atomic<int> accepted = 0;
+  std::jthread sender([&] {
+    for (int request = 0; request < 20; ++request, ++accepted) pipeline.submit(number(request));
+  });
+  // Two in each ring, and one in the stalled stage.
+  while (accepted < 5) std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_EQ(accepted, 5);
+  gate.count_down();
+}
+
+Pipeline::Stage failing_on(size_t lane, int64_t bad) {
+  return {lane,
+          [bad](Values& values) { number_in(values) == bad ? fail("request {} is bad", bad) : void(); }};
+}
+
+TEST(Pipeline, AFailingRequestFailsAlone) {
+  Pipeline pipeline({{}, {}}, {failing_on(0, 1), appending(1, 7)});
+  std::array results{pipeline.submit(number(0)), pipeline.submit(number(1)), pipeline.submit(number(2))};
+  EXPECT_EQ(number_in(results[0].get()), 7);
+  expect_error([&] { results[1].get(); }, "request 1 is bad");
+  EXPECT_EQ(number_in(results[2].get()), 27);
+}
+
+TEST(Pipeline, ClosingAnswersEveryRequest) {
+  std::vector<std::future<Values>> results;
+  {
+    Pipeline pipeline({{}},
+                      {{0, [](Values&) { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }}});
+    for (int request = 0; request < 3; ++request) results.push_back(pipeline.submit(number(request)));
+  }
+  for (std::future<Values>& result : results) {
+    ASSERT_EQ(result.wait_for(std::chrono::seconds(0)), std::future_status::ready);
+    try {
+      result.get();
+    } catch (const Error& error) {
+      EXPECT_STREQ(error.what(), "the session was closed");
+    }
+  }
+}
+
+TEST(Stream, DeliversInOrderUpToTheFirstFailure) {
+  Pipeline pipeline({{}, {}}, {failing_on(0, 40), appending(1, 0)});
+  int64_t sent = 0;
+  int64_t received = 0;
+  const auto deliver = [&](const Values& values) { EXPECT_EQ(number_in(values), 10 * received++); };
+  expect_error([&] { stream([&] { return pipeline.submit(number(sent++)); }, deliver, 4); },
+               "request 40 is bad");
+  EXPECT_EQ(received, 40);
+  EXPECT_LE(sent, 48);
+}
+
+}  // namespace
+}  // namespace skewline

@@ -1,0 +1,81 @@
+#include "skewline/session.h"
+
+#include "base/text.h"
+#include "session/devices.h"
+#include "support.h"
+
+namespace skewline {
+namespace {
+
+ModelBytes two_layers() {
+  return {encode_onnx(parse_unchecked(R"(
+    g (float[N, 2] x) => (float[N, 1] y) <float[2, 2] v = {1, -2, 3, 4}, float[2, 1] w = {5, -6}> {
+      p = MatMul (x, v)  r = Relu (p)  y = MatMul (r, w)
+    })"))};
+}
+
+float expected(float a, float b) { return 5 * std::max(a + 3 * b, 0.0F) - 6 * std::max(4 * b - 2 * a, 0.0F); }
+
+Feed rows_of(int64_t count) {
+  std::vector<float> values(2 * count);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 7) - 2.5F;
+  return {{"x", Tensor::of({count, 2}, values)}};
+}
+
+void expect_results(const Results& results, int64_t count) {
+  const Feed feed = rows_of(count);
+  const std::span<const float> x = feed.at("x").tensor().data<float>();
+  ASSERT_EQ(results[0].tensor().shape(), (Sizes{count, 1}));
+  for (int64_t row = 0; row < count; ++row)
+    EXPECT_FLOAT_EQ(results[0].tensor().data<float>()[row], expected(x[2 * row], x[2 * row + 1]));
+}
+
+TEST(Session, StreamsChangingShapesThroughAnyNumberOfStages) {
+  for (const BackendChoice backend : {BackendChoice::Native, BackendChoice::Ort}) {
+    for (const int stages : {1, 2, 3}) {
+      Session session(two_layers(), {.stages = stages, .threads = 2, .backend = backend});
+      int64_t sent = 0;
+      int64_t received = 0;
+      session.map([&] { return sent < 30 ? std::optional(rows_of(sent++)) : std::nullopt; },
+                  [&](const Results& results) { expect_results(results, received++); });
+      EXPECT_EQ(received, 30);
+    }
+  }
+}
+
+TEST(Session, SaysWhatItExpectedAndStaysUsable) {
+  Session session(two_layers());
+  expect_error<InputError>([&] { session.run({{"x", Tensor::of<float>({1, 3}, {1, 2, 3})}}); },
+                           "input 'x': expected float32[N, 2], but got float32[1, 3]");
+  expect_results(session.submit(rows_of(4)).get(), 4);
+}
+
+std::string layout_of(const SessionOptions& options) {
+  const DeviceLayout layout = lay_out_devices(options, {4, 5, 8, 9});
+  return join(
+      layout.device_of_stage,
+      [&](size_t index) {
+        const DeviceSpec& device = layout.devices[index];
+        return text("{} x{} [{}]", device.name, device.threads, join(device.cores));
+      },
+      " | ");
+}
+
+TEST(Devices, CoresCountWithinTheAllowedOnes) {
+  EXPECT_EQ(layout_of({}), "cpu:0-3 x4 []");
+  EXPECT_EQ(layout_of({.stages = 3}), "cpu:0-1 x2 [] | cpu:2 x1 [] | cpu:3 x1 []");
+  EXPECT_EQ(layout_of({.stages = 2, .threads = 1}), "cpu:0 x1 [] | cpu:0 x1 []");
+  EXPECT_EQ(layout_of({.devices = {" CPU:0 , cpu:2-3"}}), "cpu:0 x1 [4] | cpu:2-3 x2 [8, 9]");
+  EXPECT_EQ(layout_of({.devices = {"cpu:0", "cpu:2"}, .stages = 1}), "cpu:0+cpu:2 x2 [4, 8]");
+}
+
+TEST(Devices, RefusesWhatDoesNotExist) {
+  expect_error<OptionError>([] { layout_of({.devices = {"cpu:4"}}); }, "may use cpu:0 to cpu:3");
+  expect_error<OptionError>([] { layout_of({.devices = {"gpu:0"}}); }, "'gpu:0' is not known");
+  expect_error<OptionError>([] { layout_of({.devices = {"cpu:3-1"}}); }, "not a range");
+  expect_error<OptionError>([] { layout_of({.devices = {"cpu:0,cpu:1"}, .threads = 1}); },
+                            "2 devices need more");
+}
+
+}  // namespace
+}  // namespace skewline
