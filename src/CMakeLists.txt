@@ -35,6 +35,10 @@ add_library(skewline::skewline ALIAS skewline_session)
 target_compile_definitions(skewline_backends PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 
+# GCC otherwise reorders the multiply-adds of a register tile, and runs out of registers.
+set_source_files_properties(backends/cpu/vector/gemm.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+
 # ONNX Runtime is opened on first use, so only its headers and its place are needed here.
 target_include_directories(skewline_backends SYSTEM PRIVATE
   $<TARGET_PROPERTY:onnxruntime::onnxruntime,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,5 +1,9 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include "backends/cpu/lowering.h"
+#include "backends/cpu/vector/targets.h"
 #include "bindings.h"
 
 namespace skewline::python {
@@ -41,6 +45,10 @@ NB_MODULE(_native, module) {
   bind_error<ModelError>(module, "ModelError", error);
   bind_error<InputError>(module, "InputError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   bind_error<OptionError>(module, "OptionError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  // For the tests.
+  module.def("vector_targets", cpu::vector_targets);
+  module.def("force_vector_target", cpu::force_vector_target);
+  module.def("native_operators", cpu::native_operators);
   bind_datum(module);
   bind_session(module);
 }

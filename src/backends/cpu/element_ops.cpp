@@ -91,7 +91,10 @@ std::vector<ElementOp> element_ops_for(const Node& node) {
 std::vector<std::string_view> elementwise_types() {
   std::vector<std::string_view> types;
   for (const OpInfo& info : elementwise_ops()) {
-    if (info.trait == Trait::Elementwise) types.push_back(info.type);
+    const auto has_loop = [&](DType dtype) { return loop(info.type, dtype, {}).function != nullptr; };
+    const bool is_composed = info.type == "Cast" || info.type == "Clip" || info.type == "Sum";
+    if (is_composed || std::ranges::any_of(std::array{DType::Float32, DType::Int64, DType::Bool}, has_loop))
+      types.push_back(info.type);
   }
   return types;
 }

@@ -21,6 +21,7 @@ std::vector<ElementOp> element_ops_for(const Node& node);
 /// The bounds of a Relu, or of a float32 Clip that has constant ones.
 std::optional<std::array<float, 2>> clamp_bounds(const Node& node);
 
+/// The operators that have loops for some element type.
 std::vector<std::string_view> elementwise_types();
 
 }  // namespace skewline::cpu

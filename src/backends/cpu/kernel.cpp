@@ -12,15 +12,21 @@ OpView Shapes::view(const Node& node) const {
   return {node, std::move(inputs)};
 }
 
+std::vector<KernelInfo> all_kernels() {
+  std::vector<KernelInfo> kernels;
+  for (const auto family :
+       {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
+        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels}) {
+    std::ranges::move(family(), std::back_inserter(kernels));
+  }
+  return kernels;
+}
+
 const KernelInfo* find_kernel(const Node& node) {
   static const auto kTable = [] {
     std::unordered_map<std::string_view, KernelInfo> table;
-    for (const auto family :
-         {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
-          normalization_kernels, matmul_kernels, conv_kernels, pool_kernels}) {
-      for (const KernelInfo& info : family()) {
-        for (const std::string_view name : info.names) table.emplace(name, info);
-      }
+    for (const KernelInfo& info : all_kernels()) {
+      for (const std::string_view name : info.names) table.emplace(name, info);
     }
     return table;
   }();

@@ -93,6 +93,8 @@ Kernel load_nothing(Node& node, Device&) {
   return [&node](const Shapes& shapes) { return plan(node, shapes); };
 }
 
+std::vector<KernelInfo> all_kernels();
+
 /// Null if no kernel accepts the node. Views are not kernels.
 const KernelInfo* find_kernel(const Node& node);
 

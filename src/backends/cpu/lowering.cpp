@@ -107,6 +107,20 @@ bool can_lower(const Node& node) {
          });
 }
 
+std::vector<std::string> native_operators() {
+  std::vector<std::string> types{"Gemm"};
+  for (const Lowering& lowering : layout_lowerings())
+    types.insert(types.end(), lowering.types.begin(), lowering.types.end());
+  for (const OpInfo& view : view_ops()) types.emplace_back(view.type);
+  for (const KernelInfo& kernel : all_kernels()) {
+    for (const std::string_view name : kernel.names) {
+      if (find_op({std::string(name)}) && !name.starts_with(kInternalPrefix)) types.emplace_back(name);
+    }
+  }
+  std::ranges::sort(types);
+  return types;
+}
+
 RuleSet layout_rules() {
   RuleSet rules;
   for (const Lowering& lowering : layout_lowerings()) rules.push_back(lowering.rule());

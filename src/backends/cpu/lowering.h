@@ -8,6 +8,9 @@ namespace skewline::cpu {
 /// Whether one of these rules makes the node runnable.
 bool can_lower(const Node& node);
 
+/// The standard operators that have a kernel or a lowering, for at least some types. Sorted.
+std::vector<std::string> native_operators();
+
 /// Convolutions and pools become their channels-last forms between Transposes, most of which then cancel.
 /// BatchNormalization and global pools become arithmetic, which is at home in any layout.
 RuleSet layout_rules();

@@ -7,6 +7,17 @@
 namespace skewline::ort {
 namespace {
 
+// The library takes types by ONNX's numbers, but reports them by its own, which lack one after this.
+constexpr DType kLastAlike = DType::Float4E2M1;
+
+DType type_from_ort(ONNXTensorElementDataType type) {
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2) return DType::UInt2;
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2) return DType::Int2;
+  if (type > static_cast<int>(kLastAlike))
+    fail("ONNX Runtime's element type {} is not known", static_cast<int>(type));
+  return static_cast<DType>(type);
+}
+
 Ort::Value tensor_to_ort(const Tensor& tensor) {
   const Sizes& shape = tensor.shape();
   const auto type = static_cast<ONNXTensorElementDataType>(tensor.dtype());
@@ -26,9 +37,7 @@ Ort::Value tensor_to_ort(const Tensor& tensor) {
 
 Tensor tensor_from_ort(Ort::Value value) {
   const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  if (info.GetElementType() > static_cast<int>(kLastDType))
-    fail("element type {} is not known", static_cast<int>(info.GetElementType()));
-  const auto dtype = static_cast<DType>(info.GetElementType());
+  const DType dtype = type_from_ort(info.GetElementType());
   if (dtype == DType::String) {
     std::vector<std::string> strings(info.GetElementCount());
     for (size_t index = 0; index < strings.size(); ++index)

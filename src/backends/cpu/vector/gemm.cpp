@@ -16,8 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
 namespace {
 
-/// A block of one panel stays in the first-level cache while the rows pass it.
-constexpr int64_t kPanelBlockFloats = 384 * 16;
+/// A block of weights stays in the second-level cache while the rows pass it, and the next is fetched
+/// meanwhile.
+constexpr int64_t kBlockFloats = 16384;
+constexpr int64_t kMaxBlockDepth = 512;
+constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 
 /// One register tile's share of a block.
 struct Tile {
@@ -29,8 +32,8 @@ struct Tile {
   int64_t depth;
   size_t columns;
   bool is_first_block;
-  /// Null unless this is the last block. Its pointers are moved to this tile.
-  const Finish* finish;
+  /// Does nothing before the last block. Its pointers are moved to this tile.
+  Finish finish;
   /// Weights to fetch meanwhile, a line for every four steps.
   const float* upcoming;
 };
@@ -41,40 +44,22 @@ HWY_INLINE void multiply_add(const float* a, Vec left, Vec right, Vec& sum_left,
   sum_right = hn::MulAdd(factor, right, sum_right);
 }
 
-template <class Io>
-HWY_INLINE void store_sum(const Tile& tile, Vec sum, int64_t row, size_t column, Io io) {
-  const int64_t offset = row * tile.c_stride + static_cast<int64_t>(column);
-  if (!tile.is_first_block) sum = hn::Add(sum, io.load(tile.c + offset));
-  if (const Finish* finish = tile.finish) {
-    if (finish->bias) sum = hn::Add(sum, io.load(finish->bias + column));
-    if (finish->residual) sum = hn::Add(sum, io.load(finish->residual + offset));
-    if (finish->clamps()) sum = clamp(sum, finish->low, finish->high);
-  }
-  io.store(sum, tile.c + offset);
-}
-
 // Apart from the tile's loop, so that the rare ragged edge does not cost it registers.
 HWY_NOINLINE void store_ragged(const Tile& tile, const float* sums, int64_t row) {
-  for_each_vector(tile.columns,
-                  [&](size_t i, auto io) HWY_ATTR { store_sum(tile, io.load(sums + i), row, i, io); });
-}
-
-template <bool kIsWhole>
-HWY_INLINE void store_row(const Tile& tile, Vec left, Vec right, int64_t row) {
-  if constexpr (kIsWhole) {
-    store_sum(tile, left, row, 0, Whole());
-    store_sum(tile, right, row, lanes(), Whole());
-  } else {
-    float sums[2 * hn::MaxLanes(Floats())];
-    Whole::store(left, sums);
-    Whole::store(right, sums + lanes());
-    store_ragged(tile, sums, row);
-  }
+  const int64_t offset = row * tile.c_stride;
+  const Finish& finish = tile.finish;
+  for_each_vector(tile.columns, [&](size_t i, auto io) HWY_ATTR {
+    Vec sum = io.load(sums + i);
+    if (!tile.is_first_block) sum = hn::Add(sum, io.load(tile.c + offset + i));
+    if (finish.bias) sum = hn::Add(sum, io.load(finish.bias + i));
+    if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
+    io.store(clamp(sum, finish.low, finish.high), tile.c + offset + i);
+  });
 }
 
 // Vectors of a scalable target cannot be put in arrays, hence a name for each sum.
 template <int kRows, bool kIsWhole>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
+HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
   Vec l0 = splat(0), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
   Vec r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
   const int64_t stride = tile.a_stride;
@@ -96,10 +81,22 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     bottom += steps;
     panel += 2 * steps * lanes();
   };
+  const auto each_row = [&](auto visit) HWY_ATTR {
+    visit(l0, r0, 0);
+    if constexpr (kRows > 1) visit(l1, r1, 1);
+    if constexpr (kRows > 2) visit(l2, r2, 2);
+    if constexpr (kRows > 3) visit(l3, r3, 3);
+    if constexpr (kRows > 4) visit(l4, r4, 4);
+    if constexpr (kRows > 5) visit(l5, r5, 5);
+  };
+  for (int row = 0; row < kRows; ++row) {
+    __builtin_prefetch(tile.c + row * tile.c_stride, 1);
+    if (tile.finish.residual) __builtin_prefetch(tile.finish.residual + row * tile.c_stride);
+  }
   const float* upcoming = tile.upcoming;
   for (int64_t left = tile.depth / 4; left > 0; --left) {
     __builtin_prefetch(upcoming, 0, 2);
-    upcoming += kCacheLine / sizeof(float);
+    upcoming += kLineFloats;
     step(0);
     step(1);
     step(2);
@@ -110,12 +107,34 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     step(0);
     advance(1);
   }
-  store_row<kIsWhole>(tile, l0, r0, 0);
-  if constexpr (kRows > 1) store_row<kIsWhole>(tile, l1, r1, 1);
-  if constexpr (kRows > 2) store_row<kIsWhole>(tile, l2, r2, 2);
-  if constexpr (kRows > 3) store_row<kIsWhole>(tile, l3, r3, 3);
-  if constexpr (kRows > 4) store_row<kIsWhole>(tile, l4, r4, 4);
-  if constexpr (kRows > 5) store_row<kIsWhole>(tile, l5, r5, 5);
+  if constexpr (kIsWhole) {
+    const auto add_rows = [&](const float* terms, int64_t terms_stride) HWY_ATTR {
+      each_row([&](Vec& left, Vec& right, int row) HWY_ATTR {
+        left = hn::Add(left, Whole::load(terms + row * terms_stride));
+        right = hn::Add(right, Whole::load(terms + row * terms_stride + lanes()));
+      });
+    };
+    if (!tile.is_first_block) add_rows(tile.c, tile.c_stride);
+    if (tile.finish.bias) add_rows(tile.finish.bias, 0);
+    if (tile.finish.residual) add_rows(tile.finish.residual, tile.c_stride);
+    if (tile.finish.clamps()) {
+      each_row([low = tile.finish.low, high = tile.finish.high](Vec& left, Vec& right, int) HWY_ATTR {
+        left = clamp(left, low, high);
+        right = clamp(right, low, high);
+      });
+    }
+    each_row([c = tile.c, c_stride = tile.c_stride](Vec left, Vec right, int row) HWY_ATTR {
+      Whole::store(left, c + row * c_stride);
+      Whole::store(right, c + row * c_stride + lanes());
+    });
+  } else {
+    float sums[kRows][2 * hn::MaxLanes(Floats())];
+    each_row([&](Vec left, Vec right, int row) HWY_ATTR {
+      Whole::store(left, sums[row]);
+      Whole::store(right, sums[row] + lanes());
+    });
+    for (int row = 0; row < kRows; ++row) store_ragged(tile, sums[row], row);
+  }
 }
 
 template <bool kIsWhole>
@@ -127,23 +146,22 @@ constexpr void (*kTiles[])(const Tile&) = {nullptr,
                                            multiply_tile<5, kIsWhole>,
                                            multiply_tile<6, kIsWhole>};
 
-/// All rows against one block of one panel. `next` is the block that comes after it.
-void multiply_block(const Gemm& job, int64_t column, int64_t start, int64_t depth, const float* next) {
+/// Some depth of some panels.
+struct Block {
+  int64_t column;
+  int64_t end_column;
+  int64_t start;
+  int64_t depth;
+};
+
+/// All rows against one block, along the rows of the result, which is the order that memory likes.
+void multiply_block(const Gemm& job, const Block& block, const Block& next) {
   const auto width = static_cast<int64_t>(2 * lanes());
-  Finish finish = job.finish;
-  if (finish.bias) finish.bias += column;
-  Tile tile{.a = nullptr,
-            .a_stride = job.a_stride,
-            .panel = job.panels + column * job.depth + start * width,
-            .c = nullptr,
-            .c_stride = job.c_stride,
-            .depth = depth,
-            .columns = static_cast<size_t>(std::min(width, job.columns - column)),
-            .is_first_block = start == 0,
-            .finish = start + depth == job.depth ? &finish : nullptr,
-            .upcoming = nullptr};
-  const auto* tiles = std::cmp_equal(tile.columns, width) ? kTiles<true> : kTiles<false>;
-  const int64_t fetched_per_tile = depth / 4 * static_cast<int64_t>(kCacheLine / sizeof(float));
+  const bool is_last = block.start + block.depth == job.depth;
+  Tile tile{nullptr, job.a_stride,     nullptr,
+            nullptr, job.c_stride,     block.depth,
+            0,       block.start == 0, is_last ? job.finish : Finish(),
+            nullptr};
   int64_t fetched = 0;
   for (int64_t row = 0; row < job.rows;) {
     // Fewer than four rows cannot hide the latency of a multiply-add, so the last two tiles share what is
@@ -151,17 +169,25 @@ void multiply_block(const Gemm& job, int64_t column, int64_t start, int64_t dept
     const int64_t left = job.rows - row;
     const int64_t rows =
         left > kTileRows && left < kTileRows + 4 ? (left + 1) / 2 : std::min(left, kTileRows);
-    tile.a = job.a + row * job.a_stride + start;
-    tile.c = job.c + row * job.c_stride + column;
-    tile.upcoming = fetched < depth * width ? next + fetched : tile.panel;
-    if (finish.residual) finish.residual = job.finish.residual + row * job.c_stride + column;
-    tiles[rows](tile);
-    fetched += fetched_per_tile;
+    tile.a = job.a + row * job.a_stride + block.start;
+    for (int64_t column = block.column; column < block.end_column; column += width) {
+      const int64_t next_column = next.column + column - block.column;
+      const bool fetches = fetched < next.depth * width && next_column < next.end_column;
+      tile.panel = job.panels + column * job.depth + block.start * width;
+      tile.upcoming =
+          fetches ? job.panels + next_column * job.depth + next.start * width + fetched : tile.panel;
+      tile.c = job.c + row * job.c_stride + column;
+      tile.columns = std::min(width, job.columns - column);
+      if (tile.finish.bias) tile.finish.bias = job.finish.bias + column;
+      if (tile.finish.residual) tile.finish.residual = job.finish.residual + row * job.c_stride + column;
+      (std::cmp_equal(tile.columns, width) ? kTiles<true> : kTiles<false>)[rows](tile);
+    }
+    fetched += block.depth / 4 * kLineFloats;
     row += rows;
   }
 }
 
-/// Rows of `count` floats become columns of a panel, four by four.
+/// For any strides. Where the source is dense down its columns, they are transposed four by four.
 void pack_transposed(const MatrixView& matrix, const std::byte* first_column, int64_t columns, float* panel) {
   const hn::FixedTag<float, 4> quad;
   const hn::Repartition<uint8_t, decltype(quad)> bytes;
@@ -222,23 +248,20 @@ void pack(const MatrixView& matrix, float* panels) {
 }
 
 void multiply(const Gemm& job) {
-  const int64_t width = width_of_panels();
   // A lone tile reuses nothing, so it reads each panel from end to end.
-  const int64_t blocks =
-      job.rows <= kTileRows ? 1 : std::max<int64_t>(divide_up(job.depth * width, kPanelBlockFloats), 1);
-  const int64_t block_depth = round_up<int64_t>(divide_up(job.depth, blocks), 4);
-  int64_t start = 0;
-  do {
-    const int64_t depth = std::min(block_depth, job.depth - start);
-    for (int64_t column = 0; column < job.columns; column += width) {
-      const bool wraps = column + width >= job.columns && start + depth < job.depth;
-      const int64_t next =
-          wraps ? (start + depth) * width
-                : (column + width) * job.depth + (column + width < job.columns ? start * width : 0);
-      multiply_block(job, column, start, depth, job.panels + next);
-    }
-    start += depth;
-  } while (start < job.depth);
+  const int64_t depth_blocks = job.rows <= kTileRows ? 1 : divide_up(job.depth + 1, kMaxBlockDepth + 1);
+  const int64_t depth = round_up<int64_t>(divide_up(job.depth, depth_blocks), 4);
+  const int64_t columns = round_up(kBlockFloats / (depth + 1) + 1, width_of_panels());
+  const auto block_at = [&](int64_t column, int64_t start) HWY_ATTR {
+    return Block{column, std::min(column + columns, job.columns), start, std::min(depth, job.depth - start)};
+  };
+  for (Block block = block_at(0, 0); block.column < job.columns;) {
+    const bool goes_deeper = block.end_column == job.columns && block.start + depth < job.depth;
+    const Block next =
+        goes_deeper ? block_at(0, block.start + depth) : block_at(block.end_column, block.start);
+    multiply_block(job, block, next);
+    block = next;
+  }
 }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE

@@ -46,9 +46,14 @@ HWY_INLINE void for_each_vector(size_t count, Body body) {
   if (index < count) body(index, Tail{count - index});
 }
 
-// The processor's own minimum and maximum drop a NaN or keep it, depending on the side and on the maker.
+// These keep a NaN in x. The instructions of x86 return their second operand then; others may drop it.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+HWY_INLINE Vec at_least(Vec x, Vec low) { return hn::Max(low, x); }
+HWY_INLINE Vec at_most(Vec x, Vec high) { return hn::Min(high, x); }
+#else
 HWY_INLINE Vec at_least(Vec x, Vec low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
 HWY_INLINE Vec at_most(Vec x, Vec high) { return hn::IfThenElse(hn::Gt(x, high), high, x); }
+#endif
 HWY_INLINE Vec clamp(Vec x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
 HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
 HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }

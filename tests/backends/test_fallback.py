@@ -1,0 +1,141 @@
+"""What goes to ONNX Runtime, and the guards around it."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
+
+import skewline
+from helpers import assert_same, model_of, oracle, parse
+
+
+def sandwich(draw, width):
+    feed = {"x": draw(256, width)}
+    return model_of(
+        "p = MatMul(x, v) s = Asinh(p) q = MatMul(s, w) y = Add(q, p)",
+        feed,
+        v=draw(width, width),
+        w=draw(width, width),
+    ), feed
+
+
+def test_native_refuses_a_model_that_needs_the_fallback(draw):
+    with pytest.raises(
+        skewline.ModelError, match=r"needs ONNX Runtime for Asinh node with output 's' on float32$"
+    ):
+        skewline.InferenceSession(sandwich(draw, 4)[0], backend="native")
+
+
+@pytest.mark.parametrize(("width", "parts"), [(512, "cpu, ort, cpu"), (4, " ort")])
+def test_only_work_that_pays_for_its_crossings_stays_native(width, parts, draw):
+    model, feed = sandwich(draw, width)
+    session = skewline.InferenceSession(model)
+    assert session.describe().splitlines()[1].endswith(parts)
+    assert_same(session.run(None, feed), oracle(model).run(None, feed), 2e-4)
+
+
+def test_a_quantized_group_stays_whole(draw):
+    feed = {"x": draw(256, 512)}
+    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s, z) y = MatMul(d, v)"
+    model = model_of(body, feed, s=np.float32(0.05), z=np.int8(0), w=(20 * draw(512, 512)).astype(np.int8))
+    assert "2 DequantizeLinear, 1 MatMul, 1 QuantizeLinear" in skewline.InferenceSession(model).describe()
+
+
+@pytest.mark.parametrize("where", ["bytes", "file", "external", "link"])
+def test_weights_reach_it_from_wherever_they_are(where, draw, tmp_path):
+    feed = {"x": draw(3, 40)}
+    model = model_of(
+        "t = Transpose(v) p = MatMul(x, t) y = MatMul(p, w)", feed, v=draw(40, 40), w=draw(40, 41)
+    )
+    want, source = oracle(model).run(None, feed), model.SerializeToString()
+    if where != "bytes":
+        source = tmp_path / "m.onnx"
+        onnx.save(model, source, save_as_external_data=where == "external", all_tensors_to_one_file=False)
+    if where == "link":
+        (tmp_path / "other").mkdir()
+        (source := tmp_path / "other/m.onnx").symlink_to(tmp_path / "m.onnx")
+    assert_same(skewline.InferenceSession(source, backend="ort").run(None, feed), want)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "i = Cast<to=6>(x) y = Cast<to=9>(i)",
+        "p = Pad(x, pads) y = MaxPool<kernel_shape=[3], strides=[2]>(p)",
+        "m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) p = Pow(c, four) v = ReduceMean<axes=[-1]>(p) e = Add(v, small) r = Sqrt(e) u = Div(c, r) s = Mul(u, g) y = Add(s, g)",
+    ],
+)
+def test_its_unsound_rewrites_are_off(body, draw):
+    feed = {"x": -np.abs(draw(1, 2, 9))}
+    model = model_of(
+        body,
+        feed,
+        opset=17,
+        pads=np.array([0, 0, 1, 0, 0, 1]),
+        four=np.float32(4),
+        small=np.float32(1e-5),
+        g=draw(9),
+    )
+    assert_same(
+        skewline.InferenceSession(model, backend="ort").run(None, feed),
+        ReferenceEvaluator(model).run(None, feed),
+    )
+
+
+def test_sessions_draw_different_numbers_unless_the_model_has_a_seed():
+    model = parse(
+        "g () => (float[8] a, float[8] b) { a = RandomNormal<shape=[8]>() b = RandomNormal<shape=[8], seed=3.0>() }"
+    )
+    first, second = (skewline.InferenceSession(model).run(None, {}) for _ in range(2))
+    assert not np.array_equal(first[0], second[0])
+    assert np.array_equal(first[1], second[1])
+
+
+def test_strings():
+    model = parse("g (string[N] x) => (string[N] y) { y = StringConcat(x, x) }")
+    assert skewline.InferenceSession(model).run(None, {"x": np.array(["é犬", "", "a b"])})[0].tolist() == [
+        "é犬é犬",
+        "",
+        "a ba b",
+    ]
+
+
+def test_a_sequence_of_maps_comes_out_as_dictionaries(draw):
+    model = parse(
+        'g (float[N,2] x) => () { p = Softmax(x) y = ai.onnx.ml.ZipMap<classlabels_strings=["no", "yes"]>(p) }',
+        imports=', "ai.onnx.ml": 1',
+    )
+    entry = helper.make_map_type_proto(
+        TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+    )
+    model.graph.output.append(helper.make_value_info("y", helper.make_sequence_type_proto(entry)))
+    feed = {"x": draw(3, 2)}
+    assert_same(skewline.InferenceSession(model).run(None, feed), oracle(model).run(None, feed))
+
+
+def test_an_operator_that_onnx_does_not_define(draw):
+    model = parse(
+        "g (float[256,512] x) => (float[256,512] y) { g = com.microsoft.Gelu(x) p = MatMul(x, w) y = Add(g, p) }",
+        imports=', "com.microsoft": 1',
+        w=draw(512, 512),
+    )
+    feed = {"x": draw(256, 512)}
+    assert_same(skewline.InferenceSession(model).run(None, feed), oracle(model).run(None, feed))
+
+
+def test_an_opset_before_7_passes_through(draw):
+    feed = {"x": draw(2, 3)}
+    session = skewline.InferenceSession(parse("g (float[2,3] x) => (float[2,3] y) { y = Relu(x) }", opset=6))
+    assert "In ONNX Runtime: 1 Relu" in session.describe()
+    assert_same(session.run(None, feed), [np.maximum(feed["x"], 0)])
+
+
+def test_an_opset_that_it_cannot_load_is_lowered_or_explained(draw):
+    feed = {"x": draw(5)}
+    assert_same(
+        skewline.InferenceSession(model_of("y = Asinh(x)", feed, opset=27)).run(None, feed),
+        [np.arcsinh(feed["x"])],
+    )
+    with pytest.raises(skewline.ModelError, match=r"CumProd .* needs opset 26"):
+        skewline.InferenceSession(model_of("y = CumProd(x, axis)", feed, opset=27, axis=np.int64(0)))
