@@ -13,5 +13,6 @@ ModelSource source_from(nb::handle model);
 
 void bind_datum(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_optimize(nb::module_& module);
 
 }  // namespace skewline::python

@@ -51,4 +51,5 @@ NB_MODULE(_native, module) {
   module.def("native_operators", cpu::native_operators);
   bind_datum(module);
   bind_session(module);
+  bind_optimize(module);
 }

@@ -2,6 +2,18 @@
 
 from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
+from skewline._optimize import Verdict, optimize, verify
 from skewline._session import InferenceSession, ValueInfo
 
-__all__ = ["Error", "InferenceSession", "InputError", "ModelError", "OptionError", "ValueInfo", "__version__"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "InputError",
+    "ModelError",
+    "OptionError",
+    "ValueInfo",
+    "Verdict",
+    "__version__",
+    "optimize",
+    "verify",
+]

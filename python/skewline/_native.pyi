@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,3 +54,15 @@ class Session:
     def stream_depth(self) -> int: ...
     def run(self, feed: dict[str, Datum], /) -> list[Datum]: ...
     def submit(self, feed: dict[str, Datum], /) -> Ticket: ...
+
+def optimize(
+    model: str | bytes,
+    output: str | os.PathLike[str] | None,
+    input_shapes: dict[str, list[int]],
+    opset: int,
+    skip: list[str],
+    fast_math: bool,
+    check: bool,
+    /,
+) -> bytes | None: ...
+def verify(a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, /) -> tuple[str, str] | None: ...

@@ -44,6 +44,9 @@ const Backend& cpu_backend();
 /// ONNX Runtime, which is asked to run anything. Its library is opened when the first part is compiled.
 const Backend& ort_backend();
 
+/// ONNX Runtime with its optimizations off, as an oracle.
+std::unique_ptr<Program> compile_for_reference(Module model, Device& device);
+
 /// Folds on our kernels where there is one, and otherwise in ONNX Runtime.
 const Evaluator& backend_evaluator();
 

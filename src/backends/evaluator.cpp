@@ -35,8 +35,9 @@ class BackendEvaluator final : public Evaluator {
   Computation prepare(const Node& node) const override {
     const auto runner = std::make_shared<Runner>();
     Module module = isolate(node);
-    const Backend& backend = cpu::is_runnable(*module.graph->nodes().front()) ? cpu_backend() : ort_backend();
-    runner->program = backend.compile(std::move(module), runner->device);
+    const bool is_native = cpu::is_runnable(*module.graph->nodes().front());
+    runner->program = is_native ? cpu_backend().compile(std::move(module), runner->device)
+                                : compile_for_reference(std::move(module), runner->device);
     for (const Value* output : node.outputs()) runner->is_used.push_back(output->is_used());
 
     return [runner](const std::vector<Tensor>& inputs) {

@@ -49,5 +49,7 @@ Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs);
 Command run_command();
 Command plan_command();
 Command bench_command();
+Command optimize_command();
+Command verify_command();
 
 }  // namespace skewline::cli

@@ -7,6 +7,17 @@
 
 namespace skewline {
 
+namespace {
+
+/// Whether the operator draws random numbers, at least in some mode.
+bool takes_seed(const Operator& op) {
+  if (!op.domain.empty()) return false;
+  if (op.type == "Dropout") return op.version >= 12;
+  return op.type.starts_with("Random") || op.type == "Multinomial" || op.type == "Bernoulli";
+}
+
+}  // namespace
+
 const Facts& OpView::operator[](size_t slot) const {
   if (!has(slot)) fail("input {} is missing", slot);
   return *inputs_[slot];
@@ -52,10 +63,13 @@ bool is_shape_operand(const Operator& op, size_t slot) {
   return info && slot < 32 && ((info->shape_operands >> slot) & 1) != 0;
 }
 
-bool takes_seed(const Operator& op) {
-  if (!op.domain.empty()) return false;
-  if (op.type == "Dropout") return op.version >= 12;
-  return op.type.starts_with("Random") || op.type == "Multinomial" || op.type == "Bernoulli";
+void seed_if_unseeded(Operator& op, uint64_t bits) {
+  if (!takes_seed(op) || op.attributes.find("seed")) return;
+  const auto seed = static_cast<int64_t>(bits % (1 << 24));  // exact in a float
+  if (op.type == "Dropout")
+    op.attributes.set("seed", seed);
+  else
+    op.attributes.set("seed", static_cast<float>(seed));
 }
 
 bool is_deterministic(const Node& node) {

@@ -75,8 +75,8 @@ bool is_shape_operand(const Operator& op, size_t slot);
 /// Whether the same inputs always give the same outputs, as far as is known.
 bool is_deterministic(const Node& node);
 
-/// Whether the operator draws random numbers, at least in some mode, and so takes a `seed`.
-bool takes_seed(const Operator& op);
+/// Gives a seed made from `bits` to an operator that draws random numbers and has none.
+void seed_if_unseeded(Operator& op, uint64_t bits);
 
 // The families, each in the file of its name.
 std::vector<OpInfo> elementwise_ops();

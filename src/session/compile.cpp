@@ -15,17 +15,6 @@ namespace {
 /// Constants that would grow by more than this are computed where they are needed.
 constexpr size_t kMaxFoldedGrowth = size_t{32} << 20;
 
-Module read(ModelSource source) {
-  if (auto* held = std::get_if<ModelBytes>(&source)) return decode_onnx(std::move(held->bytes));
-  return read_onnx(std::get<std::filesystem::path>(source));
-}
-
-void naming_the_model(const std::string& label, FunctionRef<void()> work) try {
-  work();
-} catch (const ModelError& error) {
-  fail<ModelError>("cannot load {}: {}", label, error.what());
-}
-
 void lower(Module& module) {
   for (size_t id = 0; id < backends().size(); ++id)
     backends()[id]->lower(module, static_cast<int>(id), backend_evaluator());
@@ -59,27 +48,33 @@ std::string label_of(const ModelSource& source) {
   return path ? path->string() : "the model";
 }
 
-Module load(ModelSource source) {
-  const std::string label = label_of(source);
-  Module module = read(std::move(source));
-  naming_the_model(label, [&] { check_and_infer(module); });
+Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  const std::string label = path ? path->string() : "the model";
+  Module module = path ? read_onnx(*path) : decode_onnx(std::move(std::get<ModelBytes>(source).bytes));
+  try {
+    if (adjust) adjust(module);
+    check_and_infer(module);
+  } catch (const ModelError& error) {
+    fail<ModelError>("cannot load {}: {}", label, error.what());
+  }
   return module;
 }
 
 Prepared prepare(ModelSource source) {
-  const std::string label = label_of(source);
-  Module module = read(std::move(source));
-  // Costs are estimated from named sizes, so every size of an input gets a name.
-  const Signature declared(*module.graph);
-  for (size_t index = 0; index < declared.ports().size(); ++index)
-    module.graph->redeclare_input(index, declared.ports()[index].declared);
-  naming_the_model(label, [&] {
-    inline_functions(module);
-    check_and_infer(module);
+  std::optional<Signature> signature;
+  Module module = load(std::move(source), [&](Module& read) {
+    // Costs are estimated from named sizes, so every size of an input gets a name.
+    const std::vector<Port>& ports = signature.emplace(*read.graph).ports();
+    for (size_t index = 0; index < ports.size(); ++index)
+      read.graph->redeclare_input(index, ports[index].declared);
+    inline_functions(read);
   });
-  apply_rules(module, exact_simplifications(),
-              {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
-  return {std::move(module), declared};
+  RuleSet rules = exact_simplifications();
+  // Our attention kernel is made of the primitives, and the operator would fall back.
+  std::erase_if(rules, [](const Rule& rule) { return rule.name() == "recognize-attention"; });
+  apply_rules(module, rules, {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
+  return {std::move(module), std::move(*signature)};
 }
 
 Plan make_plan(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,

@@ -8,11 +8,8 @@
 // The steps from a file to a plan, in order.
 namespace skewline {
 
-/// "the model" for one in memory.
-std::string label_of(const ModelSource& source);
-
-/// Reads and checks a model, and infers its facts.
-Module load(ModelSource source);
+/// Reads a model, lets `adjust` change it, then checks it and infers its facts.
+Module load(ModelSource source, const std::function<void(Module&)>& adjust = {});
 
 /// A model that has been made as simple as it can be, before anything is known of where it will run.
 struct Prepared {

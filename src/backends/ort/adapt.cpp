@@ -28,16 +28,6 @@ void lower_opset(Module& part, int newest) {
   part.opsets[""] = newest;
 }
 
-/// Without a seed, every session of one graph would draw the same numbers.
-void seed(Node& node) {
-  if (!takes_seed(node) || node.attributes.find("seed")) return;
-  const int64_t drawn = std::random_device{}() >> 8;  // exact in a float
-  if (node.type == "Dropout")
-    node.attributes.set("seed", drawn);
-  else
-    node.attributes.set("seed", static_cast<float>(drawn));
-}
-
 /// Even unoptimized, the library drops a truncating Cast before a Cast to bool. Abs parts the two and keeps
 /// zeros.
 void guard_cast_to_bool(Node& node) {
@@ -73,8 +63,9 @@ void rename_values(Graph& main) {
 void adapt_to_onnx_runtime(Module& part, int newest_opset) {
   part.ir_version = kIrVersion;
   lower_opset(part, newest_opset);
-  part.graph->for_each_node([](Node& node) {
-    seed(node);
+  part.graph->for_each_node([random = std::make_shared<std::mt19937>(std::random_device{}())](Node& node) {
+    // Without a seed, every session of one graph would draw the same numbers.
+    seed_if_unseeded(node, (*random)());
     guard_cast_to_bool(node);
   });
   part.graph->for_each_graph([](Graph& graph) { graph.sort(); });

@@ -68,7 +68,7 @@ class WeightLender {
 
 class OrtProgram final : public Program {
  public:
-  OrtProgram(Module part, Device& device) try
+  OrtProgram(Module part, Device& device, GraphOptimizationLevel level) try
       : device_(device), label_(text("ONNX Runtime, {} nodes", part.graph->nodes().size())) {
     const Ort::Env& env = environment();
     adapt_to_onnx_runtime(part, kNewestOpset);
@@ -77,6 +77,7 @@ class OrtProgram final : public Program {
     WeightLender weights;
     const std::string model = encode_onnx(part, std::bind_front(&WeightLender::place, &weights));
     Ort::SessionOptions options = options_for(device.spec());
+    options.SetGraphOptimizationLevel(level);
     weights.lend_to(options);
     session_ = Ort::Session(env, model.data(), model.size(), options);
   } catch (const Ort::Exception& error) {
@@ -123,12 +124,16 @@ class OrtBackend final : public Backend {
   std::string_view name() const override { return "ort"; }
   bool supports(const Node&) const override { return true; }
   std::unique_ptr<Program> compile(Module part, Device& device) const override {
-    return std::make_unique<OrtProgram>(std::move(part), device);
+    return std::make_unique<OrtProgram>(std::move(part), device, ORT_ENABLE_ALL);
   }
 };
 
 }  // namespace
 }  // namespace ort
+
+std::unique_ptr<Program> compile_for_reference(Module model, Device& device) {
+  return std::make_unique<ort::OrtProgram>(std::move(model), device, ORT_DISABLE_ALL);
+}
 
 const Backend& ort_backend() {
   static const ort::OrtBackend kBackend;

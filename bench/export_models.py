@@ -1,0 +1,91 @@
+"""Put the measured models in a folder: `export_models.py FOLDER`. It runs in the peers' environment."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import torch
+import torchvision
+import transformers
+
+DOWNLOADS = {
+    "hub_minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "hub_piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "hub_kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+Module = Any
+
+
+def encoder(**sizes: int) -> Module:
+    return transformers.BertModel(transformers.BertConfig(attn_implementation="eager", **sizes))
+
+
+IMAGE_MODELS: dict[str, Callable[[], Module]] = {
+    "resnet50": torchvision.models.resnet50,
+    "mobilenet_v2": torchvision.models.mobilenet_v2,
+    "vit": lambda: transformers.ViTModel(transformers.ViTConfig(attn_implementation="eager")),
+}
+TEXT_MODELS: dict[str, Callable[[], Module]] = {
+    "minilm": lambda: encoder(**MINILM),
+    "bert": encoder,
+    "gpt2": lambda: transformers.GPT2Model(
+        transformers.GPT2Config(attn_implementation="eager", use_cache=False)
+    ),
+    "dynamo_minilm": lambda: transformers.BertModel(transformers.BertConfig(**MINILM)),
+}
+
+
+class Exported(torch.nn.Module):  # type: ignore[misc]
+    """A model with one result, and with parameters that all differ, so that none can be merged away."""
+
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        self.model = model
+        for parameter in model.parameters():
+            parameter.data += 0.02 * torch.randn_like(parameter)
+
+    def forward(self, data: Module, mask: Module = None) -> Module:
+        result = self.model(data) if mask is None else self.model(data, attention_mask=mask)
+        return result if isinstance(result, torch.Tensor) else result[0]
+
+
+def export(name: str, path: Path) -> None:
+    torch.manual_seed(0)
+    if name in IMAGE_MODELS:
+        model, inputs, axes = IMAGE_MODELS[name](), {"data": torch.randn(1, 3, 224, 224)}, {0: "batch"}
+    else:
+        tokens = torch.randint(1000, (2, 16))
+        model, inputs, axes = (
+            TEXT_MODELS[name](),
+            {"data": tokens, "mask": torch.ones_like(tokens)},
+            {0: "batch", 1: "seq"},
+        )
+    dynamic = dict.fromkeys(inputs, axes)
+    how: dict[str, Any] = {"dynamo": False, "dynamic_axes": dynamic, "opset_version": 17}
+    if name.startswith("dynamo"):
+        how = {"dynamo": True, "dynamic_shapes": dynamic, "external_data": False, "verbose": False}
+    draft = path.with_suffix(".draft")
+    torch.onnx.export(
+        Exported(model).eval(), tuple(inputs.values()), str(draft), input_names=list(inputs), **how
+    )
+    draft.rename(path)
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in [*IMAGE_MODELS, *TEXT_MODELS, *DOWNLOADS]:
+        path = folder / f"{name}.onnx"
+        if path.exists():
+            continue
+        if name in DOWNLOADS:
+            path.unlink(missing_ok=True)
+            path.symlink_to(huggingface_hub.hf_hub_download(*DOWNLOADS[name]))
+        else:
+            export(name, path)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

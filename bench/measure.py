@@ -1,0 +1,24 @@
+"""Running a command and taking its measure."""
+
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    peak_mib: float
+
+
+def measure(*words: str | Path) -> Usage:
+    """Raises CalledProcessError if the command fails. The peak counts mapped pages, and is at least this process's."""
+    start = time.perf_counter()
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, words)
+    return Usage(time.perf_counter() - start, usage.ru_maxrss / 1024)

@@ -1,0 +1,42 @@
+#include "base/fail.h"
+#include "cli/command.h"
+#include "session/compare.h"
+#include "session/compile.h"
+
+namespace skewline::cli {
+namespace {
+
+struct VerifyFlags {
+  std::string first;
+  std::string second;
+  std::string input;
+};
+
+int run(const VerifyFlags& flags) {
+  const Module first = load(flags.first);
+  const Module second = load(flags.second);
+  const auto feed = flags.input.empty()
+                        ? std::nullopt
+                        : std::optional(read_feed(flags.input, Signature(*first.graph).inputs()));
+  const std::optional<Difference> difference = compare_models(first, second, feed);
+  fmt::print("{}\n", difference ? "The models differ: " + difference->description : "The models agree.");
+  return difference ? 1 : 0;
+}
+
+}  // namespace
+
+Command verify_command() {
+  const auto flags = std::make_shared<VerifyFlags>();
+  return {
+      "verify",
+      "Compare what two models compute",
+      "skewline verify model.onnx small.onnx --input in.npz",
+      {
+          {"A", &flags->first, "The original", "", true},
+          {"B", &flags->second, "The model that should equal it", "", true},
+          {"--input", &flags->input, "Inputs to compare on (default: seeded ones, at several sizes)", "FILE"},
+      },
+      [flags] { return run(*flags); }};
+}
+
+}  // namespace skewline::cli
