@@ -8,7 +8,7 @@ dependencies:
   - onednn=3.13.4=threadpool*
   - libhwy=1.4
   - cli11=2
-  - fmt
+  - fmt=12
   - nlohmann_json=3
   - libzip=1
   - zlib=1
@@ -17,7 +17,7 @@ dependencies:
   - nanobind=2
   - numpy=2
   # Building
-  - cxx-compiler
+  - cxx-compiler=2
   - cmake
   - ninja
   - ccache
@@ -26,9 +26,10 @@ dependencies:
   - pytest
   - onnx=1.22
   - onnxruntime=1.26.0=*cpu
-  - clang-tools
-  - ruff
-  - mypy
+  - clang-tools=22
+  - clang-22  # the built-in headers that clang-tidy needs
+  - ruff=0.16
+  - mypy=2
   # The demo
   - huggingface_hub
   - tokenizers

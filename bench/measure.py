@@ -14,7 +14,7 @@ class Usage:
 
 
 def measure(*words: str | Path) -> Usage:
-    """Raises CalledProcessError if the command fails. The peak counts mapped pages, and is at least this process's."""
+    """Raises if the command fails. The peak counts mapped pages, and is at least this process's."""
     start = time.perf_counter()
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)

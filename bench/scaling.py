@@ -29,12 +29,13 @@ def save(nodes: list[onnx.NodeProto], weights: list[TensorProto], width: int, pa
 
 
 def save_long_graph(count: int, path: Path) -> None:
-    """Blocks of ten nodes, of which four stay. They give work to shape, view, transpose and duplicate rules."""
+    """Blocks of ten nodes, which give work to the shape, view, transpose and duplicate rules."""
     nodes = []
     for block in range(count // 10):
         for kind, inputs, output in [
-            ("Shape", "x", "s"), ("Reshape", "x flat", "f"), ("Reshape", "f s", "r"), ("Transpose", "r", "t"), ("Mul", "t k", "m"),
-            ("Transpose", "m", "u"), ("Tanh", "u", "a"), ("Tanh", "u", "b"), ("Add", "a b", "c"), ("Add", "c x", "x"),
+            ("Shape", "x", "s"), ("Reshape", "x flat", "f"), ("Reshape", "f s", "r"),
+            ("Transpose", "r", "t"), ("Mul", "t k", "m"), ("Transpose", "m", "u"),
+            ("Tanh", "u", "a"), ("Tanh", "u", "b"), ("Add", "a b", "c"), ("Add", "c x", "x"),
         ]:  # fmt: skip
             names = [name if name in ("flat", "k") else f"{name}{block}" for name in inputs.split()]
             nodes.append(helper.make_node(kind, names, [f"{output}{block + (output == 'x')}"]))

@@ -115,9 +115,8 @@ def search(path: Path, tokenize: Tokenize, query: str) -> None:
         for _ in range(ROUNDS)
     ]
     ours, theirs = (len(feeds) / statistics.median(times) for times in zip(*rounds, strict=True))
-    print(
-        f"Skewline      {ours:5.0f} sentences/s ({ours / theirs:.2f}x)\nONNX Runtime  {theirs:5.0f} sentences/s"
-    )
+    print(f"Skewline      {ours:5.0f} sentences/s ({ours / theirs:.2f}x)")
+    print(f"ONNX Runtime  {theirs:5.0f} sentences/s")
 
 
 def main() -> None:

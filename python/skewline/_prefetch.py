@@ -10,7 +10,7 @@ Started = TypeVar("Started")
 
 
 def prefetch(items: Iterable[Item], start: Callable[[Item], Started], depth: int) -> Iterator[Started]:
-    """Yield `start(item)` for each item, at most `depth` ahead of the consumer. A failure is raised in its turn."""
+    """Yield `start(item)` for each item, at most `depth` ahead. A failure is raised in its turn."""
     ready: queue.SimpleQueue[tuple[Started] | BaseException | None] = queue.SimpleQueue()
     room, starting, stopped = threading.Semaphore(depth), threading.Lock(), threading.Event()
 

@@ -11,7 +11,9 @@ namespace skewline {
 
 bool Builder::may_absorb(const Node& node) const {
   if (node.opaque || &node.graph() != &root_.graph() || node.placement != root_.placement) return false;
-  return node.placement.recompute != Recompute::Checkpoint && !reaches_root_indirectly(node);
+  if (node.placement.recompute == Recompute::Checkpoint || reaches_root_indirectly(node)) return false;
+  absorbable_.push_back(&node);
+  return true;
 }
 
 // Absorbing a node hands its constraints and its other outputs to the root. Whatever waits for those must

@@ -81,6 +81,8 @@ class Builder {
   std::vector<Value*> constants_;
   std::vector<std::pair<Value*, Value*>> side_replacements_;
   std::vector<Node*> bypassed_;
+  /// The nodes that `may_absorb` has cleared.
+  mutable std::vector<const Node*> absorbable_;
 };
 
 }  // namespace skewline

@@ -95,7 +95,7 @@ class Sweep {
   void visit(Node& node) {
     if (node.is_erased()) return;
     if (!node.is_used()) {
-      run_.counts["dead-code"] += erase_dead({&node}, {}, nullptr);
+      run_.counts["dead-code"] += erase_dead({&node}, nullptr, nullptr);
       run_.changed = true;
       return;
     }
@@ -172,7 +172,7 @@ class Sweep {
     }
 
     Node* heir = fresh.empty() ? changes.back().second->producer() : fresh.back();
-    erase_dead(std::move(replaced), fresh, heir);
+    erase_dead(std::move(replaced), &builder, heir);
     for (Node* bypassed : builder.bypassed_) {
       if (!bypassed->is_erased() && !fresh.empty()) fresh.front()->run_after(*bypassed);
     }
@@ -202,15 +202,19 @@ class Sweep {
     }
   }
 
-  /// Erases those of `candidates` that are unused, and all that only they used. Their constraints go to the
-  /// `fresh` nodes, and their origins to `heir`. Returns how many went.
-  int64_t erase_dead(std::vector<Node*> candidates, const std::vector<Node*>& fresh, Node* heir) {
+  /// Erases those of `candidates` that are unused, and all that only they used. Their origins go to `heir`.
+  /// Returns how many went.
+  int64_t erase_dead(std::vector<Node*> candidates, const Builder* rewrite, Node* heir) {
     int64_t erased = 0;
     while (!candidates.empty()) {
       Node& node = *candidates.back();
       candidates.pop_back();
       if (node.is_erased() || node.is_used()) continue;
-      pass_on_constraints(node, fresh);
+      // A node that merely lost its last reader has no successor to take its constraints.
+      const bool is_absorbed =
+          rewrite && (!node.runs_after().empty() || !node.runs_before().empty()) &&
+          (&node == &rewrite->root() || std::ranges::count(rewrite->absorbable_, &node) > 0);
+      pass_on_constraints(node, is_absorbed ? rewrite->nodes_ : std::vector<Node*>());
       if (heir && heir != &node) move_origins(node, *heir);
       const std::vector<Value*> operands = node.operands();
       graph_.erase(node);

@@ -49,7 +49,7 @@ bool pays_for_crossings(const Part& part, const CostModel& costs) {
   constexpr double kSecondsPerCrossing = 100e-6;
   double heavy_seconds = 0;
   for (const Node* node : part) {
-    if (find_op(*node)->flops) heavy_seconds += costs.of(*node).seconds();
+    if (const OpInfo* info = find_op(*node); info && info->flops) heavy_seconds += costs.of(*node).seconds();
   }
   return heavy_seconds * kShareSaved > kSecondsPerCrossing;
 }

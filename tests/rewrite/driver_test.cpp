@@ -52,6 +52,17 @@ TEST(Driver, ANodeThatVanishesHandsDownItsConstraints) {
             (std::vector{&node_named(module, "a"), &node_named(module, "r")}));
 }
 
+TEST(Driver, ANodeThatOnlyLosesItsReaderBindsNoNewNode) {
+  Module module =
+      parse("g (float[2] x) => (float[] y) { unread = Sin (x)  kept = Cos (x)  y = Add (kept, unread) }");
+  node_named(module, "kept").run_after(node_named(module, "unread"));
+  const Rule drop_second = Rule("drop-second", "").on({"Add"}).replace([](Node& node, Builder& b) {
+    return b.op("Neg", {node.input(0)});
+  });
+  apply_rules(module, {drop_second}, {});
+  expect_structure(module, "g (float[2] x) => (float[] y) { kept = Cos (x)  y = Neg (kept) }");
+}
+
 TEST(Driver, RewritesInsideSubgraphsAndDropsWhatOnlyTheyRead) {
   Module module = parse(R"(
     g (float[2] x, bool c) => (float[] y) {
