@@ -193,7 +193,7 @@ Dim Dim::floor_divide(const Dim& a, int64_t divisor) {
     rest.push_back({remainder, term.factors});
   }
   const Dim inside = sum(std::move(rest));
-  const Dim outside = sum(std::move(whole));
+  Dim outside = sum(std::move(whole));
   if (inside.is_constant()) return outside;
   return outside + of({.kind = Atom::Kind::Quotient, .left = inside, .right = divisor});
 }

@@ -40,6 +40,14 @@ bool contains(const std::vector<T*>& items, const T* item) {
   return std::ranges::find(items, item) != items.end();
 }
 
+/// Ports name outputs, and the writer adds such a node again where one is needed.
+bool only_names_outputs(const Node& node) {
+  return node.is("Identity") && node.placement == Placement{} && node.runs_after().empty() &&
+         node.runs_before().empty() && std::ranges::all_of(node.output()->uses(), [&](const Use& use) {
+           return use.node->is_sink() && &use.node->graph() == &node.graph();
+         });
+}
+
 // The shorter list moves, so that collapsing a chain costs n log n.
 void move_origins(Node& from, Node& to) {
   if (from.origins.size() > to.origins.size()) from.origins.swap(to.origins);
@@ -96,6 +104,12 @@ class Sweep {
     if (node.is_erased()) return;
     if (!node.is_used()) {
       run_.counts["dead-code"] += erase_dead({&node}, nullptr, nullptr);
+      run_.changed = true;
+      return;
+    }
+    if (only_names_outputs(node)) {
+      node.output()->replace_uses_with(node.input(0));
+      erase_dead({&node}, nullptr, node.input(0)->producer());
       run_.changed = true;
       return;
     }

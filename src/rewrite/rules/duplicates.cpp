@@ -40,7 +40,9 @@ Rule merge_equal_nodes() {
         const Value* first = b.first_like(node.output(), hash, [&](const Value& other) {
           return other.producer() && is_same_work(*other.producer(), node);
         });
-        return first->producer()->outputs();
+        // A later twin may have been told to wait for one of this node's readers.
+        const Node& twin = *first->producer();
+        return twin.position < node.position || twin.runs_after().empty() ? twin.outputs() : Replacement();
       });
 }
 
