@@ -146,6 +146,7 @@ class Node : public Operator {
   const std::vector<Node*>& runs_after() const { return runs_after_; }
   const std::vector<Node*>& runs_before() const { return runs_before_; }
   void run_after(Node& earlier);
+  void drop_constraints();
 
   /// The nodes of this graph that this one waits for, by data or by constraint. May repeat.
   std::vector<Node*> predecessors() const;

@@ -110,9 +110,13 @@ std::vector<Node*> Node::predecessors() const {
 void Node::detach() {
   for (size_t slot = 0; slot < inputs_.size(); ++slot) set_input(slot, nullptr);
   for (const Subgraph& inner : subgraphs_) inner.graph->detach();
+  drop_constraints();
+  erased_ = true;
+}
+
+void Node::drop_constraints() {
   for (Node* earlier : std::exchange(runs_after_, {})) std::erase(earlier->runs_before_, this);
   for (Node* later : std::exchange(runs_before_, {})) std::erase(later->runs_after_, this);
-  erased_ = true;
 }
 
 std::string Node::describe() const {

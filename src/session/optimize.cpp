@@ -79,16 +79,30 @@ Module at_opset(Module module, int opset) {
   return module;
 }
 
+/// Returns whether there were any.
+bool drop_constraints(const Graph& graph) {
+  bool dropped = false;
+  graph.for_each_node([&](Node& node) {
+    dropped = dropped || !node.runs_before().empty();
+    node.drop_constraints();
+  });
+  return dropped;
+}
+
 RuleCounts simplify(Module& module, const RuleSet& rules, bool merges_constants) {
+  std::vector<Graph*> graphs{module.graph.get()};
+  for (const Function& function : module.functions) graphs.push_back(function.body.get());
   RuleCounts total;
-  // Layers that come to share a weight may turn out to be the same layer.
-  for (int64_t merged = 1; merged > 0;) {
+  for (bool may_go_on = true; std::exchange(may_go_on, false);) {
     for (const auto& [name, count] : apply_rules(module, rules, {.evaluator = &backend_evaluator()}))
       total[name] += count;
-    if (!merges_constants) break;
-    merged = merge_equal_constants(*module.graph);
-    for (const Function& function : module.functions) merged += merge_equal_constants(*function.body);
-    if (merged > 0) total[kMergeConstants] += merged;
+    for (Graph* graph : graphs) {
+      // Layers that come to share a weight may turn out to be the same layer.
+      const int64_t merged = merges_constants ? merge_equal_constants(*graph) : 0;
+      if (merged > 0) total[kMergeConstants] += merged;
+      // A file holds no ordering constraints, so none may keep a rule from firing in the end.
+      may_go_on = drop_constraints(*graph) || merged > 0 || may_go_on;
+    }
   }
   return total;
 }
