@@ -70,7 +70,7 @@ class Attributes {
   template <class T>
   T get(std::string_view name, T absent) const {
     const T* value = find<T>(name);
-    return value ? *value : absent;
+    return value ? T(*value) : std::move(absent);
   }
 
   std::vector<Attribute> items_;
