@@ -43,11 +43,6 @@ Module place(const Module& prepared, BackendChoice choice, const DeviceLayout& l
 
 }  // namespace
 
-std::string label_of(const ModelSource& source) {
-  const auto* path = std::get_if<std::filesystem::path>(&source);
-  return path ? path->string() : "the model";
-}
-
 Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const std::string label = path ? path->string() : "the model";

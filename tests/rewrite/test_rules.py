@@ -380,6 +380,15 @@ def test_near_miss(rule, graph):
     assert apply_only(rule, build(graph)) == apply_only("", build(graph))
 
 
+@pytest.mark.parametrize("blocked", [-1e9, np.finfo(np.float32).min, -np.inf])
+def test_attention_keeps_the_result_of_a_fully_masked_row(blocked):
+    model = build(ATTENTION.format("half", -1))
+    result, feed = skewline.optimize(model), feed_for(model)
+    feed["mask"][0, 0, 1] = blocked
+    assert [node.op_type for node in result.graph.node] == ["Attention"]
+    assert_same(oracle(result).run(None, feed), oracle(model).run(None, feed))
+
+
 def test_fast_math_rules_are_off_unless_asked_for():
     assert [node.op_type for node in skewline.optimize(build("t = Add(zero, x) y = Neg(t)")).graph.node] == [
         "Add",

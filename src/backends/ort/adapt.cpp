@@ -63,9 +63,10 @@ void rename_values(Graph& main) {
 void adapt_to_onnx_runtime(Module& part, int newest_opset) {
   part.ir_version = kIrVersion;
   lower_opset(part, newest_opset);
-  part.graph->for_each_node([random = std::make_shared<std::mt19937>(std::random_device{}())](Node& node) {
+  std::mt19937 random(std::random_device{}());
+  part.graph->for_each_node([&](Node& node) {
     // Without a seed, every session of one graph would draw the same numbers.
-    seed_if_unseeded(node, (*random)());
+    seed_if_unseeded(node, random());
     guard_cast_to_bool(node);
   });
   part.graph->for_each_graph([](Graph& graph) { graph.sort(); });
