@@ -5,6 +5,7 @@
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/vector/targets.h"
 #include "bindings.h"
+#include "formats/onnx.h"
 
 namespace skewline::python {
 namespace {
@@ -35,6 +36,21 @@ ModelSource source_from(nb::handle model) {
   return ModelBytes{{bytes.c_str(), bytes.size()}};
 }
 
+std::optional<nb::bytes> transform(nb::handle model, const OutputPath& output,
+                                   const std::function<Module(ModelSource)>& change) {
+  ModelSource source = source_from(model);
+  std::string encoded;
+  {
+    const nb::gil_scoped_release unlocked;
+    const Module result = change(std::move(source));
+    if (output)
+      write_onnx(result, *output);
+    else
+      encoded = encode_onnx(result);
+  }
+  return output ? std::nullopt : std::optional(nb::bytes(encoded.data(), encoded.size()));
+}
+
 }  // namespace skewline::python
 
 NB_MODULE(_native, module) {
@@ -52,4 +68,5 @@ NB_MODULE(_native, module) {
   bind_datum(module);
   bind_session(module);
   bind_optimize(module);
+  bind_functions(module);
 }

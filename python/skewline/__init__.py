@@ -1,5 +1,6 @@
 """Skewline compiles ONNX models and runs them as pipelines."""
 
+from skewline._functions import inline, outline
 from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
 from skewline._optimize import Verdict, optimize, verify
@@ -14,6 +15,8 @@ __all__ = [
     "ValueInfo",
     "Verdict",
     "__version__",
+    "inline",
     "optimize",
+    "outline",
     "verify",
 ]

@@ -1,7 +1,10 @@
 """The ways in which a model can be given."""
 
 import os
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import onnx
 
 
 class Serializable(Protocol):
@@ -11,6 +14,15 @@ class Serializable(Protocol):
 
 
 Model = str | os.PathLike[str] | bytes | Serializable
+Output = str | os.PathLike[str] | None
+
+
+def to_proto(encoded: bytes | None) -> "onnx.ModelProto | None":
+    if encoded is None:
+        return None
+    import onnx  # noqa: PLC0415  (only this needs it)
+
+    return onnx.load_model_from_string(encoded)
 
 
 def to_source(model: Model) -> str | bytes:

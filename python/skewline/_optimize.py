@@ -1,12 +1,11 @@
 """Simplifying a model, and comparing two."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from skewline import _native
-from skewline._model import Model, to_source
+from skewline._model import Model, Output, to_proto, to_source
 from skewline._values import to_datum
 
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 def optimize(  # noqa: PLR0913
     model: Model,
-    output: str | os.PathLike[str] | None = None,
+    output: Output = None,
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     opset: int | None = None,
@@ -29,12 +28,7 @@ def optimize(  # noqa: PLR0913
     """
     shapes = {name: list(shape) for name, shape in (input_shapes or {}).items()}
     skipped = [skip] if isinstance(skip, str) else list(skip)
-    encoded = _native.optimize(to_source(model), output, shapes, opset or 0, skipped, fast_math, check)
-    if encoded is None:
-        return None
-    import onnx  # noqa: PLC0415  (only this needs it)
-
-    return onnx.load_model_from_string(encoded)
+    return to_proto(_native.optimize(to_source(model), output, shapes, opset or 0, skipped, fast_math, check))
 
 
 @dataclass(frozen=True)

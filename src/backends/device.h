@@ -21,6 +21,8 @@ struct KernelTime {
   std::string label;
   double seconds = 0;
   double flops = 0;
+  /// The positions, in the model's file, of the nodes whose work it does.
+  std::vector<int32_t> origins{};
 };
 
 /// Threads and memory that the programs placed on it share. It runs one program at a time.

@@ -12,7 +12,7 @@ namespace skewline::cli {
 /// A positional argument if its name has no dashes. Only main.cpp knows the parser, which is slow to compile.
 struct Argument {
   std::string name;
-  std::variant<bool*, int*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> target;
   std::string help;
   /// What stands for its value in the help.
   std::string placeholder{};
@@ -50,6 +50,8 @@ Command run_command();
 Command plan_command();
 Command bench_command();
 Command optimize_command();
+Command outline_command();
+Command inline_command();
 Command verify_command();
 
 }  // namespace skewline::cli

@@ -145,6 +145,7 @@ class Node : public Operator {
   /// Ordering constraints, which join nodes of one graph.
   const std::vector<Node*>& runs_after() const { return runs_after_; }
   const std::vector<Node*>& runs_before() const { return runs_before_; }
+  bool has_constraints() const { return !runs_after_.empty() || !runs_before_.empty(); }
   void run_after(Node& earlier);
   void drop_constraints();
 

@@ -37,6 +37,9 @@ struct Module {
   /// Whether the file kept weights in other files. The writer then does too.
   bool has_external_data = false;
 
+  /// Adds a function with an empty body, in our own domain, and returns the operator that calls it.
+  Operator add_function(const std::string& name);
+
   /// The version of ONNX's own domain, or 0.
   int opset() const {
     const auto found = opsets.find("");

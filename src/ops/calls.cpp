@@ -1,5 +1,6 @@
 #include "ops/calls.h"
 
+#include <set>
 #include <unordered_map>
 
 #include "base/limits.h"
@@ -148,8 +149,13 @@ void inline_functions(Module& module) {
     fail<ModelError>("its functions nest subgraphs more than {} deep", limits::kGraphNesting);
   }
   Inliner(module).inline_calls(*module.graph);
-  for (const Function& function : module.functions)
+  std::set<std::string> idle_domains;
+  for (const Function& function : module.functions) {
     module.opsets.insert(function.opsets.begin(), function.opsets.end());
+    if (!function.domain.empty()) idle_domains.insert(function.domain);
+  }
+  module.graph->for_each_node([&](const Node& node) { idle_domains.erase(node.domain); });
+  for (const std::string& domain : idle_domains) module.opsets.erase(domain);
   module.functions.clear();
 }
 

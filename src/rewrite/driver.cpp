@@ -42,8 +42,8 @@ bool contains(const std::vector<T*>& items, const T* item) {
 
 /// Ports name outputs, and the writer adds such a node again where one is needed.
 bool only_names_outputs(const Node& node) {
-  return node.is("Identity") && node.placement == Placement{} && node.runs_after().empty() &&
-         node.runs_before().empty() && std::ranges::all_of(node.output()->uses(), [&](const Use& use) {
+  return node.is("Identity") && node.placement == Placement{} && !node.has_constraints() &&
+         std::ranges::all_of(node.output()->uses(), [&](const Use& use) {
            return use.node->is_sink() && &use.node->graph() == &node.graph();
          });
 }
@@ -226,7 +226,7 @@ class Sweep {
       if (node.is_erased() || node.is_used()) continue;
       // A node that merely lost its last reader has no successor to take its constraints.
       const bool is_absorbed =
-          rewrite && (!node.runs_after().empty() || !node.runs_before().empty()) &&
+          rewrite && node.has_constraints() &&
           (&node == &rewrite->root() || std::ranges::count(rewrite->absorbable_, &node) > 0);
       pass_on_constraints(node, is_absorbed ? rewrite->nodes_ : std::vector<Node*>());
       if (heir && heir != &node) move_origins(node, *heir);

@@ -36,11 +36,26 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
       a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
     })");
   Device device({"test"});
-  const cpu::Listing listing(*module.graph, device);
+  const cpu::Listing listing(*module.graph, device.pool());
   const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
-  EXPECT_FLOAT_EQ(
-      cpu::Specialization(listing, inputs, device).run(inputs, device)[0].tensor().data<float>()[0], 32);
+  EXPECT_FLOAT_EQ(cpu::Specialization(listing, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
   EXPECT_EQ(device.arena().size(), 4096 * sizeof(float));
+}
+
+TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
+  const Module module = parse(R"(
+    g (float[1, 3] x) => (float[] y) <float[3, 3] u = {0, 1, 0, 0, 0, 2, 3, 0, 0}, float[3, 3] v = {-1, 0, 0, 0, 5, 0, 0, 0, 7},
+                                      float one = {1}, float two = {2}> {
+      a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
+    })");
+  Device device({"test"});
+  const cpu::Listing listing(*module.graph, device.pool());
+  const std::vector<Datum> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
+  cpu::Specialization specialization(listing, inputs, device);
+  // A scalar is part of its plan.
+  EXPECT_EQ(specialization.plan_count(), 3U);
+  const Tensor y = specialization.run(inputs)[0].tensor();
+  EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
 }
 
 /// The kernels that a graph is lowered to: "A+B, C".

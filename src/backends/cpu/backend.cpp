@@ -19,11 +19,9 @@ constexpr size_t kMaxSpecializationBytes = size_t{64} << 20;
 class CpuProgram final : public Program {
  public:
   CpuProgram(Module part, Device& device)
-      : part_(std::move(part)), device_(device), listing_(*part_.graph, device) {}
+      : part_(std::move(part)), device_(device), listing_(*part_.graph, device.pool()) {}
 
-  std::vector<Datum> run(std::span<const Datum> inputs) override {
-    return specialize(inputs).run(inputs, device_);
-  }
+  std::vector<Datum> run(std::span<const Datum> inputs) override { return specialize(inputs).run(inputs); }
 
  private:
   using Cache = std::list<std::pair<std::string, Specialization>>;

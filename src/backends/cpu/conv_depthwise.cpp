@@ -7,9 +7,8 @@
 namespace skewline::cpu {
 namespace {
 
+/// Its weights are a Buffer of [taps, channels].
 struct DepthwiseConv {
-  /// [taps, channels].
-  std::shared_ptr<const Buffer> weights;
   Window window;
   Epilogue epilogue;
   Slot source;
@@ -36,7 +35,7 @@ struct DepthwiseConv {
       window.for_each_source_row(row, [&](int64_t from, int64_t first_tap) {
         for (int64_t tap = inside.first; tap < inside.second; ++tap) {
           taps[count++] = {image + (from * width.input + width.source(x, tap)) * channels,
-                           weights->as<float>() + (first_tap + tap) * channels};
+                           frame.weights<Buffer>().as<float>() + (first_tap + tap) * channels};
         }
       });
       const int64_t offset = (row * width.output + x) * channels;
@@ -50,19 +49,20 @@ struct DepthwiseConv {
 
 }  // namespace
 
-Kernel load_depthwise_conv(const ConvForm& form, Device& device) {
+Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool) {
   const Tensor source = TensorStorage::transient(form.weights()->tensor);
   const int64_t channels = source.shape()[0];
   const int64_t taps = volume(source.shape(), 2);
   if (form.groups() != channels || source.shape()[1] != 1) return {};
   const auto weights = std::make_shared<const Buffer>(source.byte_size());
   StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
-      .run(source.bytes().data(), weights->data(), device.pool());
-  return [form, weights](const Shapes& shapes) -> Step {
-    return DepthwiseConv{weights, Window(*form.conv, shapes),
+      .run(source.bytes().data(), weights->data(), pool);
+  const auto plan = [form](const Shapes& shapes) -> Step {
+    return DepthwiseConv{Window(*form.conv, shapes),
                          Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                          shapes.slot(form.data()), shapes.slot(form.result)};
   };
+  return {plan, weights};
 }
 
 }  // namespace skewline::cpu

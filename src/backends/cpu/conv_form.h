@@ -17,9 +17,9 @@ struct ConvForm {
 };
 
 // The algorithms. Each of the first returns an empty kernel for a convolution that it does not suit.
-Kernel load_pointwise_conv(const ConvForm& form, Device& device);
-Kernel load_depthwise_conv(const ConvForm& form, Device& device);
-Kernel load_winograd_conv(const ConvForm& form, Device& device);
-Kernel load_onednn_conv(const ConvForm& form, Device& device);
+Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool);
+Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool);
+Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool);
+Kernel load_onednn_conv(const ConvForm& form);
 
 }  // namespace skewline::cpu

@@ -1,6 +1,8 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
+#include <mutex>
+
 #include "backends/cpu/chain.h"
 #include "backends/cpu/conv_form.h"
 #include "backends/cpu/window.h"
@@ -43,10 +45,10 @@ dnnl::memory memory_at(const Layout& layout, const void* data) {
   return {layout, engine(), const_cast<void*>(data)};
 }
 
-/// What all shapes of one convolution share.
-class Shared {
+/// oneDNN's way to one device.
+class Queue {
  public:
-  explicit Shared(ThreadPool& pool)
+  explicit Queue(ThreadPool& pool)
       : adapter_(pool), stream_(dnnl::threadpool_interop::make_stream(engine(), &adapter_)) {}
 
   const dnnl::stream& stream() const { return stream_; }
@@ -60,22 +62,32 @@ class Shared {
     dnnl::reorder(plain, packed).execute(stream_, plain, packed);
   }
 
-  /// Different shapes mostly want the same layout, and then share one copy.
-  const std::byte* packed(const Tensor& weights, const Layout& from, const Layout& to) {
+ private:
+  PoolAdapter adapter_;
+  dnnl::stream stream_;
+};
+
+/// Constant weights, packed when a shape first asks for a layout. Most shapes ask for the same.
+class Packings {
+ public:
+  explicit Packings(Tensor weights) : weights_(std::move(weights)) {}
+
+  const std::byte* in_layout(const Layout& from, const Layout& to, const Queue& queue) const {
+    const std::scoped_lock lock(mutex_);
     for (const auto& [layout, buffer] : packings_) {
       if (layout == to) return buffer.data();
     }
     Buffer buffer(to.get_size());
-    const Tensor source = TensorStorage::transient(weights);
-    reorder(from, source.data<float>().data(), to, buffer.data());
+    const Tensor source = TensorStorage::transient(weights_);
+    queue.reorder(from, source.data<float>().data(), to, buffer.data());
     TensorStorage::release_pages(source);
     return packings_.emplace_back(to, std::move(buffer)).second.data();
   }
 
  private:
-  PoolAdapter adapter_;
-  dnnl::stream stream_;
-  std::vector<std::pair<Layout, Buffer>> packings_;
+  Tensor weights_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::pair<Layout, Buffer>> packings_;
 };
 
 struct Description {
@@ -116,26 +128,27 @@ struct Description {
   dnnl::convolution_forward::primitive_desc conv;
 };
 
-Step plan_convolution(const ConvForm& form, const std::shared_ptr<Shared>& shared, const Shapes& shapes) try {
-  shared->announce_threads();
+Step plan_convolution(const ConvForm& form, const Shapes& shapes) try {
+  const auto queue = std::make_shared<const Queue>(shapes.device().pool());
+  queue->announce_threads();
   const Description description(Window(*form.conv, shapes), form.groups(), form.bias() != nullptr);
-  const Tensor& constant = form.weights()->tensor;
-  const std::byte* packed =
-      constant ? shared->packed(constant, description.plain_weights, description.conv.weights_desc())
-               : nullptr;
+  const bool is_constant = form.weights()->is_constant();
   return [=, primitive = dnnl::convolution_forward(description.conv), source = shapes.slot(form.data()),
           weights = shapes.slot(form.weights()), bias = shapes.slot(form.bias()),
           result = shapes.slot(form.result)](const Frame& frame) {
     const auto& conv = description.conv;
+    queue->announce_threads();
+    const std::byte* packed = is_constant ? frame.weights<Packings>().in_layout(description.plain_weights,
+                                                                                conv.weights_desc(), *queue)
+                                          : nullptr;
     const size_t scratchpad_bytes = round_up(conv.scratchpad_desc().get_size(), kCacheLine);
     auto* scratch = frame.device().shared_scratch<std::byte>(scratchpad_bytes +
                                                              (packed ? 0 : conv.weights_desc().get_size()));
-    shared->announce_threads();
     if (!packed)
-      shared->reorder(description.plain_weights, frame.read<float>(weights), conv.weights_desc(),
-                      scratch + scratchpad_bytes);
+      queue->reorder(description.plain_weights, frame.read<float>(weights), conv.weights_desc(),
+                     scratch + scratchpad_bytes);
     primitive.execute(
-        shared->stream(),
+        queue->stream(),
         {{DNNL_ARG_SRC, memory_at(conv.src_desc(), frame.read<float>(source))},
          {DNNL_ARG_WEIGHTS, memory_at(conv.weights_desc(), packed ? packed : scratch + scratchpad_bytes)},
          {DNNL_ARG_BIAS, memory_at(conv.bias_desc(), frame.read<float>(bias))},
@@ -159,10 +172,10 @@ Step plan_bias_only(const ConvForm& form, const Shapes& shapes) {
 }  // namespace
 
 // The epilogue is our own pass, since oneDNN's Relu and Clip turn NaN into a number.
-Kernel load_onednn_conv(const ConvForm& form, Device& device) {
-  return [form, shared = std::make_shared<Shared>(device.pool())](const Shapes& shapes) -> Step {
-    const Step convolve = shapes.count(form.data()) == 0 ? plan_bias_only(form, shapes)
-                                                         : plan_convolution(form, shared, shapes);
+Kernel load_onednn_conv(const ConvForm& form) {
+  const auto plan = [form](const Shapes& shapes) -> Step {
+    const Step convolve =
+        shapes.count(form.data()) == 0 ? plan_bias_only(form, shapes) : plan_convolution(form, shapes);
     return [convolve, chain = Chain(form.epilogue, form.conv->output(), shapes),
             result = shapes.slot(form.result), count = shapes.count(form.result)](const Frame& frame) {
       convolve(frame);
@@ -172,6 +185,7 @@ Kernel load_onednn_conv(const ConvForm& form, Device& device) {
       });
     };
   };
+  return {plan, std::make_shared<const Packings>(form.weights()->tensor)};
 }
 
 }  // namespace skewline::cpu

@@ -21,27 +21,29 @@ std::optional<StridedCopy> subsampling(const Window& window) {
 }  // namespace
 
 // With channels last, a 1x1 convolution is a product of the pixels and the weights.
-Kernel load_pointwise_conv(const ConvForm& form, Device& device) {
+Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
   const Sizes& sizes = form.weights()->tensor.shape();
   const bool is_padded =
       std::ranges::any_of(form.conv->attributes.integers("pads"), [](int64_t pad) { return pad != 0; });
   if (form.groups() != 1 || volume(sizes, 2) != 1 || is_padded) return {};
   const auto weights =
-      std::make_shared<const PackedWeights>(form.weights()->tensor, sizes[1], sizes[0], true, device.pool());
-  return [form, weights](const Shapes& shapes) -> Step {
-    return [weights, picker = subsampling(Window(*form.conv, shapes)),
+      std::make_shared<const PackedWeights>(form.weights()->tensor, sizes[1], sizes[0], true, pool);
+  const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Step {
+    return [picker = subsampling(Window(*form.conv, shapes)),
             epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
             source = shapes.slot(form.data()), result = shapes.slot(form.result),
-            pixels = shapes.count(form.result) / weights->columns()](const Frame& frame) {
+            pixels = shapes.count(form.result) / columns](const Frame& frame) {
+      const auto& packed = frame.weights<PackedWeights>();
       const auto* rows = frame.read<float>(source);
       if (picker) {
-        auto* picked = frame.device().shared_scratch<float>(pixels * weights->depth());
+        auto* picked = frame.device().shared_scratch<float>(pixels * packed.depth());
         picker->run(frame.bytes(source), reinterpret_cast<std::byte*>(picked), frame.pool());
         rows = picked;
       }
-      weights->multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
+      packed.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
     };
   };
+  return {plan, weights};
 }
 
 }  // namespace skewline::cpu

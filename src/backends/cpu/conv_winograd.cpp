@@ -64,7 +64,6 @@ std::shared_ptr<const Weights> transform_weights(const Tensor& plain, ThreadPool
 }
 
 struct WinogradConv {
-  std::shared_ptr<const Weights> weights;
   Window window;
   Epilogue epilogue;
   Slot source;
@@ -89,7 +88,7 @@ struct WinogradConv {
     });
   }
 
-  void locate(const float* images, int64_t index, Patch& patch) const {
+  void locate(const Weights* weights, const float* images, int64_t index, Patch& patch) const {
     const auto& [unused, height, width] = window.axes;
     const int64_t left = index % patches_across() * 2;
     const int64_t top = index / patches_across() % patches_down() * 2;
@@ -112,6 +111,7 @@ struct WinogradConv {
   }
 
   void convolve(const Frame& frame, int64_t first, int64_t count, int worker) const {
+    const Weights* weights = &frame.weights<Weights>();
     const int64_t inputs = weights->inputs;
     const int64_t outputs = weights->outputs;
     // An odd number of cache lines, so that the points of a patch do not share a cache set.
@@ -121,7 +121,7 @@ struct WinogradConv {
     float* after = before + kWinogradPoints * padded(inputs);
     std::array<Patch, kBlockPatches> patches;
     for (int64_t i = 0; i < count; ++i) {
-      locate(frame.read<float>(source), first + i, patches[i]);
+      locate(weights, frame.read<float>(source), first + i, patches[i]);
       patches[i].is_finite = winograd_input(patches[i].pixels, inputs, before + i * inputs, padded(inputs));
     }
     for (int point = 0; point < kWinogradPoints; ++point) {
@@ -135,7 +135,7 @@ struct WinogradConv {
         winograd_output(after + i * outputs, padded(outputs), outputs, patches[i].offsets, finish,
                         frame.write<float>(result));
       else
-        convolve_directly(patches[i], finish, frame.write<float>(result));
+        convolve_directly(weights, patches[i], finish, frame.write<float>(result));
       for (const int64_t offset : patches[i].offsets) {
         if (offset >= 0) epilogue.complete(frame, offset, 1, outputs, outputs, frame.write<float>(result));
       }
@@ -143,7 +143,8 @@ struct WinogradConv {
   }
 
   /// The transforms would turn an infinity into NaN, and spread NaN to results that never read it.
-  void convolve_directly(const Patch& patch, const Finish& finish, float* out) const {
+  static void convolve_directly(const Weights* weights, const Patch& patch, const Finish& finish,
+                                float* out) {
     const std::span<const float> taps = weights->plain.data<float>();
     for (int corner = 0; corner < 4; ++corner) {
       for (int64_t channel = 0; patch.offsets[corner] >= 0 && channel < weights->outputs; ++channel) {
@@ -162,7 +163,7 @@ struct WinogradConv {
 
 }  // namespace
 
-Kernel load_winograd_conv(const ConvForm& form, Device& device) {
+Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
   const Sizes& sizes = form.weights()->tensor.shape();
   const auto is_unit = [&](const char* name) {
     return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1};
@@ -172,13 +173,14 @@ Kernel load_winograd_conv(const ConvForm& form, Device& device) {
   if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels ||
       sizes[0] * sizes[1] > kMostChannelPairs)
     return {};
-  const std::shared_ptr<const Weights> weights = transform_weights(form.weights()->tensor, device.pool());
+  const std::shared_ptr<const Weights> weights = transform_weights(form.weights()->tensor, pool);
   if (!weights) return {};
-  return [form, weights](const Shapes& shapes) -> Step {
-    return WinogradConv{weights, Window(*form.conv, shapes),
+  const auto plan = [form](const Shapes& shapes) -> Step {
+    return WinogradConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};
   };
+  return {plan, weights};
 }
 
 }  // namespace skewline::cpu

@@ -13,7 +13,9 @@
 // set of input shapes the Kernel works out sizes and returns a Step; and for each request the Step computes.
 namespace skewline::cpu {
 
-/// The number of a value within its program. Values inside fused nodes have one too.
+/// The number of a value within its program.
+using ValueId = int;
+/// The number of a value within one node. A Step knows values only by these, so it serves every node like it.
 using Slot = int;
 inline constexpr Slot kNoSlot = -1;
 using SlotMap = std::unordered_map<const Value*, Slot>;
@@ -21,21 +23,26 @@ using SlotMap = std::unordered_map<const Value*, Slot>;
 /// What is known once the input shapes are: every shape, and the elements of all that decides one.
 class Shapes {
  public:
-  Shapes(const SlotMap& slots, const std::vector<Facts>& facts) : slots_(slots), facts_(facts) {}
+  Shapes(const SlotMap& slots, std::vector<const Facts*> facts, Device& device)
+      : slots_(slots), facts_(std::move(facts)), device_(device) {}
+
+  Device& device() const { return device_; }
+  void set(const Value* value, const Facts& facts) { facts_[slot(value)] = &facts; }
 
   /// kNoSlot for an omitted input.
   Slot slot(const Value* value) const { return value ? slots_.at(value) : kNoSlot; }
-  const Facts& facts(const Value* value) const { return facts_[slot(value)]; }
+  const Facts& facts(const Value* value) const { return *facts_[slot(value)]; }
   Sizes sizes(const Value* value) const { return facts(value).sizes().value(); }
   int64_t count(const Value* value) const { return element_count(sizes(value)); }
   OpView view(const Node& node) const;
 
  private:
   const SlotMap& slots_;
-  const std::vector<Facts>& facts_;
+  std::vector<const Facts*> facts_;
+  Device& device_;
 };
 
-/// Where the values of one request are.
+/// Where one node's values and packed weights are, during one request.
 class Frame {
  public:
   struct Place {
@@ -44,37 +51,53 @@ class Frame {
     const Tensor* tensor = nullptr;
   };
 
-  Frame(const std::vector<Place>& places, Device& device) : places_(places), device_(device) {}
+  Frame(const std::vector<Place>& places, const std::vector<ValueId>& values, const void* weights,
+        Device& device)
+      : places_(places.data()), values_(values.data()), weights_(weights), device_(device) {}
+
+  /// What the node's Kernel holds.
+  template <class T>
+  const T& weights() const {
+    return *static_cast<const T*>(weights_);
+  }
 
   Device& device() const { return device_; }
   ThreadPool& pool() const { return device_.pool(); }
 
   /// Perhaps unaligned, which spares a mapped table from being copied.
   const std::byte* bytes(Slot slot) const {
-    return places_[slot].tensor ? places_[slot].tensor->bytes().data() : places_[slot].writable;
+    const Place& place = places_[values_[slot]];
+    return place.tensor ? place.tensor->bytes().data() : place.writable;
   }
 
   /// Null for kNoSlot.
   template <class T>
   const T* read(Slot slot) const {
     if (slot == kNoSlot) return nullptr;
-    const Place& place = places_[slot];
+    const Place& place = places_[values_[slot]];
     return static_cast<const T*>(place.tensor ? TensorStorage::aligned(*place.tensor) : place.writable);
   }
 
   template <class T = std::byte>
   T* write(Slot slot) const {
-    return reinterpret_cast<T*>(places_[slot].writable);
+    return reinterpret_cast<T*>(places_[values_[slot]].writable);
   }
 
  private:
-  const std::vector<Place>& places_;
+  const Place* places_;
+  const ValueId* values_;
+  const void* weights_;
   Device& device_;
 };
 
 /// Never made or run for a node whose results are all empty. Throws on data that cannot be right.
 using Step = std::function<void(const Frame&)>;
-using Kernel = std::function<Step(const Shapes&)>;
+struct Kernel {
+  /// The Step may not depend on the elements of weights.
+  std::function<Step(const Shapes&)> plan{};
+  /// Packed. A Step finds them in its frame, and several threads may read them at once.
+  std::shared_ptr<const void> weights{};
+};
 
 struct KernelInfo {
   /// Operator types, or kinds of fused node.
@@ -82,15 +105,15 @@ struct KernelInfo {
   /// Sees types, attributes and constants, but cannot count on shapes.
   bool (*accepts)(const Node& node);
   /// The node outlives what is returned.
-  Kernel (*load)(Node& node, Device& device);
+  Kernel (*load)(Node& node, ThreadPool& pool);
   /// The result may take the place of an input of the same shape that is not needed again.
   bool works_in_place = false;
 };
 
 /// For kernels that have nothing to do before they know shapes.
 template <Step (*plan)(const Node&, const Shapes&)>
-Kernel load_nothing(Node& node, Device&) {
-  return [&node](const Shapes& shapes) { return plan(node, shapes); };
+Kernel load_nothing(Node& node, ThreadPool&) {
+  return {[&node](const Shapes& shapes) { return plan(node, shapes); }};
 }
 
 std::vector<KernelInfo> all_kernels();

@@ -6,7 +6,8 @@
 
 namespace skewline::cpu {
 
-/// A graph as a list of loaded kernels over numbered values: all that does not depend on input shapes.
+/// A graph as a list of loaded kernels over numbered values: all that depends on neither the input shapes nor
+/// the device.
 struct Listing {
   struct Instruction {
     const Node* node;
@@ -16,28 +17,36 @@ struct Listing {
     bool works_in_place = false;
     /// Its results follow from the input shapes, so it runs once for each set of those, not for each request.
     bool is_static = false;
+    /// Instructions of one routine differ only in their values and weights, so one's plan serves them all.
+    int routine = 0;
+    /// The slots that its kernel knows values by. Those of the members' inner results come last.
+    SlotMap slots{};
+    /// By slot, for all but the inner results.
+    std::vector<ValueId> values{};
     /// The values whose elements it reads.
-    std::vector<Slot> reads{};
-    std::vector<Slot> writes{};
+    std::vector<ValueId> reads{};
+    std::vector<ValueId> writes{};
   };
 
   /// Packs the weights. The graph must outlive the listing.
-  Listing(const Graph& graph, Device& device);
+  Listing(const Graph& graph, ThreadPool& pool);
 
-  SlotMap slots;
-  /// By slot. Set for constants only.
-  std::vector<Facts> constants;
-  /// By slot: the value whose memory it uses, which is another for a view.
-  std::vector<Slot> homes;
+  /// By value. Null unless it is a constant.
+  std::vector<const Facts*> constants;
+  /// By value: the one whose memory it uses, which is another for a view.
+  std::vector<ValueId> homes;
   std::vector<Instruction> instructions;
-  /// The inputs are the first slots. For each, whether its elements decide a shape.
+  /// The inputs are the first values. For each, whether its elements decide a shape.
   std::vector<bool> is_deciding;
-  std::vector<Slot> outputs;
+  std::vector<ValueId> outputs;
 
  private:
-  Slot number(const Value* value);
-  void add_instruction(Node& node, Device& device);
+  ValueId number(const Value* value);
+  void add_instruction(Node& node, ThreadPool& pool);
   void find_static_instructions();
+  void find_routines();
+
+  std::unordered_map<const Value*, ValueId> ids_;
 };
 
 }  // namespace skewline::cpu

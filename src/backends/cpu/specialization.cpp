@@ -1,6 +1,8 @@
 #include "backends/cpu/specialization.h"
 
+#include <algorithm>
 #include <chrono>
+#include <map>
 
 #include "backends/cpu/arena_plan.h"
 #include "base/text.h"
@@ -20,9 +22,25 @@ auto blaming(const Node& node, Work work) try {
   fail("{}: {}", node.describe(), error.what());
 }
 
-bool has_work(const Instruction& instruction, const std::vector<Facts>& facts) {
-  return instruction.kernel &&
-         std::ranges::any_of(instruction.writes, [&](Slot slot) { return bytes_of(facts[slot]) > 0; });
+/// Fills in the facts of the members' results, which `results` then owns.
+void infer(const Instruction& instruction, Shapes& shapes, std::deque<Facts>& results) {
+  for (const Node* member : instruction.members) {
+    size_t index = 0;
+    for (Facts& result : infer_outputs(shapes.view(*member))) {
+      blaming(*member, [&] {
+        const auto sizes = result.sizes();
+        if (!sizes) fail("its result would be too large, or its operands are not of the shape that it needs");
+        element_count(*sizes);
+      });
+      shapes.set(member->output(index++), results.emplace_back(std::move(result)));
+    }
+  }
+}
+
+Step plan_step(const Instruction& instruction, const Shapes& shapes) {
+  const auto is_empty = [&](const Value* output) { return shapes.count(output) == 0; };
+  if (!instruction.kernel.plan || std::ranges::all_of(instruction.node->outputs(), is_empty)) return {};
+  return blaming(*instruction.node, [&] { return instruction.kernel.plan(shapes); });
 }
 
 KernelTime describe(const Instruction& instruction, const Shapes& shapes) {
@@ -42,149 +60,197 @@ KernelTime describe(const Instruction& instruction, const Shapes& shapes) {
 
 }  // namespace
 
+/// What is known of each value while planning. Activations of one type and shape have the same form, and a
+/// static value has a form of its own.
+class Specialization::Forms {
+ public:
+  static constexpr int kNone = -1;
+
+  explicit Forms(const Listing& listing) : of(listing.homes.size(), kNone), listing_(listing) {}
+
+  int shaped(DType dtype, const Sizes& sizes) {
+    const auto [entry, is_new] = by_shape_.try_emplace({dtype, sizes});
+    if (is_new) entry->second = add({{dtype, shape_from(sizes)}});
+    return entry->second;
+  }
+
+  int add(Facts facts) {
+    bytes_.push_back(bytes_of(facts));
+    facts_.push_back(std::move(facts));
+    return static_cast<int>(facts_.size()) - 1;
+  }
+
+  const Facts& facts(ValueId id) const { return of[id] == kNone ? *listing_.constants[id] : facts_[of[id]]; }
+  size_t bytes(ValueId id) const { return bytes_[of[id]]; }
+
+  /// Without the results.
+  Shapes shapes_of(const Instruction& instruction, Device& device) const {
+    std::vector<const Facts*> known(instruction.slots.size() + instruction.values.size());
+    for (size_t slot = 0; slot < instruction.values.size(); ++slot) {
+      const ValueId id = instruction.values[slot];
+      if (of[id] != kNone || listing_.constants[id]) known[slot] = &facts(id);
+    }
+    return {instruction.slots, std::move(known), device};
+  }
+
+  /// By value. A constant has none, since its routine says all that matters of it.
+  std::vector<int> of;
+
+ private:
+  const Listing& listing_;
+  std::deque<Facts> facts_;
+  std::vector<size_t> bytes_;
+  std::map<std::pair<DType, Sizes>, int> by_shape_;
+};
+
 Specialization::Specialization(const Listing& listing, std::span<const Datum> inputs, Device& device)
-    : listing_(listing), tensors_(listing.homes.size()), places_(listing.homes.size()) {
-  std::vector<Facts> facts = listing.constants;
-  for (size_t slot = 0; slot < inputs.size(); ++slot) {
-    const Tensor& input = inputs[slot].tensor();
-    facts[slot] = listing.is_deciding[slot] ? Facts::of(input.clone())
-                                            : Facts{{input.dtype(), shape_from(input.shape())}};
+    : listing_(listing), device_(device), tensors_(listing.homes.size()), places_(listing.homes.size()) {
+  Forms forms(listing);
+  for (ValueId id = 0; id < std::ssize(places_); ++id) {
+    if (listing.constants[id]) places_[id] = {.tensor = &listing.constants[id]->tensor};
+    if (listing.homes[id] != id) views_.push_back(id);
   }
-  for (size_t slot = 0; slot < facts.size(); ++slot) {
-    if (facts[slot].tensor) keep(static_cast<Slot>(slot), facts[slot].tensor);
+  for (ValueId id = 0; id < std::ssize(inputs); ++id) {
+    const Tensor& input = inputs[id].tensor();
+    if (listing.is_deciding[id]) keep(id, input.clone());
+    forms.of[id] = listing.is_deciding[id] ? forms.add(Facts::of(tensors_[id]))
+                                           : forms.shaped(input.dtype(), input.shape());
   }
-  const Shapes shapes(listing.slots, facts);
+
+  std::map<std::vector<int>, const Plan*> planned;
+  std::vector<int> key;
   for (const Instruction& instruction : listing.instructions) {
-    infer(instruction, facts);
     if (instruction.is_static) {
-      blaming(*instruction.node, [&] { compute_now(instruction, facts, device); });
-    } else if (has_work(instruction, facts)) {
-      steps_.emplace_back(&instruction,
-                          blaming(*instruction.node, [&] { return instruction.kernel(shapes); }));
-      if (device.profile) descriptions_.push_back(describe(instruction, shapes));
+      compute_now(instruction, forms);
+      continue;
+    }
+    key.assign(1, instruction.routine);
+    for (const ValueId id : instruction.values) key.push_back(forms.of[id]);
+    const Plan*& shared = planned[key];
+    if (!shared) shared = &plan(instruction, forms);
+    for (size_t index = 0; index < instruction.writes.size(); ++index)
+      forms.of[instruction.writes[index]] = shared->forms[index];
+    if (shared->step) calls_.push_back({&instruction, shared});
+  }
+  for (const ValueId id : listing.outputs)
+    outputs_.push_back({listing.homes[id], forms.facts(id).dtype, forms.facts(id).sizes().value()});
+  plan_memory(forms);
+}
+
+const Specialization::Plan& Specialization::plan(const Instruction& instruction, Forms& forms) {
+  Shapes shapes = forms.shapes_of(instruction, device_);
+  std::deque<Facts> results;
+  infer(instruction, shapes, results);
+  Plan& plan = plans_.emplace_back(plan_step(instruction, shapes));
+  for (const Value* output : instruction.node->outputs())
+    plan.forms.push_back(forms.shaped(shapes.facts(output).dtype, shapes.sizes(output)));
+  if (device_.profile && plan.step) plan.description = describe(instruction, shapes);
+  return plan;
+}
+
+void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
+  Shapes shapes = forms.shapes_of(instruction, device_);
+  std::deque<Facts> results;
+  infer(instruction, shapes, results);
+  for (size_t index = 0; index < instruction.writes.size(); ++index) {
+    const ValueId id = instruction.writes[index];
+    const Value* output = instruction.node->output(index);
+    if (instruction.kernel.plan) {
+      tensors_[id] = Tensor(shapes.facts(output).dtype, shapes.sizes(output));
+      places_[id] = {.writable = tensors_[id].mutable_bytes().data()};
+      static_bytes_ += tensors_[id].byte_size();
+    } else {
+      keep(id, forms.facts(instruction.reads[0]).tensor.reshaped(shapes.sizes(output)));
     }
   }
-  for (const Slot slot : listing.outputs)
-    outputs_.push_back({listing.homes[slot], facts[slot].dtype, facts[slot].sizes().value()});
-  plan_memory(facts);
+  if (const Step step = plan_step(instruction, shapes)) make_call(instruction, step);
+  for (const ValueId id : instruction.writes) forms.of[id] = forms.add(Facts::of(tensors_[id]));
 }
 
-void Specialization::infer(const Instruction& instruction, std::vector<Facts>& facts) const {
-  const Shapes shapes(listing_.slots, facts);
-  for (const Node* member : instruction.members) {
-    std::vector<Facts> results = infer_outputs(shapes.view(*member));
-    for (size_t index = 0; index < results.size(); ++index) {
-      blaming(*member, [&] {
-        const auto sizes = results[index].sizes();
-        if (!sizes) fail("its result would be too large, or its operands are not of the shape that it needs");
-        element_count(*sizes);
-      });
-      facts[shapes.slot(member->output(index))] = std::move(results[index]);
-    }
-  }
+void Specialization::keep(ValueId id, Tensor tensor) {
+  tensors_[id] = std::move(tensor);
+  places_[id] = {.tensor = &tensors_[id]};
 }
 
-void Specialization::compute_now(const Instruction& instruction, std::vector<Facts>& facts, Device& device) {
-  if (!instruction.kernel) {
-    const Slot slot = instruction.writes[0];
-    keep(slot, tensors_[instruction.reads[0]].reshaped(facts[slot].sizes().value()));
-    facts[slot] = Facts::of(tensors_[slot]);
-    return;
-  }
-  for (const Slot slot : instruction.writes) {
-    tensors_[slot] = Tensor(facts[slot].dtype, facts[slot].sizes().value());
-    places_[slot] = {.writable = tensors_[slot].mutable_bytes().data()};
-    static_bytes_ += tensors_[slot].byte_size();
-  }
-  if (has_work(instruction, facts)) instruction.kernel(Shapes(listing_.slots, facts))(Frame(places_, device));
-  for (const Slot slot : instruction.writes) facts[slot] = Facts::of(tensors_[slot]);
-}
-
-void Specialization::keep(Slot slot, Tensor tensor) {
-  tensors_[slot] = std::move(tensor);
-  places_[slot] = {.tensor = &tensors_[slot]};
-}
-
-void Specialization::plan_memory(const std::vector<Facts>& facts) {
-  const std::vector<Slot>& homes = listing_.homes;
+void Specialization::plan_memory(const Forms& forms) {
+  const std::vector<ValueId>& homes = listing_.homes;
   std::vector<const Instruction*> last_use(homes.size());
-  for (const auto& [instruction, step] : steps_) {
+  for (const auto& [instruction, plan] : calls_) {
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
-      for (const Slot slot : *touched) last_use[homes[slot]] = instruction;
+      for (const ValueId id : *touched) last_use[homes[id]] = instruction;
     }
   }
   std::vector<bool> escapes(homes.size());
   for (const Result& output : outputs_) {
-    const bool is_computed = output.slot >= listing_.is_deciding.size() && !tensors_[output.slot];
-    if (is_computed && !escapes[output.slot]) escaping_.push_back(output);
-    escapes[output.slot] = true;
+    if (const Facts* constant = listing_.constants[output.id]) tensors_[output.id] = constant->tensor;
+    const bool is_computed = output.id >= listing_.is_deciding.size() && !tensors_[output.id];
+    if (is_computed && !escapes[output.id]) escaping_.push_back(output);
+    escapes[output.id] = true;
   }
 
   ArenaPlan arena;
   std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
-  for (const auto& [instruction, step] : steps_) {
-    const auto dies_here = [&](Slot slot) {
-      return offsets[homes[slot]] && last_use[homes[slot]] == instruction;
+  for (const auto& [instruction, plan] : calls_) {
+    const auto dies_here = [&](ValueId id) {
+      return offsets[homes[id]] && last_use[homes[id]] == instruction;
     };
-    for (const Slot slot : instruction->writes) {
-      if (escapes[slot]) continue;
-      const auto donor = std::ranges::find_if(instruction->reads, [&](Slot read) {
-        return instruction->works_in_place && dies_here(read) && facts[read].dtype == facts[slot].dtype &&
-               facts[read].has_shape_of(facts[slot]);
+    for (const ValueId id : instruction->writes) {
+      if (escapes[id]) continue;
+      const auto donor = std::ranges::find_if(instruction->reads, [&](ValueId read) {
+        return instruction->works_in_place && dies_here(read) && forms.of[read] == forms.of[id];
       });
-      offsets[slot] = donor == instruction->reads.end() ? arena.allocate(bytes_of(facts[slot]))
-                                                        : std::exchange(offsets[homes[*donor]], {});
-      arena_offsets_.emplace_back(slot, *offsets[slot]);
+      offsets[id] = donor == instruction->reads.end() ? arena.allocate(forms.bytes(id))
+                                                      : std::exchange(offsets[homes[*donor]], {});
+      arena_offsets_.emplace_back(id, *offsets[id]);
     }
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
-      for (const Slot slot : *touched) {
-        if (dies_here(slot)) arena.free(*std::exchange(offsets[homes[slot]], {}), bytes_of(facts[slot]));
+      for (const ValueId id : *touched) {
+        if (dies_here(id)) arena.free(*std::exchange(offsets[homes[id]], {}), forms.bytes(id));
       }
     }
   }
   arena_size_ = arena.size();
 }
 
-std::vector<Datum> Specialization::run(std::span<const Datum> inputs, Device& device) {
+void Specialization::make_call(const Instruction& instruction, const Step& step) const {
+  blaming(*instruction.node,
+          [&] { step(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
+}
+
+std::vector<Datum> Specialization::run(std::span<const Datum> inputs) {
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
-    for (size_t slot = 0; slot < self->listing_.is_deciding.size(); ++slot) self->tensors_[slot] = {};
-    for (const Result& result : self->escaping_) self->tensors_[result.slot] = {};
+    for (size_t id = 0; id < self->listing_.is_deciding.size(); ++id) self->tensors_[id] = {};
+    for (const Result& result : self->escaping_) self->tensors_[result.id] = {};
   });
-  for (size_t slot = 0; slot < inputs.size(); ++slot) keep(static_cast<Slot>(slot), inputs[slot].tensor());
+  for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
   for (const Result& result : escaping_) {
-    tensors_[result.slot] = Tensor(result.dtype, result.sizes);
-    places_[result.slot] = {.writable = tensors_[result.slot].mutable_bytes().data()};
+    tensors_[result.id] = Tensor(result.dtype, result.sizes);
+    places_[result.id] = {.writable = tensors_[result.id].mutable_bytes().data()};
   }
-  device.arena().reserve(arena_size_);
-  for (const auto& [slot, offset] : arena_offsets_)
-    places_[slot] = {.writable = device.arena().data() + offset};
-  for (size_t slot = 0; slot < places_.size(); ++slot) places_[slot] = places_[listing_.homes[slot]];
+  device_.arena().reserve(arena_size_);
+  for (const auto& [id, offset] : arena_offsets_) places_[id] = {.writable = device_.arena().data() + offset};
+  for (const ValueId id : views_) places_[id] = places_[listing_.homes[id]];
 
-  const Frame frame(places_, device);
-  if (device.profile) {
-    run_timed(frame, *device.profile);
-  } else {
-    for (const auto& [instruction, step] : steps_) blaming(*instruction->node, [&] { step(frame); });
+  for (const auto& [instruction, plan] : calls_) {
+    const auto start =
+        device_.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+    make_call(*instruction, plan->step);
+    if (!device_.profile) continue;
+    KernelTime& time = device_.profile->emplace_back(plan->description);
+    time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    time.origins = instruction->node->origins;
   }
+
   std::vector<Datum> outputs;
   outputs.reserve(outputs_.size());
-  for (const Result& output : outputs_) outputs.emplace_back(tensors_[output.slot].reshaped(output.sizes));
+  for (const Result& output : outputs_) outputs.emplace_back(tensors_[output.id].reshaped(output.sizes));
   return outputs;
 }
 
-void Specialization::run_timed(const Frame& frame, std::vector<KernelTime>& times) const {
-  for (size_t index = 0; index < steps_.size(); ++index) {
-    const auto start = std::chrono::steady_clock::now();
-    blaming(*steps_[index].first->node, [&] { steps_[index].second(frame); });
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    times.emplace_back(descriptions_.at(index)).seconds = elapsed.count();
-  }
-}
-
 size_t Specialization::footprint() const {
-  constexpr size_t kBytesPerStep = 1024;
-  return static_bytes_ + steps_.size() * kBytesPerStep +
+  constexpr size_t kBytesPerPlan = 1024;
+  return static_bytes_ + plans_.size() * kBytesPerPlan + calls_.size() * sizeof(Call) +
          tensors_.size() * (sizeof(Tensor) + sizeof(Frame::Place));
 }
 

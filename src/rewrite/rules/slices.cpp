@@ -87,8 +87,7 @@ Rule slices_as_split() {
         if (!first || first->start != 0 || whole->is_constant() || whole->elements) return {};
         std::map<int64_t, std::pair<int64_t, const Node*>> by_start;
         for (const Use& use : whole->uses()) {
-          const bool is_free = use.slot == 0 && use.node->runs_after().empty() &&
-                               use.node->runs_before().empty() && b.may_absorb(*use.node);
+          const bool is_free = use.slot == 0 && !use.node->has_constraints() && b.may_absorb(*use.node);
           if (const auto piece = is_free ? as_piece(*use.node) : std::nullopt;
               piece && piece->axis == first->axis)
             by_start[piece->start] = {piece->count, use.node};

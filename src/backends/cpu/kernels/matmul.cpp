@@ -5,26 +5,27 @@
 namespace skewline::cpu {
 namespace {
 
-Kernel load_matmul(Node& node, Device& device) {
+Kernel load_matmul(Node& node, ThreadPool& pool) {
   const MatMulForm form(node);
   if (!form.has_packed_weights())
-    return [form](const Shapes& shapes) { return plan_batched_matmul(form, shapes); };
+    return {[form](const Shapes& shapes) { return plan_batched_matmul(form, shapes); }};
 
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
   const Sizes& sizes = right.source->tensor.shape();
-  const auto weights =
-      std::make_shared<const PackedWeights>(right.source->tensor, sizes[is_transposed ? 1 : 0],
-                                            sizes[is_transposed ? 0 : 1], is_transposed, device.pool());
-  return [&node, form, weights](const Shapes& shapes) -> Step {
+  const auto weights = std::make_shared<const PackedWeights>(
+      right.source->tensor, sizes[is_transposed ? 1 : 0], sizes[is_transposed ? 0 : 1], is_transposed, pool);
+  const auto plan = [&node, form, columns = weights->columns()](const Shapes& shapes) -> Step {
     const Slot rows = shapes.slot(form.first->input(0));
     const Slot result = shapes.slot(node.output());
-    const int64_t count = shapes.count(node.output()) / weights->columns();
+    const int64_t count = shapes.count(node.output()) / columns;
     return
         [=, epilogue = Epilogue(form.epilogue, form.first->output(), nullptr, shapes)](const Frame& frame) {
-          weights->multiply(frame, frame.read<float>(rows), count, epilogue, frame.write<float>(result));
+          frame.weights<PackedWeights>().multiply(frame, frame.read<float>(rows), count, epilogue,
+                                                  frame.write<float>(result));
         };
   };
+  return {plan, weights};
 }
 
 }  // namespace

@@ -1,0 +1,72 @@
+// What planning each repeated kernel once saves, beside planning every instance. Takes a model with `seq`.
+
+#include <fmt/format.h>
+
+#include "backends/cpu/specialization.h"
+#include "session/compile.h"
+#include "session/sample_inputs.h"
+#include "timing.h"
+
+namespace skewline::bench {
+namespace {
+
+struct Times {
+  double start = 0;
+  double new_shape = 0;
+  double run = 0;
+};
+
+Times measure(const char* path, bool shares_plans) {
+  constexpr int kShapes = 20;
+  Device device({"bench", 1});
+  Times times;
+  std::optional<Prepared> prepared;
+  std::optional<Plan> plan;
+  std::optional<cpu::Listing> listing;
+  const auto inputs_of = [&](int64_t length) {
+    const Signature& signature = prepared->signature;
+    return signature.bind(sample_inputs(signature, signature.typical_sizes({{"seq", length}}), 0));
+  };
+  times.start = seconds_of([&] {
+    prepared = prepare(path);
+    plan = make_plan(prepared->module, BackendChoice::Native, lay_out_devices({.threads = 1}, {0}), {});
+    listing.emplace(*plan->module.graph, device.pool());
+    for (int index = 0; !shares_plans && index < std::ssize(listing->instructions); ++index)
+      listing->instructions[index].routine = index;
+    cpu::Specialization(*listing, inputs_of(kShapes), device).run(inputs_of(kShapes));
+  });
+  for (int length = 1; length <= kShapes; ++length) {
+    const std::vector<Datum> inputs = inputs_of(length);
+    std::optional<cpu::Specialization> specialization;
+    times.new_shape += seconds_of([&] { specialization.emplace(*listing, inputs, device); }) / kShapes;
+    times.run += seconds_of([&] { specialization->run(inputs); }) / kShapes;
+  }
+  return times;
+}
+
+void compare(const char* path) {
+  constexpr int kRounds = 9;
+  std::vector<std::pair<Times, Times>> rounds;
+  for (int round = 0; round < kRounds; ++round)
+    rounds.emplace_back(measure(path, true), measure(path, false));
+  for (const auto& [name, field] : {std::pair{"first result", &Times::start},
+                                    {"a new shape", &Times::new_shape},
+                                    {"a request", &Times::run}}) {
+    std::vector<double> times, ratios;
+    for (const auto& [shared, apart] : rounds)
+      ratios.push_back(apart.*field / times.emplace_back(shared.*field));
+    fmt::print("{:<13} {:8.2f} ms, {:.2f} times as fast as with a plan for each instance\n", name,
+               median(times) * 1e3, median(ratios));
+  }
+}
+
+}  // namespace
+}  // namespace skewline::bench
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::runtime_error("usage: bench_shared_plans MODEL");
+  skewline::bench::compare(argv[1]);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/module.h"
+#include "ops/cost.h"
+#include "outline/scores.h"
+
+namespace skewline {
+
+struct OutlineOptions {
+  /// What a function must be worth in all its calls. A heavy node is worth 1000, and any other 0.1.
+  double threshold = 1;
+  ScoreWindows score = score_by_value;
+};
+
+/// Turns what repeats, in the main graph and its subgraphs, into local functions. None spans a change of
+/// placement. The module has its facts; `costs` tells the sizes of tensors.
+void outline(Module& module, const CostModel& costs, const OutlineOptions& options = {});
+
+}  // namespace skewline
