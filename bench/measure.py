@@ -6,6 +6,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+# Where `./dev bench` has exported them.
+MODELS = Path(__file__).parents[1] / "build" / "models"
+
 
 @dataclass(frozen=True)
 class Usage:

@@ -5,6 +5,7 @@ from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
 from skewline._optimize import Verdict, optimize, verify
 from skewline._session import InferenceSession, ValueInfo
+from skewline._split import balance, split
 
 __all__ = [
     "Error",
@@ -15,8 +16,10 @@ __all__ = [
     "ValueInfo",
     "Verdict",
     "__version__",
+    "balance",
     "inline",
     "optimize",
     "outline",
+    "split",
     "verify",
 ]

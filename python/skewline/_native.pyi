@@ -69,4 +69,28 @@ def outline(
     model: str | bytes, output: str | os.PathLike[str] | None, threshold: float, cost: str, /
 ) -> bytes | None: ...
 def inline(model: str | bytes, output: str | os.PathLike[str] | None, /) -> bytes | None: ...
+def balance(
+    cost: list[float],
+    memory: list[float],
+    transfer: list[float],
+    edges: list[tuple[int, int]],
+    together: list[list[int]],
+    max_memory: float,
+    stages: int,
+    /,
+) -> list[int]: ...
+
+class SplitOptions:
+    stages: int
+    max_weights: str
+    cuts: list[str]
+    part_file: str
+    backends: str
+    default_backend: str
+    device_profile: str
+    merges_islands: bool
+    costs: str
+    hints: dict[str, int]
+
+def split(model: str | bytes, folder: str | os.PathLike[str] | None, options: SplitOptions, /) -> str: ...
 def verify(a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, /) -> tuple[str, str] | None: ...

@@ -40,6 +40,17 @@ void AtomicFile::commit() {
   draft_.clear();
 }
 
+void FileBatch::commit() {
+  for (AtomicFile& file : files_) file.close();
+  for (AtomicFile& file : files_) file.commit();
+}
+
+void make_folder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) fail("cannot make the folder {}: {}", path.string(), error.message());
+}
+
 void AtomicFile::fail_to_write() const { fail("cannot write {}: {}", path_.string(), last_system_error()); }
 
 }  // namespace skewline

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <span>
 #include <string_view>
@@ -32,5 +33,19 @@ class AtomicFile {
   std::FILE* file_ = nullptr;
   size_t size_ = 0;
 };
+
+/// Files of which none appears until all are complete.
+class FileBatch {
+ public:
+  AtomicFile& add(const std::filesystem::path& path) { return files_.emplace_back(path); }
+  /// They appear in the order in which they were added.
+  void commit();
+
+ private:
+  std::deque<AtomicFile> files_;
+};
+
+/// With its parents, unless it is there.
+void make_folder(const std::filesystem::path& path);
 
 }  // namespace skewline

@@ -37,6 +37,11 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
+std::string_view MappedFile::text(size_t limit) const {
+  if (bytes_.size() > limit) fail("it is longer than the limit of {} bytes", limit);
+  return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+}
+
 bool MappedFile::is_still_at_path() const {
   struct stat status{};
   return stat(path_.c_str(), &status) == 0 && status.st_ino == inode_;

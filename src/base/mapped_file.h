@@ -16,6 +16,8 @@ class MappedFile {
 
   std::span<const std::byte> bytes() const { return bytes_; }
 
+  /// Throws if the file is longer than `limit`.
+  std::string_view text(size_t limit) const;
   /// Absolute, with links resolved.
   const std::filesystem::path& path() const { return path_; }
 

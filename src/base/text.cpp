@@ -4,6 +4,8 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
+#include <map>
 #include <numeric>
 
 namespace skewline {
@@ -31,14 +33,17 @@ std::string lower_case(std::string_view word) {
   return lowered;
 }
 
-std::vector<std::string> split_list(std::string_view list, char separator) {
+std::string_view trimmed(std::string_view words) {
   constexpr std::string_view kSpaces = " \t\r\n";
+  words.remove_prefix(std::min(words.find_first_not_of(kSpaces), words.size()));
+  return words.substr(0, words.find_last_not_of(kSpaces) + 1);
+}
+
+std::vector<std::string> split_list(std::string_view list, char separator) {
   std::vector<std::string> pieces;
   for (size_t start = 0; start <= list.size();) {
     const size_t end = std::min(list.find(separator, start), list.size());
-    std::string_view piece = list.substr(start, end - start);
-    piece.remove_prefix(std::min(piece.find_first_not_of(kSpaces), piece.size()));
-    pieces.emplace_back(piece.substr(0, piece.find_last_not_of(kSpaces) + 1));
+    pieces.emplace_back(trimmed(list.substr(start, end - start)));
     start = end + 1;
   }
   return pieces;
@@ -53,6 +58,19 @@ int64_t parse_integer(std::string_view digits, std::string_view what) {
   return number;
 }
 
+double parse_bytes(std::string_view size, std::string_view what) {
+  static const std::map<std::string, double> kUnits{
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  size = trimmed(size);
+  double number = 0;
+  const auto [end, error] = std::from_chars(size.begin(), size.end(), number);
+  const auto unit = kUnits.find(lower_case(trimmed({end, size.end()})));
+  if (error != std::errc{} || unit == kUnits.end() || !(number > 0) || !std::isfinite(number * unit->second))
+    fail<OptionError>("{}: '{}' is not a size such as 1500000, 200MiB or 2GB", what, size);
+  return std::floor(number * unit->second);
+}
+
 std::string show_bytes(double bytes) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
   size_t unit = 0;
@@ -65,6 +83,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& candi
   const std::string* nearest = nullptr;
   size_t least = wanted.size() / 3 + 2;
   for (const std::string& candidate : candidates) {
+    if (candidate.size() >= wanted.size() + least || wanted.size() >= candidate.size() + least) continue;
     const size_t distance = edit_distance(wanted, lower_case(candidate));
     if (distance < std::min(least, wanted.size())) {
       least = distance;

@@ -26,11 +26,22 @@ inline std::string in_quotes(std::string_view name) { return text("'{}'", name);
 
 std::string lower_case(std::string_view word);
 
+std::string_view trimmed(std::string_view words);
+
 /// The pieces between separators, without the spaces around them.
 std::vector<std::string> split_list(std::string_view list, char separator);
 
 /// Throws an OptionError about `what` unless all of `digits` is an integer.
 int64_t parse_integer(std::string_view digits, std::string_view what);
+
+/// "1500000", "200MiB" or "1.5 GB". Throws an OptionError about `what`.
+double parse_bytes(std::string_view size, std::string_view what);
+
+/// "batch=1, seq=128".
+template <class Map>
+std::string show_sizes(const Map& sizes) {
+  return join(sizes, [](const auto& entry) { return text("{}={}", entry.first, entry.second); });
+}
 
 /// "1.5 MiB".
 std::string show_bytes(double bytes);

@@ -4,8 +4,10 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "session/compile.h"
 #include "session/internals.h"
 #include "session/sample_inputs.h"
+#include "session/source_costs.h"
 
 namespace skewline::cli {
 namespace {
@@ -17,6 +19,7 @@ constexpr size_t kLeastRuns = 5;
 struct BenchFlags {
   std::string model;
   std::string input;
+  std::string costs;
   bool json = false;
   bool kernels = false;
   SessionFlags session;
@@ -61,9 +64,9 @@ struct KernelTotal {
   int calls = 0;
 };
 
-/// Kernels that do the same work are summed, slowest first. Each counts with its median time.
-std::vector<KernelTotal> measure_kernels(Session& session, const Feed& feed) {
-  const std::vector<KernelTime> kernels = SessionInternals::profile(session, feed);
+/// Each with its median time.
+std::vector<KernelTime> measure_kernels(Session& session, const Feed& feed) {
+  std::vector<KernelTime> kernels = SessionInternals::profile(session, feed);
   std::vector<std::vector<double>> samples(kernels.size());
   const Stopwatch all;
   for (size_t runs = 0; all.wants_more(runs); ++runs) {
@@ -71,11 +74,17 @@ std::vector<KernelTotal> measure_kernels(Session& session, const Feed& feed) {
     for (size_t index = 0; index < kernels.size(); ++index)
       samples[index].push_back(index < times.size() ? times[index].seconds : 0);
   }
+  for (size_t index = 0; index < kernels.size(); ++index)
+    kernels[index].seconds = quantile(samples[index], 0.5);
+  return kernels;
+}
+
+/// Kernels that do the same work are summed, slowest first.
+std::vector<KernelTotal> sum_by_label(const std::vector<KernelTime>& kernels) {
   std::map<std::string, KernelTotal> by_label;
-  for (size_t index = 0; index < kernels.size(); ++index) {
-    KernelTotal& total = by_label[kernels[index].label];
-    total.sum = {kernels[index].label, total.sum.seconds + quantile(samples[index], 0.5),
-                 total.sum.flops + kernels[index].flops};
+  for (const KernelTime& kernel : kernels) {
+    KernelTotal& total = by_label[kernel.label];
+    total.sum = {kernel.label, total.sum.seconds + kernel.seconds, total.sum.flops + kernel.flops};
     ++total.calls;
   }
   std::vector<KernelTotal> totals;
@@ -132,9 +141,17 @@ int bench(const BenchFlags& flags) {
   session.run(feed);
   first_result += first_run.seconds();
 
-  const Figures figures{signature.sizes_of(signature.bind(feed)), first_result,
-                        measure_latencies(session, feed), measure_throughput(session, feed),
-                        flags.kernels ? measure_kernels(session, feed) : std::vector<KernelTotal>()};
+  Figures figures{signature.sizes_of(signature.bind(feed)),
+                  first_result,
+                  measure_latencies(session, feed),
+                  measure_throughput(session, feed),
+                  {}};
+  if (flags.kernels || !flags.costs.empty()) {
+    const std::vector<KernelTime> kernels = measure_kernels(session, feed);
+    if (flags.kernels) figures.kernels = sum_by_label(kernels);
+    if (!flags.costs.empty())
+      write_costs(attribute_costs(load(flags.model), figures.sizes, kernels), flags.costs);
+  }
   fmt::print("{}", flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
   return 0;
 }
@@ -150,6 +167,7 @@ Command bench_command() {
               {"--input", &flags->input,
                "The request to repeat (default: random values, at the hinted sizes)", "FILE"},
               {"--kernels", &flags->kernels, "Also show the time of each kernel"},
+              {"--save-costs", &flags->costs, "Write each node's time, for split --costs", "FILE"},
               {"--json", &flags->json, "Print JSON"},
           }),
           [flags] { return bench(*flags); }};

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/fail.h"
 #include "skewline/session.h"
 
 namespace skewline::cli {
@@ -14,7 +15,7 @@ struct Argument {
   std::string name;
   std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> target;
   std::string help;
-  /// What stands for its value in the help.
+  /// What stands for its value in the help. If it ends in dots, the flag takes several.
   std::string placeholder{};
   bool is_required = false;
 };
@@ -27,6 +28,9 @@ struct Command {
   /// Returns the exit status. It owns what the arguments point to.
   std::function<int()> run;
 };
+
+Argument hint_argument(std::vector<std::string>& hints);
+std::map<std::string, int64_t> parse_hints(const std::vector<std::string>& hints);
 
 /// The flags of every command that makes a session.
 class SessionFlags {
@@ -52,6 +56,7 @@ Command bench_command();
 Command optimize_command();
 Command outline_command();
 Command inline_command();
+Command split_command();
 Command verify_command();
 
 }  // namespace skewline::cli

@@ -17,7 +17,7 @@ void declare(const Argument& argument, CLI::App& app) {
       CLI::Option* option = app.add_option(argument.name, *target, argument.help)
                                 ->type_name(argument.placeholder)
                                 ->required(argument.is_required);
-      option->allow_extra_args(false);
+      option->allow_extra_args(argument.placeholder.ends_with("..."));
       if constexpr (std::is_same_v<T, int>) option->check(CLI::Range(1, INT_MAX).description(""));
     }
   };
@@ -30,7 +30,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   const std::vector<Command> commands{run_command(),      plan_command(),    bench_command(),
                                       optimize_command(), outline_command(), inline_command(),
-                                      verify_command()};
+                                      split_command(),    verify_command()};
   for (const Command& command : commands) {
     CLI::App& parser =
         *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);

@@ -32,8 +32,8 @@ std::string to_json(const PlanSummary& summary) {
 
 int plan(const PlanFlags& flags) {
   const SessionOptions options = flags.session.options();
-  const DeviceLayout layout = lay_out_devices(options, allowed_cores());
   const Prepared prepared = prepare(flags.model);
+  const DeviceLayout layout = lay_out_devices(options, allowed_cores(), given_stages(prepared.module));
   const PlanSummary summary(
       make_plan(prepared.module, options.backend, layout, prepared.signature.typical_sizes(options.hints)));
   fmt::print("{}", flags.json ? to_json(summary) : summary.to_string());

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/atomic_file.h"
 #include "ir/module.h"
 
 namespace skewline {
@@ -22,6 +23,9 @@ Module parse_onnx_text(const std::string& source);
 /// Atomic, and holds one weight in memory at a time. Weights go to PATH.data if the model came with
 /// external data, or is too large for protobuf.
 void write_onnx(const Module& module, const std::filesystem::path& path);
+
+/// The same, as part of a batch.
+void draft_onnx(const Module& module, const std::filesystem::path& path, FileBatch& batch);
 
 struct ExternalLocation {
   std::string file;

@@ -216,7 +216,7 @@ size_t weight_bytes(const Module& module) {
 }
 
 /// False, with nothing written, if the model is too large for one file.
-bool write_as_one_file(const Module& module, const std::filesystem::path& path) {
+bool draft_as_one_file(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
   if (weight_bytes(module) > kProtobufLimit) return false;
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
@@ -228,7 +228,7 @@ bool write_as_one_file(const Module& module, const std::filesystem::path& path) 
 
   const std::string graph = proto.graph().SerializeAsString();
   proto.clear_graph();
-  AtomicFile file(path);
+  AtomicFile& file = batch.add(path);
   file.write(proto.SerializeAsString());
   file.write(field_header(onnx::ModelProto::kGraphFieldNumber, graph.size() + streamed_bytes));
   file.write(graph);
@@ -236,25 +236,27 @@ bool write_as_one_file(const Module& module, const std::filesystem::path& path) 
     file.write(item.header);
     write_elements(item.tensor, file);
   }
-  file.commit();
+  file.close();
   return true;
 }
 
-void write_with_data_file(const Module& module, const std::filesystem::path& path) {
+void draft_with_data_file(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
   const std::filesystem::path data_path = path.string() + ".data";
-  AtomicFile model(path);
-  AtomicFile data(data_path);
-  model.write(encode_onnx(module, [&](const Tensor& tensor, const std::string&, const Graph&) {
-    // Runtimes map large tensors, and ONNX asks for those to start on a page.
-    const size_t alignment = tensor.byte_size() >= (size_t{1} << 20) ? 4096 : kCacheLine;
-    data.write(std::string(round_up(data.size(), alignment) - data.size(), '\0'));
-    const ExternalLocation location{data_path.filename(), data.size()};
-    write_elements(tensor, data);
-    return location;
-  }));
+  AtomicFile* data = nullptr;
+  const std::string encoded =
+      encode_onnx(module, [&](const Tensor& tensor, const std::string&, const Graph&) {
+        if (!data) data = &batch.add(data_path);
+        // Runtimes map large tensors, and ONNX asks for those to start on a page.
+        const size_t alignment = tensor.byte_size() >= (size_t{1} << 20) ? 4096 : kCacheLine;
+        data->write(std::string(round_up(data->size(), alignment) - data->size(), '\0'));
+        const ExternalLocation location{data_path.filename(), data->size()};
+        write_elements(tensor, *data);
+        return location;
+      });
+  if (data) data->close();
+  AtomicFile& model = batch.add(path);
+  model.write(encoded);
   model.close();
-  if (data.size() > 0) data.commit();
-  model.commit();
 }
 
 }  // namespace
@@ -268,8 +270,15 @@ std::string encode_onnx(const Module& module, const TensorPlacer& place) {
   return proto.SerializeAsString();
 }
 
+void draft_onnx(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
+  if (module.has_external_data || !draft_as_one_file(module, path, batch))
+    draft_with_data_file(module, path, batch);
+}
+
 void write_onnx(const Module& module, const std::filesystem::path& path) {
-  if (module.has_external_data || !write_as_one_file(module, path)) write_with_data_file(module, path);
+  FileBatch batch;
+  draft_onnx(module, path, batch);
+  batch.commit();
 }
 
 }  // namespace skewline

@@ -75,15 +75,17 @@ void Copier::copy_graph(const Graph& source, Graph& target) {
   }
 }
 
+Function clone(const Function& f) {
+  Function copy{f.domain, f.name, f.overload, f.opsets, f.attribute_names, f.attribute_defaults};
+  copy.unparsed = f.unparsed;
+  Copier(*copy.body).copy_whole(*f.body);
+  return copy;
+}
+
 Module clone(const Module& module) {
   Module copy;
   Copier(*copy.graph).copy_whole(*module.graph);
-  for (const Function& f : module.functions) {
-    Function& twin = copy.functions.emplace_back(f.domain, f.name, f.overload, f.opsets, f.attribute_names,
-                                                 f.attribute_defaults);
-    twin.unparsed = f.unparsed;
-    Copier(*twin.body).copy_whole(*f.body);
-  }
+  for (const Function& function : module.functions) copy.functions.push_back(clone(function));
   copy.opsets = module.opsets;
   copy.ir_version = module.ir_version;
   copy.unparsed = module.unparsed;

@@ -39,6 +39,7 @@ class Copier {
 
 /// Shares the weights, and nothing else.
 Module clone(const Module& module);
+Function clone(const Function& function);
 
 /// A graph that stands alone and does the work of some nodes of another.
 struct Extract {

@@ -28,12 +28,12 @@ struct Function {
 /// A whole model.
 struct Module {
   std::unique_ptr<Graph> graph = std::make_unique<Graph>();
-  std::vector<Function> functions;
-  Opsets opsets;
+  std::vector<Function> functions{};
+  Opsets opsets{};
   int64_t ir_version = 0;
   /// ONNX's encoding of what the IR does not model: producer, metadata, and fields that are newer than we
   /// are.
-  std::string unparsed;
+  std::string unparsed{};
   /// Whether the file kept weights in other files. The writer then does too.
   bool has_external_data = false;
 

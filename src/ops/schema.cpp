@@ -114,6 +114,15 @@ std::optional<int> defined_since(const Operator& op) {
   return schema && !schema->Deprecated() ? std::optional(schema->SinceVersion()) : std::nullopt;
 }
 
+std::optional<AttributeValue> attribute_or_default(const Operator& op, const std::string& name) {
+  if (const Attribute* own = op.attributes.find(name)) return own->value;
+  const onnx::OpSchema* schema = find_schema(op);
+  if (!schema || !schema->attributes().contains(name)) return std::nullopt;
+  const onnx::AttributeProto& proto = schema->attributes().at(name).default_value;
+  if (proto.type() == onnx::AttributeProto::UNDEFINED) return std::nullopt;
+  return attribute_from(proto, [](const onnx::TensorProto& tensor) { return tensor_from(tensor); }).value;
+}
+
 void check_signature(const Node& node) try {
   onnx::NodeProto proto;
   proto.set_name(node.name);

@@ -15,6 +15,9 @@ int newest_opset();
 /// operator.
 std::optional<int> defined_since(const Operator& op);
 
+/// Nothing if the node has no such attribute, and ONNX gives it no default.
+std::optional<AttributeValue> attribute_or_default(const Operator& op, const std::string& name);
+
 /// Throws if the node has the wrong inputs, outputs or attributes for its operator.
 void check_signature(const Node& node);
 

@@ -1,81 +1,79 @@
 #include "partition/parts.h"
 
-#include <cmath>
-#include <unordered_map>
-
-#include "partition/chain_cuts.h"
-#include "partition/grouping.h"
+#include "partition/partition.h"
 
 namespace skewline {
-namespace {
 
-Chain chain_of(const Graph& graph, const CostModel& costs) {
-  const std::vector<Node*> nodes = graph.nodes();
-  Chain chain;
-  // What starts and stops crossing at each place, to be summed from the front.
-  std::vector<double> bytes(nodes.size() + 1);
-  std::vector<int> untyped(nodes.size() + 1);
-  for (const Node* node : nodes) {
-    chain.costs.push_back(costs.of(*node).seconds());
-    for (const Value* output : node->outputs()) {
-      int64_t last_read = node->position;
-      for (const Use& use : output->uses()) {
-        if (const Node* reader = graph.holder_of(use.node); !reader->is_sink())
-          last_read = std::max(last_read, reader->position);
-      }
-      bytes[node->position + 1] += costs.bytes(*output);
-      bytes[last_read + 1] -= costs.bytes(*output);
-      // A part must declare the types of its inputs.
-      untyped[node->position + 1] += output->is_known() ? 0 : 1;
-      untyped[last_read + 1] -= output->is_known() ? 0 : 1;
-    }
-  }
-  double crossing = 0;
-  int blocked = 0;
-  for (size_t place = 0; place < nodes.size(); ++place) {
-    crossing += bytes[place];
-    blocked += untyped[place];
-    chain.cut_costs.push_back(blocked > 0 ? HUGE_VAL : Cost{.bytes = crossing}.seconds());
-  }
-  return chain;
+double constant_bytes(Graph& graph) {
+  double bytes = 0;
+  graph.for_each_graph([&](const Graph& inner) {
+    for (const Value* constant : inner.constants())
+      bytes += static_cast<double>(constant->tensor.byte_size());
+  });
+  return bytes;
 }
 
-}  // namespace
+GraphFlow::GraphFlow(std::span<Node* const> nodes, const CostModel& costs) : costs_(costs) {
+  places_.reserve(nodes.size());
+  tensors_.reserve(nodes.size());
+  for (const Node* node : nodes) {
+    const int place = static_cast<int>(flow.nodes.size());
+    const Cost cost = costs.of(*node);
+    Dataflow::Node entry{.cost = cost.seconds(), .flops = cost.flops};
+    for (Value* operand : node->operands()) {
+      const int producer = flow.tensors[entry.inputs.emplace_back(tensor_of(operand))].producer;
+      if (!operand->is_known() && producer != Dataflow::kNone) flow.together.push_back({producer, place});
+    }
+    for (const Subgraph& inner : node->subgraphs())
+      entry.inputs.push_back(add_tensor({.bytes = constant_bytes(*inner.graph), .is_weight = true}, nullptr));
+    for (const Node* earlier : node->runs_after()) {
+      if (const auto found = places_.find(earlier); found != places_.end())
+        entry.inputs.push_back(add_tensor({.producer = found->second}, nullptr));
+    }
+    flow.nodes.push_back(std::move(entry));
+    places_[node] = place;
+  }
+}
+
+int GraphFlow::add_tensor(Dataflow::Tensor tensor, Value* value) {
+  values.push_back(value);
+  return flow.add(std::move(tensor));
+}
+
+int GraphFlow::tensor_of(Value* value) {
+  const auto [entry, is_new] = tensors_.try_emplace(value);
+  if (!is_new) return entry->second;
+  const auto producer = places_.find(value->producer());
+  const double bytes =
+      value->is_constant() ? static_cast<double>(value->tensor.byte_size()) : costs_.bytes(*value);
+  return entry->second =
+             add_tensor({.producer = producer == places_.end() ? Dataflow::kNone : producer->second,
+                         .bytes = bytes,
+                         .transfer = Cost{.bytes = bytes}.seconds(),
+                         .is_weight = value->is_constant()},
+                        value);
+}
 
 std::vector<Part> group_by_backend(std::span<Node* const> nodes,
                                    FunctionRef<bool(const Node&, size_t)> needs_cut) {
-  std::unordered_map<const Node*, size_t> index_of;
-  KeyedGraph graph;
-  for (const Node* node : nodes) {
-    std::vector<KeyedGraph::Edge>& edges = graph.incoming.emplace_back();
-    const auto add_edge = [&](const Node* from, bool is_cut) {
-      if (const auto found = index_of.find(from); found != index_of.end())
-        edges.push_back({found->second, is_cut});
-    };
-    for (const Node* earlier : node->predecessors()) add_edge(earlier, false);
-    for (size_t slot = 0; slot < node->inputs().size(); ++slot) {
-      if (node->input(slot) && needs_cut(*node, slot)) add_edge(node->input(slot)->producer(), true);
+  const CostModel costs({});
+  GraphFlow graph(nodes, costs);
+  // The caller sees to values of unknown type, by moving their ends to one backend.
+  graph.flow.together.clear();
+  Partition partition(graph.flow);
+  for (int place = 0; place < std::ssize(nodes); ++place) {
+    const Node& node = *nodes[place];
+    partition.set_key(place, node.placement.backend);
+    for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
+      if (node.input(slot) && needs_cut(node, slot))
+        graph.flow.nodes[place].early_inputs.push_back(graph.tensor_of(node.input(slot)));
     }
-    index_of[node] = graph.keys.size();
-    graph.keys.push_back(node->placement.backend);
   }
-  std::vector<Part> parts;
-  for (const std::vector<size_t>& group : group_by_key(graph)) {
-    Part& part = parts.emplace_back();
-    for (const size_t index : group) part.push_back(nodes[index]);
-  }
+  partition.merge_by_key();
+  std::vector<Part> parts(partition.group_count());
+  for (int place = 0; place < std::ssize(nodes); ++place)
+    parts[partition.group_of(place)].push_back(nodes[place]);
   return parts;
-}
-
-bool assign_stages(const Graph& graph, const CostModel& costs, const std::vector<double>& speeds) {
-  const std::vector<size_t> starts =
-      speeds.size() == 1 ? std::vector<size_t>{0} : cut_chain(chain_of(graph, costs), speeds);
-  if (starts.empty()) return false;
-  for (Node* node : graph.nodes()) {
-    node->placement.stage =
-        static_cast<int>(std::ranges::upper_bound(starts, node->position) - starts.begin()) - 1;
-  }
-  return true;
 }
 
 }  // namespace skewline

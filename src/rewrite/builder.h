@@ -62,6 +62,8 @@ class Builder {
   Value* slice(Value* x, const Ints& starts, const Ints& ends, const Ints& axes, const Ints& steps = {});
   Node& split(Value* x, int64_t axis, const Ints& sizes);
 
+  const std::vector<Node*>& new_nodes() const { return nodes_; }
+
   /// Replaces a value that is not the root's, if the rule goes through.
   void also_replace(Value* old, Value* replacement) { side_replacements_.emplace_back(old, replacement); }
   /// If `bypassed` lives on, the new nodes stay after it.

@@ -24,6 +24,9 @@ RuleSet linear_rules();
 RuleSet activation_rules();
 RuleSet normalization_rules();
 
+/// The other way: operators as the primitives that they equal, for devices that lack them.
+RuleSet decomposition_rules();
+
 /// Also sinks Transposes that are shared, in the hope that their copies cancel. For layout changes.
 RuleSet eager_transpose_rules();
 

@@ -185,10 +185,7 @@ std::optional<Difference> compare_models(const Module& a, const Module& b, const
         difference = Difference{"", text("the second model fails where the first runs: {}", error.what())};
     }
     const NamedSizes sizes = first.signature().sizes_of(first.signature().bind(inputs));
-    if (!sizes.empty())
-      difference->description +=
-          text(" (with {})",
-               join(sizes, [](const auto& entry) { return text("{}={}", entry.first, entry.second); }));
+    if (!sizes.empty()) difference->description += text(" (with {})", show_sizes(sizes));
     return difference;
   }
   if (!any_ran)

@@ -1,10 +1,13 @@
 #include "session/compile.h"
 
 #include "base/fail.h"
+#include "formats/connections.h"
 #include "formats/onnx.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
+#include "partition/balance.h"
+#include "partition/join.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
 #include "session/assign_backends.h"
@@ -20,13 +23,25 @@ void lower(Module& module) {
     backends()[id]->lower(module, static_cast<int>(id), backend_evaluator());
 }
 
+/// False, with nothing set, if the graph has too few places to cut.
+bool assign_stages(const Graph& graph, const CostModel& costs, const std::vector<double>& speeds) {
+  const std::vector<Node*> nodes = graph.nodes();
+  std::vector<int> stages(nodes.size());
+  if (speeds.size() > 1) {
+    const GraphFlow graph_flow(nodes, costs);
+    if (Units(graph_flow.flow).size() < speeds.size()) return false;
+    stages = balance(graph_flow.flow, {speeds}, Effort::Quick);
+  }
+  for (size_t index = 0; index < nodes.size(); ++index) nodes[index]->placement.stage = stages[index];
+  return true;
+}
+
 Module place(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,
              const CostModel& costs) {
   Module module = clone(prepared);
-  assign_backends(*module.graph, choice, costs);
   // Cuts follow fusion, so that none goes through a kernel.
-  lower(module);
-  if (assign_stages(*module.graph, costs, layout.speeds())) return module;
+  place_on_backends(module, choice, costs);
+  if (given_stages(prepared) > 0 || assign_stages(*module.graph, costs, layout.speeds())) return module;
 
   // A model that fuses into fewer kernels than there are stages is cut first.
   module = clone(prepared);
@@ -46,7 +61,9 @@ Module place(const Module& prepared, BackendChoice choice, const DeviceLayout& l
 Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const std::string label = path ? path->string() : "the model";
-  Module module = path ? read_onnx(*path) : decode_onnx(std::move(std::get<ModelBytes>(source).bytes));
+  Module module = !path                        ? decode_onnx(std::move(std::get<ModelBytes>(source).bytes))
+                  : is_connections_file(*path) ? join_parts(*path)
+                                               : read_onnx(*path);
   try {
     if (adjust) adjust(module);
     check_and_infer(module);
@@ -54,6 +71,12 @@ Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
     fail<ModelError>("cannot load {}: {}", label, error.what());
   }
   return module;
+}
+
+int given_stages(const Module& module) {
+  int count = 0;
+  for (const Node* node : module.graph->nodes()) count = std::max(count, node->placement.stage + 1);
+  return count;
 }
 
 Prepared prepare(ModelSource source) {
@@ -65,11 +88,28 @@ Prepared prepare(ModelSource source) {
       read.graph->redeclare_input(index, ports[index].declared);
     inline_functions(read);
   });
-  RuleSet rules = exact_simplifications();
-  // Our attention kernel is made of the primitives, and the operator would fall back.
-  std::erase_if(rules, [](const Rule& rule) { return rule.name() == "recognize-attention"; });
-  apply_rules(module, rules, {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
+  simplify_for_running(module);
+  // A part may have been simplified away.
+  std::map<int, int> stages;
+  for (const Node* node : module.graph->nodes()) stages.emplace(node->placement.stage, 0);
+  for (int next = 0; auto& [given, number] : stages)
+    number = given == Placement::kUnassigned ? given : next++;
+  for (Node* node : module.graph->nodes()) node->placement.stage = stages[node->placement.stage];
   return {std::move(module), std::move(*signature)};
+}
+
+void simplify_for_running(Module& module) {
+  // Our attention kernel is made of the primitives, and the operator would fall back.
+  RuleSet rules = exact_simplifications();
+  std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
+    return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
+  });
+  apply_rules(module, rules, {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
+}
+
+void place_on_backends(Module& module, BackendChoice choice, const CostModel& costs) {
+  assign_backends(*module.graph, choice, costs);
+  lower(module);
 }
 
 Plan make_plan(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,

@@ -96,7 +96,11 @@ std::vector<double> DeviceLayout::speeds() const {
   return speeds;
 }
 
-DeviceLayout lay_out_devices(const SessionOptions& options, const std::vector<int>& allowed) {
+DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages) {
+  if (given_stages > 0 && options.stages > 0 && options.stages != given_stages)
+    fail<OptionError>("the model is in {} parts that have work to do, and cannot be run as {} stages",
+                      given_stages, options.stages);
+  if (given_stages > 0) options.stages = given_stages;
   for (const auto& [name, count] : {std::pair{"stages", options.stages}, {"threads", options.threads}}) {
     if (count < 0 || count > limits::kThreads)
       fail<OptionError>("{} must be between 1 and {}, not {}", name, limits::kThreads, count);

@@ -16,6 +16,7 @@ struct DeviceLayout {
 };
 
 /// `allowed` are the system's numbers for the cores that may be used. Throws an OptionError.
-DeviceLayout lay_out_devices(const SessionOptions& options, const std::vector<int>& allowed);
+/// `given_stages` is how many the model has been cut into already, or 0.
+DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages = 0);
 
 }  // namespace skewline

@@ -72,9 +72,7 @@ std::string PlanSummary::to_string() const {
     result +=
         text("In ONNX Runtime: {}\n",
              join(fallback, [](const auto& entry) { return text("{} {}", entry.second, entry.first); }));
-  if (!sizes.empty())
-    result += text("Estimated for {}\n",
-                   join(sizes, [](const auto& entry) { return text("{}={}", entry.first, entry.second); }));
+  if (!sizes.empty()) result += text("Estimated for {}\n", show_sizes(sizes));
   return result;
 }
 

@@ -12,8 +12,8 @@ class Session::State {
  public:
   State(ModelSource model, const SessionOptions& options)
       : options_(options),
-        layout_(lay_out_devices(options, allowed_cores())),
-        prepared_(prepare(std::move(model))) {
+        prepared_(prepare(std::move(model))),
+        layout_(lay_out_devices(options, allowed_cores(), given_stages(prepared_.module))) {
     const NamedSizes sizes = signature().typical_sizes(options.hints);
     const Plan plan = plan_for(sizes);
     // Where to cut depends on sizes, and the first request knows those better than any default.
@@ -51,8 +51,8 @@ class Session::State {
   }
 
   SessionOptions options_;
-  DeviceLayout layout_;
   Prepared prepared_;
+  DeviceLayout layout_;
   mutable std::mutex mutex_;
   std::string description_;
   std::optional<Executable> executable_;

@@ -1,100 +1,168 @@
-#include <cmath>
-#include <random>
+#include "partition/partition.h"
 
-#include "partition/chain_cuts.h"
-#include "partition/grouping.h"
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "partition/balance.h"
 #include "support.h"
 
 namespace skewline {
 namespace {
 
-KeyedGraph random_graph(std::mt19937& random, size_t size, int keys, bool has_cuts) {
-  KeyedGraph graph;
-  for (size_t node = 0; node < size; ++node) {
-    graph.keys.push_back(static_cast<int>(random() % keys));
-    auto& edges = graph.incoming.emplace_back();
-    for (size_t from = 0; from < node; ++from) {
-      if (random() % 3 == 0) edges.push_back({from, has_cuts && random() % 4 == 0});
+/// Tensor i is the result of node i. Some weights are shared.
+Dataflow random_flow(std::mt19937& random, int size) {
+  Dataflow flow;
+  for (int node = 0; node < size; ++node) flow.add({.producer = node, .transfer = random() % 4 * 0.7});
+  for (int node = 0; node < size; ++node) flow.add({.bytes = 1.0 + random() % 9, .is_weight = true});
+  for (int node = 0; node < size; ++node) {
+    Dataflow::Node& added = flow.nodes.emplace_back(random() % 10);
+    for (int earlier = 0; earlier < node; ++earlier) {
+      if (random() % 3 == 0) added.inputs.push_back(earlier);
     }
+    added.inputs.push_back(size + static_cast<int>(random() % size));
   }
-  return graph;
+  return flow;
 }
 
-bool is_valid(const KeyedGraph& graph, const std::vector<size_t>& group_of) {
-  for (size_t node = 0; node < group_of.size(); ++node) {
-    for (const KeyedGraph::Edge& edge : graph.incoming[node]) {
-      if (group_of[edge.from] + (edge.is_cut ? 1 : 0) > group_of[node]) return false;
-    }
-    for (size_t other = 0; other < node; ++other) {
-      if (group_of[other] == group_of[node] && graph.keys[other] != graph.keys[node]) return false;
-    }
+/// Calls `visit` with every way to number the nodes below `count` such that no edge runs backwards.
+void for_each_numbering(const Dataflow& flow, int count,
+                        const std::function<void(const std::vector<int>&)>& visit,
+                        std::vector<int> numbers = {}) {
+  if (numbers.size() == flow.nodes.size()) return visit(numbers);
+  int least = 0;
+  for (const int input : flow.nodes[numbers.size()].inputs)
+    least = std::max(least, flow.tensors[input].is_weight ? 0 : numbers[input]);
+  for (numbers.push_back(least); numbers.back() < count; ++numbers.back())
+    for_each_numbering(flow, count, visit, numbers);
+}
+
+bool has_one_key_each(const std::vector<int>& groups, const Partition& partition) {
+  std::map<int, int> keys;
+  for (int node = 0; node < std::ssize(groups); ++node) {
+    if (keys.try_emplace(groups[node], partition.key_of(node)).first->second != partition.key_of(node))
+      return false;
   }
   return true;
 }
 
-bool can_be_grouped(const KeyedGraph& graph, size_t groups, std::vector<size_t>& group_of) {
-  if (!is_valid(graph, group_of)) return false;
-  if (group_of.size() == graph.keys.size()) return true;
-  for (size_t group = 0; group < groups; ++group) {
-    group_of.push_back(group);
-    if (can_be_grouped(graph, groups, group_of)) return true;
-    group_of.pop_back();
-  }
-  return false;
-}
+TEST(Partition, NeverFormsACycleAndIsLeastForTwoKeys) {
+  std::mt19937 random(1);
+  int surplus = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    const Dataflow flow = random_flow(random, 2 + trial % 7);
+    const int keys = 2 + trial % 2;
+    Partition partition(flow);
+    for (int node = 0; node < std::ssize(flow.nodes); ++node)
+      partition.set_key(node, static_cast<int>(random() % keys));
+    partition.merge_by_key();
 
-TEST(Grouping, NeverFormsACycleAndIsLeastForTwoKeys) {
-  std::mt19937 random(2);
-  for (int trial = 0; trial < 400; ++trial) {
-    const bool is_plain = trial % 2 == 0;
-    const KeyedGraph graph = random_graph(random, 1 + random() % 8, is_plain ? 2 : 3, !is_plain);
-    const auto groups = group_by_key(graph);
-    std::vector<size_t> group_of(graph.keys.size(), SIZE_MAX);
-    for (size_t group = 0; group < groups.size(); ++group) {
-      for (const size_t node : groups[group]) group_of[node] = group;
+    std::vector<int> groups;
+    for (int node = 0; node < std::ssize(flow.nodes); ++node) groups.push_back(partition.group_of(node));
+    ASSERT_TRUE(has_one_key_each(groups, partition));
+    std::set<int> made;
+    for (const Partition::Group& group : partition.groups()) {
+      for (const int input : group.inputs) ASSERT_TRUE(made.contains(input));
+      made.insert(group.outputs.begin(), group.outputs.end());
     }
-    ASSERT_EQ(std::ranges::count(group_of, SIZE_MAX), 0);
-    ASSERT_TRUE(is_valid(graph, group_of));
-    std::vector<size_t> search;
-    ASSERT_FALSE(is_plain && can_be_grouped(graph, groups.size() - 1, search));
+    bool fewer_would_do = false;
+    for_each_numbering(flow, partition.group_count() - 1, [&](const auto& fewer) {
+      fewer_would_do = fewer_would_do || has_one_key_each(fewer, partition);
+    });
+    ASSERT_FALSE(fewer_would_do && keys == 2) << trial;
+    surplus += fewer_would_do ? 1 : 0;
   }
+  EXPECT_LE(surplus, 3);
 }
 
-double slowest_run(const Chain& chain, const std::vector<double>& speeds, std::vector<size_t> starts) {
-  starts.push_back(chain.costs.size());
-  double slowest = 0;
-  for (size_t run = 0; run < speeds.size(); ++run) {
-    double time = (run > 0 ? chain.cut_costs[starts[run]] : 0) +
-                  (run + 1 < speeds.size() ? chain.cut_costs[starts[run + 1]] : 0);
-    for (size_t node = starts[run]; node < starts[run + 1]; ++node) time += chain.costs[node] / speeds[run];
-    slowest = std::max(slowest, starts[run] < starts[run + 1] ? time : HUGE_VAL);
-  }
-  return slowest;
+TEST(Partition, AnEarlyInputPartsNodesOfOneKeyAndACopyIsIndependent) {
+  Dataflow flow;
+  flow.nodes = {{}, {.inputs = {flow.add({.producer = 0})}, .early_inputs = {0}}};
+  const Partition whole(flow, 7);
+  Partition copy = whole;
+  copy.merge_by_key();
+  EXPECT_EQ(whole.group_count(), 1);
+  ASSERT_EQ(copy.group_count(), 2);
+  EXPECT_EQ(copy.groups()[1].key, 7);
+  EXPECT_EQ(copy.groups()[1].inputs, copy.groups()[0].outputs);
 }
 
-TEST(ChainCuts, MatchExhaustiveSearch) {
-  std::mt19937 random(3);
-  for (int trial = 0; trial < 500; ++trial) {
-    Chain chain;
-    for (size_t size = 1 + random() % 9; chain.costs.size() < size;) {
-      chain.costs.push_back(static_cast<double>(random() % 20));
-      chain.cut_costs.push_back(random() % 6 == 0 ? HUGE_VAL : static_cast<double>(random() % 8));
-    }
-    std::vector<double> speeds(1 + random() % 4);
-    for (double& speed : speeds) speed = static_cast<double>(1 + random() % 3);
-
-    double best = HUGE_VAL;
-    for (unsigned chosen = 1; chosen < 1U << chain.costs.size(); chosen += 2) {
-      std::vector<size_t> starts;
-      for (size_t node = 0; node < chain.costs.size(); ++node) {
-        if ((chosen >> node & 1) != 0) starts.push_back(node);
+/// Infinite if the stages break a limit.
+double heaviest_load(const Dataflow& flow, const std::vector<int>& stages, const StageLimits& limits) {
+  for (const std::vector<int>& set : flow.together) {
+    if (stages[set.front()] != stages[set.back()]) return HUGE_VAL;
+  }
+  double heaviest = 0;
+  for (int stage = 0; stage < std::ssize(limits.speeds); ++stage) {
+    std::vector<int> members;
+    std::set<int> crossing;
+    double load = 0;
+    for (int node = 0; node < std::ssize(stages); ++node) {
+      if (stages[node] == stage) load += flow.nodes[members.emplace_back(node)].cost / limits.speeds[stage];
+      for (const int input : flow.nodes[node].inputs) {
+        if (flow.tensors[input].is_weight) continue;
+        if (stages[input] > stages[node]) return HUGE_VAL;
+        if ((stages[input] == stage) != (stages[node] == stage)) crossing.insert(input);
       }
-      if (starts.size() == speeds.size()) best = std::min(best, slowest_run(chain, speeds, starts));
     }
-    const std::vector<size_t> starts = cut_chain(chain, speeds);
-    ASSERT_EQ(starts.empty(), std::isinf(best));
-    ASSERT_TRUE(starts.empty() || slowest_run(chain, speeds, starts) <= best + 1e-6);
+    if (flow.weight_bytes(members) > limits.max_weight_bytes || (members.empty() && !limits.may_be_empty))
+      return HUGE_VAL;
+    for (const int tensor : crossing) load += flow.tensors[tensor].transfer;
+    heaviest = std::max(heaviest, load);
   }
+  return heaviest;
+}
+
+double least_load(const Dataflow& flow, const StageLimits& limits) {
+  double least = HUGE_VAL;
+  for_each_numbering(flow, static_cast<int>(limits.speeds.size()), [&](const auto& stages) {
+    least = std::min(least, heaviest_load(flow, stages, limits));
+  });
+  return least;
+}
+
+TEST(Balance, MatchesExhaustiveSearch) {
+  std::mt19937 random(2);
+  constexpr int kTrials = 200;
+  int missed = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    SCOPED_TRACE(trial);
+    Dataflow flow = random_flow(random, 7);
+    if (trial % 4 == 0) flow.together = {{static_cast<int>(random() % 7), static_cast<int>(random() % 7)}};
+    StageLimits limits{{}, trial % 3 == 0 ? 16 : HUGE_VAL, trial % 2 == 0};
+    for (int left = 1 + trial % 5 % 3; left >= 0; --left) limits.speeds.push_back(1 + random() % 2);
+    const double least = least_load(flow, limits);
+    if (least == HUGE_VAL) {
+      EXPECT_THROW(balance(flow, limits, Effort::Quick), OptionError);
+      continue;
+    }
+    const double load = heaviest_load(flow, balance(flow, limits, Effort::Thorough), limits);
+    EXPECT_LE(load, 1.25 * least);
+    missed += load > least + 1e-9 ? 1 : 0;
+  }
+  EXPECT_LE(missed, kTrials / 50);
+}
+
+TEST(Balance, FitsTheWeightsIntoTheFewestStages) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 100; ++trial) {
+    const Dataflow flow = random_flow(random, 7);
+    const std::vector<int> stages = balance_into_fewest(flow, 12, Effort::Thorough);
+    StageLimits limits{std::vector<double>(std::ranges::max(stages) + 1, 1), 12};
+    EXPECT_LT(heaviest_load(flow, stages, limits), HUGE_VAL);
+    limits.speeds.pop_back();
+    EXPECT_EQ(least_load(flow, limits), HUGE_VAL) << trial;
+  }
+}
+
+TEST(Balance, ALongChainIsCutAtItsNarrowPlaces) {
+  Dataflow flow;
+  for (int node = 0; node < 20'000; ++node) {
+    flow.nodes.push_back({1, node == 0 ? std::vector<int>() : std::vector{node - 1}});
+    flow.add({.producer = node, .transfer = node % 50 == 49 ? 1.0 : 500.0});
+  }
+  const StageLimits limits{{1, 1, 2}};
+  EXPECT_DOUBLE_EQ(heaviest_load(flow, balance(flow, limits, Effort::Quick), limits), 5002);
 }
 
 }  // namespace

@@ -71,8 +71,15 @@ class OrtProgram final : public Program {
   OrtProgram(Module part, Device& device, GraphOptimizationLevel level) try
       : device_(device), label_(text("ONNX Runtime, {} nodes", part.graph->nodes().size())) {
     const Ort::Env& env = environment();
+    for (const Node* node : part.graph->nodes())
+      origins_.insert(origins_.end(), node->origins.begin(), node->origins.end());
     adapt_to_onnx_runtime(part, kNewestOpset);
-    for (const Port& port : part.graph->input_ports()) inputs_.push_back(port.name);
+    for (const Value* input : part.graph->inputs()) {
+      // The library wants a type even for an input that nothing reads. It is then not given.
+      const bool is_idle = !input->is_known() && !input->is_used();
+      if (is_idle) part.graph->redeclare_input(inputs_.size(), {DType::Float32});
+      inputs_.push_back(is_idle ? "" : part.graph->input_ports()[inputs_.size()].name);
+    }
     for (const Port& port : part.graph->output_ports()) outputs_.push_back(port.name);
     WeightLender weights;
     const std::string model = encode_onnx(part, std::bind_front(&WeightLender::place, &weights));
@@ -89,7 +96,7 @@ class OrtProgram final : public Program {
     std::vector<Ort::Value> values;
     for (size_t index = 0; index < inputs.size(); ++index) {
       // An optional that holds nothing is left out.
-      if (inputs[index].kind() == Datum::Kind::None) continue;
+      if (inputs[index].kind() == Datum::Kind::None || inputs_[index].empty()) continue;
       input_names.push_back(inputs_[index].c_str());
       values.push_back(to_ort(inputs[index]));
     }
@@ -103,7 +110,8 @@ class OrtProgram final : public Program {
                      output_names.data(), output_names.size());
     if (device_.profile)
       device_.profile->push_back(
-          {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
+          {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0,
+           origins_});
     std::vector<Datum> outputs;
     for (Ort::Value& result : results) outputs.push_back(from_ort(std::move(result)));
     return outputs;
@@ -114,6 +122,7 @@ class OrtProgram final : public Program {
  private:
   Device& device_;
   std::string label_;
+  std::vector<int32_t> origins_;
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;
   Ort::Session session_{nullptr};

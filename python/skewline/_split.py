@@ -1,0 +1,79 @@
+"""Cutting a model into parts, and balancing any graph over stages."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from skewline import _native
+from skewline._model import Model, to_source
+
+Path = str | os.PathLike[str]
+
+
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def split(  # noqa: PLR0913
+    model: Model,
+    directory: Path | None = None,
+    *,
+    stages: int | None = None,
+    max_weights: int | str | None = None,
+    cut: str | Sequence[str] = (),
+    part_file: Path | None = None,
+    backends: str | Sequence[str] = (),
+    default: str | None = None,
+    device_profile: Path | None = None,
+    merge_islands: bool = False,
+    costs: Path | None = None,
+    hints: Mapping[str, int] | None = None,
+) -> dict[str, Any]:
+    """Cut a model into parts. The keywords are the flags of `skewline split`.
+
+    Returns what `--json` prints. Without `directory`, nothing is written.
+    """
+    if stages is not None and not 0 < stages < 2**31:
+        raise _native.OptionError(f"stages must be at least 1, and not huge, but is {stages}")
+    options = _native.SplitOptions()
+    options.stages = stages or 0
+    options.max_weights = "" if max_weights is None else str(max_weights)
+    options.cuts = _listed(cut)
+    options.part_file = os.fspath(part_file or "")
+    options.backends = ",".join(_listed(backends))
+    options.default_backend = default or ""
+    options.device_profile = os.fspath(device_profile or "")
+    options.merges_islands = merge_islands
+    options.costs = os.fspath(costs or "")
+    options.hints = dict(hints or {})
+    report: dict[str, Any] = json.loads(_native.split(to_source(model), directory, options))
+    return report
+
+
+def balance(  # noqa: PLR0913
+    *,
+    cost: Sequence[float],
+    stages: int,
+    memory: Sequence[float] | None = None,
+    transfer: Sequence[float] | None = None,
+    edges: Iterable[Sequence[int]] = (),
+    together: Iterable[Iterable[int]] = (),
+    max_memory: float | None = None,
+) -> list[int]:
+    """Give each node a stage, so that the heaviest stage's load is least.
+
+    A load is the stage's nodes' costs, plus `transfer[n]` once for each node whose result leaves or enters it.
+    No edge runs backwards, each `together` group shares a stage, and stages may stay empty.
+    """
+    zeros = [0.0] * len(cost)
+    return _native.balance(
+        list(cost),
+        zeros if memory is None else list(memory),
+        zeros if transfer is None else list(transfer),
+        [(int(source), int(target)) for source, target in edges],
+        [[int(node) for node in group] for group in together],
+        math.inf if max_memory is None else max_memory,
+        stages,
+    )
