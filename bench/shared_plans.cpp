@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/specialization.h"
-#include "session/compile.h"
+#include "session/plan.h"
 #include "session/sample_inputs.h"
 #include "timing.h"
 
@@ -29,8 +29,8 @@ Times measure(const char* path, bool shares_plans) {
   };
   times.start = seconds_of([&] {
     prepared = prepare(path);
-    plan = make_plan(prepared->module, BackendChoice::Native, lay_out_devices({.threads = 1}, {0}), {});
-    listing.emplace(*plan->module.graph, device.pool());
+    plan = make_plan(*prepared, {.threads = 1, .backend = BackendChoice::Native}, {});
+    listing.emplace(*plan->module->graph, device.pool());
     for (int index = 0; !shares_plans && index < std::ssize(listing->instructions); ++index)
       listing->instructions[index].routine = index;
     cpu::Specialization(*listing, inputs_of(kShapes), device).run(inputs_of(kShapes));

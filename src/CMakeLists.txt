@@ -27,9 +27,10 @@ add_layer(ops ABOVE formats USES ${onnx_libraries})
 add_layer(rewrite ABOVE ops)
 add_layer(outline ABOVE ops)
 add_layer(partition ABOVE rewrite USES nlohmann_json::nlohmann_json)
+add_layer(pipeline ABOVE partition)
 add_layer(backends ABOVE rewrite outline USES hwy::hwy DNNL::dnnl ${CMAKE_DL_LIBS})
 add_layer(runtime ABOVE backends)
-add_layer(session ABOVE runtime partition)
+add_layer(session ABOVE runtime pipeline)
 add_library(skewline::skewline ALIAS skewline_session)
 
 # Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.

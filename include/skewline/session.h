@@ -41,6 +41,12 @@ struct SessionOptions {
   BackendChoice backend = BackendChoice::Auto;
   /// Typical values of the model's named sizes. They steer the plan, and fix no shape.
   std::map<std::string, int64_t> hints{};
+  /// Copies of the pipeline, among which the devices or threads are shared out. With 0, and neither devices
+  /// nor stages given, `submit` and `map` get one for each thread where that pays.
+  int replicas = 0;
+  /// From outputs to the inputs that they are in the next request. A request that gives such an input starts
+  /// anew from it, and the first must.
+  std::map<std::string, std::string> carry{};
 };
 
 /// An input or an output, as the model declares it.
@@ -87,6 +93,10 @@ class Session {
   /// Streams requests through the pipeline until `next` returns nothing. `next` is called on a thread of its
   /// own, and `deliver` on this one, in order. The first failure ends the stream, and is thrown.
   void map(const std::function<std::optional<Feed>()>& next, const std::function<void(Results)>& deliver);
+
+  /// Waits for the steps that are running, and ends all threads. The other requests fail, as do all later
+  /// ones.
+  void close();
 
   /// The stages, their devices and their work, for people to read.
   std::string describe() const;

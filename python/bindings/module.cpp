@@ -68,6 +68,7 @@ NB_MODULE(_native, module) {
   bind_datum(module);
   bind_session(module);
   bind_optimize(module);
+  bind_pipeline(module);
   bind_split(module);
   bind_balance(module);
   bind_functions(module);

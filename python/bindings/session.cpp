@@ -30,9 +30,11 @@ Results await(Ticket& ticket) {
 }
 
 void construct(Session* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
-               std::string_view backend, std::map<std::string, int64_t> hints) {
+               std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
+               std::map<std::string, std::string> carry) {
   ModelSource source = source_from(model);
-  const SessionOptions options{std::move(devices), stages, threads, backend_named(backend), std::move(hints)};
+  const SessionOptions options{std::move(devices), stages,   threads,         backend_named(backend),
+                               std::move(hints),   replicas, std::move(carry)};
   const nb::gil_scoped_release unlocked;
   new (self) Session(std::move(source), options);
 }
@@ -53,6 +55,7 @@ void bind_session(nb::module_& module) {
       .def("inputs", &Session::inputs, nb::rv_policy::copy)
       .def("outputs", &Session::outputs, nb::rv_policy::copy)
       .def("describe", &Session::describe, Unlocked())
+      .def("close", &Session::close, Unlocked())
       .def("stream_depth", SessionInternals::stream_depth)
       .def("run", &Session::run, Unlocked())
       .def(

@@ -4,6 +4,7 @@ from skewline._functions import inline, outline
 from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
 from skewline._optimize import Verdict, optimize, verify
+from skewline._pipeline import pipeline
 from skewline._session import InferenceSession, ValueInfo
 from skewline._split import balance, split
 
@@ -20,6 +21,7 @@ __all__ = [
     "inline",
     "optimize",
     "outline",
+    "pipeline",
     "split",
     "verify",
 ]

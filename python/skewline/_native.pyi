@@ -46,8 +46,11 @@ class Session:
         threads: int,
         backend: str,
         hints: dict[str, int],
+        replicas: int,
+        carry: dict[str, str],
         /,
     ) -> None: ...
+    def close(self) -> None: ...
     def inputs(self) -> list[ValueInfo]: ...
     def outputs(self) -> list[ValueInfo]: ...
     def describe(self) -> str: ...
@@ -93,4 +96,14 @@ class SplitOptions:
     hints: dict[str, int]
 
 def split(model: str | bytes, folder: str | os.PathLike[str] | None, options: SplitOptions, /) -> str: ...
+def pipeline(
+    model: str | bytes,
+    output: str | os.PathLike[str] | None,
+    stages: int,
+    overlaps_io: bool,
+    just_in_time: list[str],
+    carry: dict[str, str],
+    hints: dict[str, int],
+    /,
+) -> bytes | None: ...
 def verify(a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, /) -> tuple[str, str] | None: ...

@@ -2,14 +2,16 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Started = TypeVar("Started")
 
 
-def prefetch(items: Iterable[Item], start: Callable[[Item], Started], depth: int) -> Iterator[Started]:
+def prefetch(
+    items: Iterable[Item], start: Callable[[Item], Started], depth: int
+) -> Generator[Started, None, None]:
     """Yield `start(item)` for each item, at most `depth` ahead. A failure is raised in its turn."""
     ready: queue.SimpleQueue[tuple[Started] | BaseException | None] = queue.SimpleQueue()
     room, starting, stopped = threading.Semaphore(depth), threading.Lock(), threading.Event()

@@ -1,10 +1,15 @@
 """Running a model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 from skewline import _native
+from skewline._arguments import Carry, carries, count, listed
+from skewline._futures import Collector
 from skewline._model import Model, to_source
 from skewline._prefetch import prefetch
 from skewline._values import from_datum, to_datum
@@ -25,12 +30,6 @@ def _public(info: _native.ValueInfo) -> ValueInfo:
     return ValueInfo(info.name, info.type, info.shape or [])
 
 
-def _count(name: str, value: int | None) -> int:
-    if value is not None and not 0 < value < 2**31:
-        raise _native.OptionError(f"{name} must be at least 1, and not huge, but is {value}")
-    return value or 0
-
-
 class InferenceSession:
     """A compiled model. Threads may share one, and the GIL is free while it computes.
 
@@ -41,6 +40,8 @@ class InferenceSession:
         threads: how many in all. By default, one for each core.
         backend: "auto"; "native", which refuses a model that needs ONNX Runtime; or "ort".
         hints: typical values of named sizes, such as `{"seq": 256}`. They steer the plan and fix no shape.
+        replicas: copies of the pipeline. By default, streams get one for each thread where that pays.
+        carry: from outputs to the inputs that they are in the next request, such as `{"next": "h"}`.
     """
 
     def __init__(  # noqa: PLR0913
@@ -52,12 +53,26 @@ class InferenceSession:
         threads: int | None = None,
         backend: str = "auto",
         hints: Mapping[str, int] | None = None,
+        replicas: int | None = None,
+        carry: Carry = None,
     ) -> None:
-        listed = [devices] if isinstance(devices, str) else list(devices or [])
-        counts = _count("stages", stages), _count("threads", threads)
-        self._session = _native.Session(to_source(model), listed, *counts, backend, dict(hints or {}))
+        layout = listed(devices), count("stages", stages), count("threads", threads)
+        self._session = _native.Session(
+            to_source(model), *layout, backend, dict(hints or {}), count("replicas", replicas), carries(carry)
+        )
+        self._collector: Collector[list[Any]] = Collector()
         self._inputs = {info.name: info for info in self._session.inputs()}
         self._outputs = self._session.outputs()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Wait for the steps that are running, and end all threads. The other requests fail."""
+        self._session.close()
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that a request must have."""
@@ -86,14 +101,25 @@ class InferenceSession:
         if isinstance(feeds, Mapping):
             raise TypeError("map takes an iterable of feeds; for a single one, use run")
 
-        def submit(feed: Feed) -> _native.Ticket:
-            return self._session.submit(self._convert(feed, borrow=False))
+        def stream() -> Iterator[list[Any]]:
+            with closing(prefetch(feeds, self._start, self._session.stream_depth())) as tickets:
+                for ticket in tickets:
+                    yield self._finish(ticket, chosen)
 
-        def collect(ticket: _native.Ticket) -> list[Any]:
-            results = ticket.result()
-            return [from_datum(results[index]) for index in chosen]
+        return stream()
 
-        return (collect(ticket) for ticket in prefetch(feeds, submit, self._session.stream_depth()))
+    def submit(self, feed: Feed, output_names: Sequence[str] | None = None) -> Future[list[Any]]:
+        """Queue a copy of one request, and return its future. This waits only while the pipeline is full."""
+        chosen, ticket = self._choose(output_names), self._start(feed)
+        # The future keeps the session alive.
+        return self._collector.future_of(partial(self._finish, ticket, chosen))
+
+    def _start(self, feed: Feed) -> _native.Ticket:
+        return self._session.submit(self._convert(feed, borrow=False))
+
+    def _finish(self, ticket: _native.Ticket, chosen: Sequence[int]) -> list[Any]:
+        results = ticket.result()
+        return [from_datum(results[index]) for index in chosen]
 
     def _convert(self, feed: Feed, borrow: bool) -> dict[str, _native.Datum]:
         converted = {}

@@ -7,13 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from skewline import _native
+from skewline._arguments import count, listed
 from skewline._model import Model, to_source
 
 Path = str | os.PathLike[str]
-
-
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def split(  # noqa: PLR0913
@@ -35,14 +32,12 @@ def split(  # noqa: PLR0913
 
     Returns what `--json` prints. Without `directory`, nothing is written.
     """
-    if stages is not None and not 0 < stages < 2**31:
-        raise _native.OptionError(f"stages must be at least 1, and not huge, but is {stages}")
     options = _native.SplitOptions()
-    options.stages = stages or 0
+    options.stages = count("stages", stages)
     options.max_weights = "" if max_weights is None else str(max_weights)
-    options.cuts = _listed(cut)
+    options.cuts = listed(cut)
     options.part_file = os.fspath(part_file or "")
-    options.backends = ",".join(_listed(backends))
+    options.backends = ",".join(listed(backends))
     options.default_backend = default or ""
     options.device_profile = os.fspath(device_profile or "")
     options.merges_islands = merge_islands

@@ -23,6 +23,8 @@ struct KernelTime {
   double flops = 0;
   /// The positions, in the model's file, of the nodes whose work it does.
   std::vector<int32_t> origins{};
+  /// The place of its node in its part.
+  size_t node = 0;
 };
 
 /// Threads and memory that the programs placed on it share. It runs one program at a time.

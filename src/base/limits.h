@@ -12,6 +12,8 @@ inline constexpr int kGraphNesting = 30;
 inline constexpr int kCallNesting = 100;
 inline constexpr int64_t kInlinedNodes = 10'000'000;
 inline constexpr int kThreads = 1024;
+/// A prologue grows with the square of this.
+inline constexpr int kExportedStages = 256;
 inline constexpr int kParts = 99'999;
 inline constexpr size_t kBackends = 64;
 inline constexpr size_t kTextFileBytes = size_t{64} << 20;

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 
 #include "base/text.h"
-#include "formats/npy.h"
+#include "formats/array_streams.h"
 #include "session/options.h"
 
 namespace skewline::cli {
@@ -22,17 +22,36 @@ std::map<std::string, int64_t> parse_hints(const std::vector<std::string>& hints
   return sizes;
 }
 
+Argument carry_argument(std::vector<std::string>& carries) {
+  return {"--carry", &carries, "Feed an output of each request into the next as this input", "OUTPUT=INPUT"};
+}
+
+std::map<std::string, std::string> parse_carries(const std::vector<std::string>& carries) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& carry : carries) {
+    const std::vector<std::string> sides = split_list(carry, '=');
+    if (sides.size() != 2) fail<OptionError>("--carry takes OUTPUT=INPUT, not '{}'", carry);
+    if (!pairs.emplace(sides[0], sides[1]).second)
+      fail<OptionError>("--carry is given twice for '{}'", sides[0]);
+  }
+  return pairs;
+}
+
 std::vector<Argument> SessionFlags::added_to(std::vector<Argument> arguments) {
-  arguments.insert(arguments.end(),
-                   {
-                       {"--devices", &devices_,
-                        "Where to run, such as cpu:0,cpu:1 or cpu:0-3 (default: all allowed cores)", "LIST"},
-                       {"--stages", &stages_,
-                        "Cut the model into this many pipeline stages (default: one per device)", "N"},
-                       {"--threads", &threads_, "Threads in all (default: one per core)", "N"},
-                       {"--backend", &backend_, "auto; native, which refuses to fall back; or ort", "NAME"},
-                       hint_argument(hints_),
-                   });
+  arguments.insert(
+      arguments.end(),
+      {
+          {"--devices", &devices_,
+           "Where to run, such as cpu:0,cpu:1 or cpu:0-3 (default: all allowed cores)", "LIST"},
+          {"--stages", &stages_, "Cut the model into this many pipeline stages (default: one per device)",
+           "N"},
+          {"--replicas", &replicas_,
+           "Copies of the pipeline, which share the devices out (default: the planner's choice)", "N"},
+          carry_argument(carries_),
+          {"--threads", &threads_, "Threads in all (default: one per core)", "N"},
+          {"--backend", &backend_, "auto; native, which refuses to fall back; or ort", "NAME"},
+          hint_argument(hints_),
+      });
   return arguments;
 }
 
@@ -40,20 +59,25 @@ SessionOptions SessionFlags::options() const {
   SessionOptions options{.stages = stages_, .threads = threads_, .backend = backend_named(backend_)};
   if (!devices_.empty()) options.devices = {devices_};
   options.hints = parse_hints(hints_);
+  options.replicas = replicas_;
+  options.carry = parse_carries(carries_);
   return options;
+}
+
+std::string input_named(const std::string& array, const std::string& path,
+                        const std::vector<ValueInfo>& inputs) {
+  if (!array.empty()) return array;
+  const auto needed = std::ranges::count(inputs, false, &ValueInfo::has_default);
+  if (needed != 1)
+    fail("{} holds one array without a name, but the model takes {} inputs; use a .npz file", path, needed);
+  return std::ranges::find(inputs, false, &ValueInfo::has_default)->name;
 }
 
 Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs) {
   Feed feed;
   for (auto& [name, tensor] : read_arrays(path)) {
-    if (name.empty()) {
-      const auto needed = std::ranges::count(inputs, false, &ValueInfo::has_default);
-      if (needed != 1)
-        fail("{} holds one array without a name, but the model takes {} inputs; use a .npz file", path,
-             needed);
-      name = std::ranges::find(inputs, false, &ValueInfo::has_default)->name;
-    }
-    if (!feed.emplace(name, std::move(tensor)).second) fail("{} holds '{}' twice", path, name);
+    if (!feed.emplace(input_named(name, path, inputs), std::move(tensor)).second)
+      fail("{} holds '{}' twice", path, name);
   }
   return feed;
 }

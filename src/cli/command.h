@@ -32,6 +32,9 @@ struct Command {
 Argument hint_argument(std::vector<std::string>& hints);
 std::map<std::string, int64_t> parse_hints(const std::vector<std::string>& hints);
 
+Argument carry_argument(std::vector<std::string>& carries);
+std::map<std::string, std::string> parse_carries(const std::vector<std::string>& carries);
+
 /// The flags of every command that makes a session.
 class SessionFlags {
  public:
@@ -42,11 +45,15 @@ class SessionFlags {
   std::string devices_;
   int stages_ = 0;
   int threads_ = 0;
+  int replicas_ = 0;
+  std::vector<std::string> carries_;
   std::string backend_ = "auto";
   std::vector<std::string> hints_;
 };
 
-/// The arrays of a .npz file by name, or that of a .npy file as the model's only input.
+/// An array of a .npz file has its input's name. That of a .npy file has none, and is the model's only input.
+std::string input_named(const std::string& array, const std::string& path,
+                        const std::vector<ValueInfo>& inputs);
 Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs);
 
 // Each is in the file of its name.
@@ -57,6 +64,7 @@ Command optimize_command();
 Command outline_command();
 Command inline_command();
 Command split_command();
+Command pipeline_command();
 Command verify_command();
 
 }  // namespace skewline::cli

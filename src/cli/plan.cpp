@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "base/cores.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "session/plan_summary.h"
@@ -11,12 +10,15 @@ namespace {
 struct PlanFlags {
   std::string model;
   bool json = false;
+  bool stream = false;
   SessionFlags session;
 };
 
 std::string to_json(const PlanSummary& summary) {
-  nlohmann::ordered_json plan{
-      {"replicas", 1}, {"sizes", summary.sizes}, {"stages", nlohmann::ordered_json::array()}};
+  nlohmann::ordered_json plan{{"replicas", summary.replicas},
+                              {"reason", summary.reason},
+                              {"sizes", summary.sizes},
+                              {"stages", nlohmann::ordered_json::array()}};
   for (const PlanSummary::Stage& stage : summary.stages) {
     plan["stages"].push_back({{"device", stage.device},
                               {"threads", stage.threads},
@@ -32,11 +34,10 @@ std::string to_json(const PlanSummary& summary) {
 
 int plan(const PlanFlags& flags) {
   const SessionOptions options = flags.session.options();
-  const Prepared prepared = prepare(flags.model);
-  const DeviceLayout layout = lay_out_devices(options, allowed_cores(), given_stages(prepared.module));
-  const PlanSummary summary(
-      make_plan(prepared.module, options.backend, layout, prepared.signature.typical_sizes(options.hints)));
-  fmt::print("{}", flags.json ? to_json(summary) : summary.to_string());
+  const Prepared prepared = prepare(flags.model, options.carry);
+  Plan plan = make_plan(prepared, options, prepared.signature.typical_sizes(options.hints));
+  const PlanSummary summary(flags.stream ? for_throughput(std::move(plan), options) : std::move(plan));
+  fmt::print("{}", flags.json ? to_json(summary) : summary.to_string() + "\n" + summary.schedule_chart());
   return 0;
 }
 
@@ -48,6 +49,8 @@ Command plan_command() {
           "skewline plan model.onnx --devices cpu:0,cpu:1 --hint seq=256",
           flags->session.added_to({
               {"MODEL", &flags->model, "An ONNX file", "", true},
+              {"--stream", &flags->stream,
+               "Plan for the throughput of a stream, not for the latency of a lone request"},
               {"--json", &flags->json, "Print JSON"},
           }),
           [flags] { return plan(*flags); }};

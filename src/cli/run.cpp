@@ -1,8 +1,14 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "base/text.h"
 #include "cli/command.h"
-#include "formats/npy.h"
+#include "cli/progress.h"
+#include "formats/array_streams.h"
+#include "formats/trace_file.h"
 #include "ir/facts.h"
-#include "ir/tensor_storage.h"
+#include "session/internals.h"
 
 namespace skewline::cli {
 namespace {
@@ -11,129 +17,141 @@ struct RunFlags {
   std::string model;
   std::string input;
   std::string output;
+  std::string trace;
   bool stream = false;
   SessionFlags session;
 };
 
-const Tensor& as_array(const Datum& result, const ValueInfo& output) {
-  if (result.kind() != Datum::Kind::Tensor)
-    fail("output '{}' is a {}, which a .npz file cannot hold; use the Python package", output.name,
-         output.type);
-  return result.tensor();
-}
-
-int64_t count_requests(const Feed& arrays) {
-  if (arrays.empty()) fail("--stream needs at least one input array, whose first axis counts the requests");
-  const auto length = [](const Feed::value_type& entry) {
-    if (entry.second.tensor().shape().empty())
-      fail("with --stream, '{}' needs a first axis that counts the requests", entry.first);
-    return entry.second.tensor().shape().front();
-  };
-  const auto& first = *arrays.begin();
-  for (const auto& entry : arrays) {
-    if (length(entry) != length(first))
-      fail("'{}' holds {} requests, but '{}' holds {}", first.first, length(first), entry.first,
-           length(entry));
-  }
-  return length(first);
-}
-
-Tensor row_of(const Tensor& stack, int64_t index) {
-  const Sizes shape(stack.shape().begin() + 1, stack.shape().end());
-  const int64_t count = element_count(shape);
-  if (stack.dtype() != DType::String)
-    return Tensor::view(stack.dtype(), shape,
-                        stack.bytes().data() + byte_count(stack.dtype(), index * count));
-  return Tensor::of_strings(
-      shape, {stack.strings().begin() + index * count, stack.strings().begin() + (index + 1) * count});
-}
-
-/// One output of all requests, along a new first axis.
-class OutputStack {
+/// The output file, and what is printed about it.
+class Outputs {
  public:
-  OutputStack(ValueInfo info, int64_t count) : info_(std::move(info)), count_(count) {}
+  Outputs(const std::string& path, const std::vector<ValueInfo>& outputs)
+      : infos_(outputs), writer_(path, names_of(outputs)), types_(outputs.size()) {}
 
-  void append(const Datum& result) {
-    const Tensor& row = as_array(result, info_);
-    if (filled_ == 0) {
-      row_shape_ = row.shape();
-      stack_ = Tensor(row.dtype(), stacked_shape());
-    }
-    if (row.shape() != row_shape_) {
-      fail("output '{}' has the shape [{}] here but [{}] in the first request, so they cannot be stacked",
-           info_.name, join(row.shape()), join(row_shape_));
-    }
-    if (row.dtype() == DType::String)
-      strings_.insert(strings_.end(), row.strings().begin(), row.strings().end());
-    else
-      std::ranges::copy(row.bytes(), stack_.mutable_bytes().data() + filled_ * row.byte_size());
-    ++filled_;
+  void write_whole(size_t index, const Datum& result) { writer_.write_whole(index, note(index, result)); }
+
+  void append_row(size_t index, const Datum& result, int64_t count) {
+    writer_.append_row(index, note(index, result), count);
+    types_[index].shape->insert(types_[index].shape->begin(), count);
   }
 
-  Tensor take() {
-    if (filled_ > 0)
-      return stack_.dtype() == DType::String ? Tensor::of_strings(stack_.shape(), std::move(strings_))
-                                             : stack_;
-    // With no request, only the declaration tells the shape.
-    for (const ValueInfo::Size& size : info_.shape.value_or(std::vector<ValueInfo::Size>())) {
-      row_shape_.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : 0);
-    }
-    return {info_.dtype, stacked_shape()};
+  void commit() {
+    writer_.commit();
+    for (size_t index = 0; index < infos_.size(); ++index)
+      fmt::print("{}: {}\n", infos_[index].name, types_[index].to_string());
   }
 
  private:
-  Sizes stacked_shape() const {
-    Sizes shape{count_};
-    std::ranges::copy(row_shape_, std::back_inserter(shape));
-    return shape;
+  static std::vector<std::string> names_of(const std::vector<ValueInfo>& outputs) {
+    std::vector<std::string> names;
+    for (const ValueInfo& output : outputs) names.push_back(output.name);
+    return names;
   }
 
-  ValueInfo info_;
-  int64_t count_;
-  int64_t filled_ = 0;
-  Sizes row_shape_;
-  Tensor stack_;
-  std::vector<std::string> strings_;
+  const Tensor& note(size_t index, const Datum& result) {
+    if (result.kind() != Datum::Kind::Tensor)
+      fail("output '{}' is a {}, which a .npz file cannot hold; use the Python package", infos_[index].name,
+           infos_[index].type);
+    types_[index] = {result.tensor().dtype(), shape_from(result.tensor().shape())};
+    return result.tensor();
+  }
+
+  const std::vector<ValueInfo>& infos_;
+  ArrayWriter writer_;
+  std::vector<Type> types_;
 };
 
-Results run_stream(Session& session, const Feed& arrays) {
-  const int64_t count = count_requests(arrays);
-  std::vector<OutputStack> stacks;
-  for (const ValueInfo& output : session.outputs()) stacks.emplace_back(output, count);
-  int64_t sent = 0;
-  int64_t received = 0;
-  const auto next = [&]() -> std::optional<Feed> {
-    if (sent == count) return std::nullopt;
-    Feed feed;
-    for (const auto& [name, array] : arrays) feed[name] = row_of(array.tensor(), sent);
-    ++sent;
+/// The input file, a request at a time. The carried arrays go with the first.
+class Requests {
+ public:
+  Requests(const std::string& path, const Session& session, const SessionOptions& options) {
+    for (ArrayReader& array : path.empty() ? std::vector<ArrayReader>() : open_arrays(path)) {
+      const std::string name = input_named(array.name(), path, session.inputs());
+      if (initial_state.contains(name) || stacks_.contains(name)) fail("{} holds '{}' twice", path, name);
+      if (std::ranges::any_of(options.carry, [&](const auto& carry) { return carry.second == name; }))
+        initial_state[name] = array.whole();
+      else
+        stacks_.emplace(name, std::move(array));
+    }
+    if (stacks_.empty())
+      fail("--stream needs at least one input array, whose first axis counts the requests");
+    for (const auto& [name, array] : stacks_) {
+      if (array.shape().empty())
+        fail("with --stream, '{}' needs a first axis that counts the requests", name);
+      if (array.shape().front() != count())
+        fail("'{}' holds {} requests, but '{}' holds {}", stacks_.begin()->first, count(), name,
+             array.shape().front());
+    }
+  }
+
+  int64_t count() const { return stacks_.begin()->second.shape().front(); }
+
+  std::optional<Feed> next() {
+    if (sent_ == count()) return std::nullopt;
+    Feed feed = sent_++ == 0 ? initial_state : Feed();
+    for (auto& [name, array] : stacks_) feed[name] = array.next_row();
     return feed;
+  }
+
+  Feed initial_state;
+
+ private:
+  std::map<std::string, ArrayReader> stacks_;
+  int64_t sent_ = 0;
+};
+
+/// With no request, only the declaration tells the shape.
+Tensor empty_stack(const ValueInfo& output) {
+  Sizes shape{0};
+  for (const ValueInfo::Size& size : output.shape.value_or(std::vector<ValueInfo::Size>()))
+    shape.push_back(std::holds_alternative<int64_t>(size) ? std::get<int64_t>(size) : 0);
+  return {output.dtype, shape};
+}
+
+void run_stream(Session& session, const SessionOptions& options, Requests requests, Outputs& outputs) {
+  const int64_t count = requests.count();
+  const std::vector<ValueInfo>& infos = session.outputs();
+  for (size_t index = 0; count == 0 && index < infos.size(); ++index) {
+    const auto carry = options.carry.find(infos[index].name);
+    if (carry != options.carry.end() && !requests.initial_state.contains(carry->second))
+      fail<InputError>("input '{}' is missing: with no request, it is the final state", carry->second);
+    outputs.write_whole(index, carry == options.carry.end() ? empty_stack(infos[index])
+                                                            : requests.initial_state[carry->second]);
+  }
+  Progress progress(count, "requests");
+  int64_t received = 0;
+  const auto store = [&](const Results& results) {
+    for (size_t index = 0; index < results.size(); ++index) {
+      if (!options.carry.contains(infos[index].name))
+        outputs.append_row(index, results[index], count);
+      else if (received + 1 == count)
+        outputs.write_whole(index, results[index]);
+    }
+    progress.show(++received);
   };
   try {
-    session.map(next, [&](const Results& results) {
-      for (size_t index = 0; index < results.size(); ++index) stacks[index].append(results[index]);
-      ++received;
-    });
+    session.map([&] { return requests.next(); }, store);
   } catch (const OptionError&) {
     throw;
   } catch (const Error& error) {
     fail("request {} of the stream: {}", received, error.what());
   }
-  Results results;
-  for (OutputStack& stack : stacks) results.emplace_back(stack.take());
-  return results;
 }
 
 int run(const RunFlags& flags) {
-  Session session(flags.model, flags.session.options());
-  const Feed feed = flags.input.empty() ? Feed() : read_feed(flags.input, session.inputs());
-  const Results results = flags.stream ? run_stream(session, feed) : session.run(feed);
-  NamedTensors arrays;
-  for (size_t index = 0; index < results.size(); ++index)
-    arrays.emplace_back(session.outputs()[index].name, as_array(results[index], session.outputs()[index]));
-  write_arrays(arrays, flags.output);
-  for (const auto& [name, array] : arrays)
-    fmt::print("{}: {}\n", name, Type{array.dtype(), shape_from(array.shape())}.to_string());
+  const SessionOptions options = flags.session.options();
+  Session session(flags.model, options);
+  if (!flags.trace.empty()) SessionInternals::trace(session).start();
+  Outputs outputs(flags.output, session.outputs());
+  if (flags.stream) {
+    run_stream(session, options, Requests(flags.input, session, options), outputs);
+  } else {
+    const Results results =
+        session.run(flags.input.empty() ? Feed() : read_feed(flags.input, session.inputs()));
+    for (size_t index = 0; index < results.size(); ++index) outputs.write_whole(index, results[index]);
+  }
+  outputs.commit();
+  if (!flags.trace.empty()) write_trace(SessionInternals::trace(session), flags.trace);
   return 0;
 }
 
@@ -144,11 +162,12 @@ Command run_command() {
   return {"run", "Run a model on arrays from a file",
           "skewline run model.onnx --input in.npz --output out.npz --stream --stages 2",
           flags->session.added_to({
-              {"MODEL", &flags->model, "An ONNX file", "", true},
+              {"MODEL", &flags->model, "An ONNX file, or the .conn.json file of its parts", "", true},
               {"--input", &flags->input,
                "A .npz file keyed by input name, or a .npy file for a model with one input", "FILE"},
               {"--output", &flags->output, "The .npz file to write, keyed by output name", "FILE", true},
               {"--stream", &flags->stream, "Each array has one more leading axis, which counts requests"},
+              {"--trace", &flags->trace, "Write when each lane did what, for Perfetto or Chrome", "FILE"},
           }),
           [flags] { return run(*flags); }};
 }

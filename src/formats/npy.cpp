@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -30,16 +31,6 @@ constexpr std::array<std::pair<std::string_view, DType>, 14> kTypeCodes{{
     {"c16", DType::Complex128},
 }};
 
-struct Header {
-  DType dtype = DType::Undefined;
-  char kind = 0;
-  size_t item_size = 0;
-  /// The bytes that a change of byte order reverses; 1 if there is none to make.
-  size_t swapped_unit = 1;
-  bool fortran_order = false;
-  Sizes shape;
-};
-
 /// What follows `key` in the header's dictionary.
 std::string_view value_after(std::string_view dictionary, std::string_view key) {
   const size_t start = dictionary.find_first_not_of(' ', dictionary.find(':', dictionary.find(key)) + 1);
@@ -48,7 +39,7 @@ std::string_view value_after(std::string_view dictionary, std::string_view key) 
   return dictionary.substr(start);
 }
 
-void parse_type(std::string_view value, Header& header) {
+void parse_type(std::string_view value, NpyHeader& header) {
   const std::string_view description = value.substr(1, value.find(value[0], 1) - 1);
   if (value[0] == '[' || description.size() < 2) fail("it is a structured array, not a tensor");
   const std::string_view code = description.substr(1);
@@ -71,8 +62,8 @@ void parse_type(std::string_view value, Header& header) {
   if (description[0] == '>') header.swapped_unit = unit;
 }
 
-Header parse_header(std::string_view dictionary) {
-  Header header;
+NpyHeader parse_header(std::string_view dictionary) {
+  NpyHeader header;
   parse_type(value_after(dictionary, "descr"), header);
   header.fortran_order = value_after(dictionary, "fortran_order").starts_with("True");
   const std::string_view shape = value_after(dictionary, "shape");
@@ -83,7 +74,7 @@ Header parse_header(std::string_view dictionary) {
 }
 
 /// A copy in row-major order and little-endian.
-std::shared_ptr<Buffer> normalize(const Header& header, std::span<const std::byte> source) {
+std::shared_ptr<Buffer> normalize(const NpyHeader& header, std::span<const std::byte> source) {
   auto copy = std::make_shared<Buffer>(source.size());
   const size_t count = source.size() / header.item_size;
   for (size_t item = 0; item < count; ++item) {
@@ -106,7 +97,7 @@ std::shared_ptr<Buffer> normalize(const Header& header, std::span<const std::byt
 
 /// Each string is padded with zeros to the same length.
 template <class Char>
-Tensor decode_strings(const Header& header, std::span<const std::byte> source) try {
+Tensor decode_strings(const NpyHeader& header, std::span<const std::byte> source) try {
   std::vector<std::string> strings;
   for (size_t start = 0; start < source.size(); start += header.item_size) {
     std::basic_string<Char> letters(header.item_size / sizeof(Char), 0);
@@ -132,54 +123,58 @@ std::pair<std::string, Tensor> encode_strings(const Tensor& tensor) try {
   fail("it holds a string that is not valid UTF-8");
 }
 
-}  // namespace
-
-Tensor decode_npy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
-  const std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (!file.starts_with(kMagic) || file.size() < kMagic.size() + 6) fail("it is not a NumPy array");
-  const size_t length_size = file[kMagic.size()] == 1 ? 2 : 4;
-  const size_t header_start = kMagic.size() + 2 + length_size;
-  size_t header_size = 0;
-  std::memcpy(&header_size, &file[kMagic.size() + 2], length_size);
-  if (header_size > file.size() - header_start) fail("it is truncated in its header");
-  const Header header = parse_header(file.substr(header_start, header_size));
-
-  std::span<const std::byte> source = bytes.subspan(header_start + header_size);
-  const auto count = static_cast<size_t>(element_count(header.shape));
-  if (count > source.size() / header.item_size)
-    fail("it is truncated: shape [{}] needs more than its {} bytes", join(header.shape), source.size());
-  source = source.first(count * header.item_size);
-  if (header.fortran_order || header.swapped_unit > 1) {
-    const std::shared_ptr<Buffer> copy = normalize(header, source);
-    source = {copy->data(), copy->size()};
-    owner = copy;
-  }
-  if (header.kind == 'U') return decode_strings<char32_t>(header, source);
-  if (header.kind == 'S') return decode_strings<char>(header, source);
-  return Tensor::view(header.dtype, header.shape, source.data(), std::move(owner));
-}
-
-EncodedNpy encode_npy(const Tensor& tensor) {
-  std::string code;
-  Tensor elements = tensor;
-  if (tensor.dtype() == DType::String) {
-    std::tie(code, elements) = encode_strings(tensor);
-  } else {
-    const auto* known =
-        std::ranges::find(kTypeCodes, tensor.dtype(), &std::pair<std::string_view, DType>::second);
-    if (known == kTypeCodes.end()) fail("NumPy's files have no element type for {}", name_of(tensor.dtype()));
-    code = known->first;
-  }
+std::string header_of(const std::string& code, bool has_byte_order, const Sizes& shape) {
   std::string dictionary = text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                element_size(tensor.dtype()) == 1 ? '|' : '<', code, join(tensor.shape()),
-                                tensor.shape().size() == 1 ? "," : "");
+                                has_byte_order ? '<' : '|', code, join(shape), shape.size() == 1 ? "," : "");
   // Version 1.0: the magic, two bytes of version and two of length. The elements start on a multiple of 64.
   const size_t prefix = kMagic.size() + 4;
   dictionary.resize(round_up<size_t>(prefix + dictionary.size() + 1, 64) - prefix, ' ');
   dictionary.back() = '\n';
   const std::array<char, 4> version_and_length{1, 0, static_cast<char>(dictionary.size()),
                                                static_cast<char>(dictionary.size() >> 8)};
-  return {std::string(kMagic).append(version_and_length.data(), 4) + dictionary, elements};
+  return std::string(kMagic).append(version_and_length.data(), 4) + dictionary;
+}
+
+}  // namespace
+
+NpyHeader read_npy_header(FunctionRef<void(std::span<std::byte>)> read, size_t size) {
+  constexpr size_t kLongestHeader = size_t{1} << 20;
+  const auto take = [&](size_t count) {
+    if (count > std::min(size, kLongestHeader) || count == 0) fail("it is truncated in its header");
+    size -= count;
+    std::string bytes(count, 0);
+    read(std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  };
+  if (size < kMagic.size() + 6 || take(kMagic.size()) != kMagic) fail("it is not a NumPy array");
+  const std::string length = take(take(2).front() == 1 ? 2 : 4);
+  size_t header_size = 0;
+  std::memcpy(&header_size, length.data(), length.size());
+  NpyHeader header = parse_header(take(header_size));
+  if (static_cast<size_t>(element_count(header.shape)) > size / header.item_size)
+    fail("it is truncated: shape [{}] needs more than its {} bytes", join(header.shape), size);
+  return header;
+}
+
+Tensor decode_elements(const NpyHeader& header, std::shared_ptr<const Buffer> elements) {
+  if (header.fortran_order || header.swapped_unit > 1)
+    elements = normalize(header, {elements->data(), elements->size()});
+  const std::span<const std::byte> source(elements->data(), elements->size());
+  if (header.kind == 'U') return decode_strings<char32_t>(header, source);
+  if (header.kind == 'S') return decode_strings<char>(header, source);
+  return Tensor::view(header.dtype, header.shape, source.data(), std::move(elements));
+}
+
+std::string npy_header(DType dtype, const Sizes& shape) {
+  const auto* known = std::ranges::find(kTypeCodes, dtype, &std::pair<std::string_view, DType>::second);
+  if (known == kTypeCodes.end()) fail("NumPy's files have no element type for {}", name_of(dtype));
+  return header_of(std::string(known->first), element_size(dtype) > 1, shape);
+}
+
+EncodedNpy encode_npy(const Tensor& tensor) {
+  if (tensor.dtype() != DType::String) return {npy_header(tensor.dtype(), tensor.shape()), tensor};
+  auto [code, letters] = encode_strings(tensor);
+  return {header_of(code, true, tensor.shape()), std::move(letters)};
 }
 
 }  // namespace skewline

@@ -1,31 +1,41 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
+#include "base/function_ref.h"
+#include "base/memory.h"
 #include "skewline/tensor.h"
 
 namespace skewline {
 
-/// Where the layout allows, the result is a view of `bytes`, which `owner` keeps alive.
-Tensor decode_npy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+inline constexpr std::string_view kNpySuffix = ".npy";
+
+struct NpyHeader {
+  DType dtype = DType::Undefined;
+  char kind = 0;
+  size_t item_size = 0;
+  /// The bytes that a change of byte order reverses; 1 if there is none to make.
+  size_t swapped_unit = 1;
+  bool fortran_order = false;
+  Sizes shape;
+};
+
+/// Reads up to the first element. Throws unless all elements are within the `size` bytes that there are.
+NpyHeader read_npy_header(FunctionRef<void(std::span<std::byte>)> read, size_t size);
+
+/// Where the layout allows, the result is a view of `elements`.
+Tensor decode_elements(const NpyHeader& header, std::shared_ptr<const Buffer> elements);
+
+/// Not for strings.
+std::string npy_header(DType dtype, const Sizes& shape);
 
 struct EncodedNpy {
   std::string header;
   Tensor elements;
 };
+
 EncodedNpy encode_npy(const Tensor& tensor);
-
-using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
-
-/// Reads a .npz file, or a .npy file as one array with an empty name. The content decides which it is.
-NamedTensors read_arrays(const std::filesystem::path& path);
-
-/// Atomic. Writes a .npy file if the name ends so, and otherwise a .npz file.
-void write_arrays(const NamedTensors& arrays, const std::filesystem::path& path);
 
 }  // namespace skewline

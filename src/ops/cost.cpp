@@ -13,7 +13,7 @@ double Cost::seconds() const {
 
 double CostModel::estimate(const Dim& dim) const {
   return std::max(0.0, dim.estimate([&](const std::string& name) {
-    const auto found = sizes_.find(name);
+    const auto found = sizes_.find(sizes_.contains(name) ? name : name.substr(0, name.rfind(kAliasMark)));
     return static_cast<double>(found == sizes_.end() ? kDefaultSize : found->second);
   }));
 }

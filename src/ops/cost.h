@@ -22,6 +22,9 @@ class CostModel {
   /// For a size that has no name or no value.
   static constexpr int64_t kDefaultSize = 128;
 
+  /// A size that is called "batch@1" is taken to be as large as "batch".
+  static constexpr char kAliasMark = '@';
+
   explicit CostModel(std::map<std::string, int64_t> sizes) : sizes_(std::move(sizes)) {}
 
   Cost of(const Node& node) const;

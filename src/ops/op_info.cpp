@@ -63,6 +63,8 @@ bool is_shape_operand(const Operator& op, size_t slot) {
   return info && slot < 32 && ((info->shape_operands >> slot) & 1) != 0;
 }
 
+bool draws_from_a_seed(const Operator& op) { return takes_seed(op) && op.attributes.find("seed"); }
+
 void seed_if_unseeded(Operator& op, uint64_t bits) {
   if (!takes_seed(op) || op.attributes.find("seed")) return;
   const auto seed = static_cast<int64_t>(bits % (1 << 24));  // exact in a float

@@ -75,6 +75,9 @@ bool is_shape_operand(const Operator& op, size_t slot);
 /// Whether the same inputs always give the same outputs, as far as is known.
 bool is_deterministic(const Node& node);
 
+/// Whether the operator draws random numbers, and has a seed.
+bool draws_from_a_seed(const Operator& op);
+
 /// Gives a seed made from `bits` to an operator that draws random numbers and has none.
 void seed_if_unseeded(Operator& op, uint64_t bits);
 

@@ -139,25 +139,30 @@ std::vector<const Function*> ModelParts::functions_behind(const std::vector<Node
   return {found.begin(), found.end()};
 }
 
+std::vector<Node*> ModelParts::members_of(const Partition::Group& group, bool is_last) const {
+  std::vector<Value*> needed = is_last ? module_.graph->outputs() : std::vector<Value*>();
+  for (const int node : group.nodes) std::ranges::copy(nodes()[node]->operands(), std::back_inserter(needed));
+  std::vector<Node*> members = work_.behind(std::move(needed));
+  for (const int node : group.nodes) members.push_back(nodes()[node]);
+  std::ranges::sort(members, {}, &Node::position);
+  return members;
+}
+
 Module ModelParts::extract(const Partition::Group& group, bool is_last) const {
   const Graph& source = *module_.graph;
-  std::unordered_set<const Node*> inside;
-  std::vector<Value*> needed;
-  for (const int node : group.nodes) {
-    inside.insert(nodes()[node]);
-    std::ranges::copy(nodes()[node]->operands(), std::back_inserter(needed));
-  }
+  const std::vector<Node*> members = members_of(group, is_last);
+  const std::unordered_set<const Node*> inside(members.begin(), members.end());
+  std::unordered_set<const Value*> is_needed;
+  for (const Node* member : members)
+    std::ranges::copy(member->operands(), std::inserter(is_needed, is_needed.end()));
   std::vector<size_t> given;
   for (size_t index = 0; index < source.outputs().size(); ++index) {
-    Value* output = source.outputs()[index];
+    const Value* output = source.outputs()[index];
     const bool has_no_part = !output->producer() || work_.is_fixed(output);
     if (!(has_no_part ? is_last : inside.contains(output->producer()))) continue;
     given.push_back(index);
-    needed.push_back(output);
+    is_needed.insert(output);
   }
-  std::vector<Node*> members = work_.behind(needed);
-  for (const int node : group.nodes) members.push_back(nodes()[node]);
-  std::ranges::sort(members, {}, &Node::position);
 
   Module part{.opsets = module_.opsets,
               .ir_version = module_.ir_version,
@@ -167,7 +172,6 @@ Module ModelParts::extract(const Partition::Group& group, bool is_last) const {
   Graph& graph = *part.graph;
   graph.name = source.name;
   Copier copier(graph);
-  const std::unordered_set<const Value*> is_needed(needed.begin(), needed.end());
   const std::vector<Value*> inputs = source.inputs();
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (is_needed.contains(inputs[index]))

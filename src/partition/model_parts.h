@@ -19,10 +19,14 @@ class ModelParts {
   /// By their numbers in the dataflow. Constant work is not among them.
   const std::vector<Node*>& nodes() const { return work_.others; }
   Dataflow& flow() { return graph_.flow; }
+  GraphFlow& graph_flow() { return graph_; }
+  bool is_fixed(const Value* value) const { return work_.is_fixed(value); }
   /// May be null.
   const Value* value_of(int tensor) const { return graph_.values[tensor]; }
 
-  /// The last part also gives the outputs that no node of the dataflow makes.
+  /// A group's nodes, with the constant work that they need. The last part also gives the outputs that no
+  /// node of the dataflow makes.
+  std::vector<Node*> members_of(const Partition::Group& group, bool is_last) const;
   Module extract(const Partition::Group& group, bool is_last) const;
 
  private:

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/trace.h"
 #include "runtime/ring.h"
 #include "skewline/tensor.h"
 
@@ -25,54 +26,79 @@ class Pipeline {
   struct Lane {
     /// The cores that its thread stays on. Empty if it is free to move.
     std::vector<int> cores{};
+    std::string name{};
   };
 
   struct Stage {
     size_t lane;
     std::function<void(Values&)> work;
-    /// How many requests may wait for it. With two, the stage before can finish one while this starts
-    /// another.
+    /// How many requests may wait for it.
     size_t depth = 2;
+    std::string name{};
   };
 
-  Pipeline(std::vector<Lane> lanes, std::vector<Stage> stages);
+  /// Each replica is a list of stages. A request goes to the first replica that is free.
+  Pipeline(std::vector<Lane> lanes, std::vector<std::vector<Stage>> replicas, Trace& trace);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
-  /// Waits only for the steps that are running. The other requests fail.
-  ~Pipeline();
+  ~Pipeline() { close(); }
 
-  /// Waits while the first ring is full. A request whose work throws skips the stages after it.
-  std::future<Values> submit(Values values);
+  /// Waits while the first ring is full. A request whose work throws skips the stages after it. `number` is
+  /// for the trace.
+  std::future<Values> submit(Values values, int64_t number = 0);
 
-  /// The same as waiting for `submit`. Where no lane is tied to cores, the caller's thread does the work.
-  Values run(Values values);
+  /// The same as waiting for `submit`, but that it may overtake other requests: where there is one replica
+  /// and no lane is tied to cores, the caller's thread does the work.
+  Values run(Values values, int64_t number = 0);
+
+  bool is_idle() const { return unfinished_ == 0; }
+
+  /// Waits only for the steps that are running. The other requests fail, as do all later ones.
+  void close();
 
  private:
   struct Request {
     Values values;
-    std::promise<Values> result;
+    int64_t number;
+    std::promise<Values> result{};
   };
-
+  struct Queue {
+    Ring<std::optional<Request>> ring;
+    /// Those who wait for a request in it, and the one who waits for room.
+    std::vector<std::condition_variable*> readers{};
+    std::condition_variable* writer = nullptr;
+  };
+  struct Step {
+    Stage stage;
+    Queue* source;
+    /// Null after a replica's last stage.
+    Queue* target = nullptr;
+  };
   struct LaneState {
     Lane lane;
+    std::vector<const Step*> steps{};
     /// Held while a stage of this lane works.
     std::mutex busy{};
     std::condition_variable has_work{};
     std::thread thread{};
   };
 
-  void serve(size_t lane);
-  std::optional<size_t> next_stage(size_t lane) const;
-  bool advance(size_t stage, Request& request);
-  void stop();
+  void serve(LaneState& lane);
+  static const Step* next_step(const LaneState& lane);
+  void work(const Step& step, Values& values, int64_t number);
+  bool advance(const Step& step, Request& request);
 
-  std::vector<Stage> stages_;
+  Trace& trace_;
+  std::deque<Step> steps_;
   std::deque<LaneState> lanes_;
+  bool runs_on_caller_;
   std::mutex mutex_;
   std::condition_variable has_room_;
-  /// The requests that wait for each stage.
-  std::vector<Ring<std::optional<Request>>> rings_;
-  bool stopping_ = false;
+  /// The first is for the first stages of all replicas.
+  std::deque<Queue> queues_;
+  std::atomic<int64_t> unfinished_ = 0;
+  std::atomic<bool> is_closed_ = false;
+  std::once_flag closing_;
 };
 
 }  // namespace skewline

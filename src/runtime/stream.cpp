@@ -1,5 +1,7 @@
 #include "runtime/stream.h"
 
+#include "runtime/waiting.h"
+
 namespace skewline {
 namespace {
 
@@ -12,14 +14,14 @@ class Channel {
 
   void push(Pending pending) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !ring_.full(); });
+    await(changed_, lock, [&] { return !ring_.full(); });
     ring_.push(std::move(pending));
     changed_.notify_all();
   }
 
   Pending pop() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !ring_.empty(); });
+    await(changed_, lock, [&] { return !ring_.empty(); });
     changed_.notify_all();
     return ring_.pop();
   }
@@ -47,7 +49,10 @@ void stream(const std::function<std::optional<Pending>()>& submit_next,
     channel.push({});
   });
   try {
-    for (Pending pending; (pending = channel.pop()).valid();) deliver(pending.get());
+    for (Pending pending; (pending = channel.pop()).valid();) {
+      yield_until([&] { return pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+      deliver(pending.get());
+    }
   } catch (...) {
     // Requests in flight may view the caller's memory.
     reader.request_stop();

@@ -10,8 +10,6 @@ namespace skewline {
 namespace {
 
 int fallback_id() { return static_cast<int>(backends().size()) - 1; }
-bool falls_back(const Node* node) { return node->placement.backend == fallback_id(); }
-
 [[noreturn]] void refuse_fallback(const std::vector<Node*>& nodes) {
   std::map<std::string, std::vector<const Node*>> by_type;
   for (const Node* node : nodes) {
@@ -76,6 +74,8 @@ std::span<const Backend* const> backends() {
   static const std::array kBackends{&cpu_backend(), &ort_backend()};
   return kBackends;
 }
+
+bool falls_back(const Node* node) { return node->placement.backend == fallback_id(); }
 
 void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& costs) {
   const std::vector<Node*> nodes = graph.nodes();

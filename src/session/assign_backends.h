@@ -13,6 +13,8 @@ namespace skewline {
 /// In order of preference. A node's placement holds an index into this. The last runs anything.
 std::span<const Backend* const> backends();
 
+bool falls_back(const Node* node);
+
 /// Gives each node of the main graph a backend. Throws, naming the operators, if `choice` allows none for
 /// some.
 void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& costs);

@@ -6,8 +6,8 @@
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
-#include "partition/balance.h"
 #include "partition/join.h"
+#include "pipeline/node_maker.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
 #include "session/assign_backends.h"
@@ -18,42 +18,35 @@ namespace {
 /// Constants that would grow by more than this are computed where they are needed.
 constexpr size_t kMaxFoldedGrowth = size_t{32} << 20;
 
-void lower(Module& module) {
-  for (size_t id = 0; id < backends().size(); ++id)
-    backends()[id]->lower(module, static_cast<int>(id), backend_evaluator());
+/// Rewrites take sizes of one name to be equal, and nobody checks that of a state.
+void detach_sizes(Graph& graph, size_t input) {
+  Type type = graph.input_ports()[input].declared;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (const std::string* name = type.dim(axis).name())
+      (*type.shape)[axis] = Dim::named(text("{}{}{}.{}", *name, CostModel::kAliasMark, input, axis));
+  }
+  graph.redeclare_input(input, type);
 }
 
-/// False, with nothing set, if the graph has too few places to cut.
-bool assign_stages(const Graph& graph, const CostModel& costs, const std::vector<double>& speeds) {
-  const std::vector<Node*> nodes = graph.nodes();
-  std::vector<int> stages(nodes.size());
-  if (speeds.size() > 1) {
-    const GraphFlow graph_flow(nodes, costs);
-    if (Units(graph_flow.flow).size() < speeds.size()) return false;
-    stages = balance(graph_flow.flow, {speeds}, Effort::Quick);
+/// Each state gets a node of its own that no rule removes, so that it has a stage.
+void anchor_states(Module& module, const std::vector<Carry>& carries) {
+  Graph& graph = *module.graph;
+  for (const Carry& carry : carries) {
+    Value* state = graph.outputs()[carry.output];
+    Value* anchor = NodeMaker(graph, module.opset()).copy(state);
+    int stage = state->producer()          ? state->producer()->placement.stage
+                : given_stages(module) > 0 ? 0
+                                           : Placement::kUnassigned;
+    anchor->producer()->placement = {.stage = stage, .recompute = Recompute::Checkpoint};
+    graph.set_output(carry.output, anchor);
+    for (const Use& use : graph.inputs()[carry.input]->uses()) {
+      if (const Node* reader = graph.holder_of(use.node);
+          !reader->is_sink() && reader->placement.stage < stage)
+        fail<OptionError>("cannot carry '{}': {} reads it in an earlier part than the one that makes it",
+                          graph.input_ports()[carry.input].name, reader->describe());
+    }
   }
-  for (size_t index = 0; index < nodes.size(); ++index) nodes[index]->placement.stage = stages[index];
-  return true;
-}
-
-Module place(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,
-             const CostModel& costs) {
-  Module module = clone(prepared);
-  // Cuts follow fusion, so that none goes through a kernel.
-  place_on_backends(module, choice, costs);
-  if (given_stages(prepared) > 0 || assign_stages(*module.graph, costs, layout.speeds())) return module;
-
-  // A model that fuses into fewer kernels than there are stages is cut first.
-  module = clone(prepared);
-  assign_backends(*module.graph, choice, costs);
-  if (!assign_stages(*module.graph, costs, layout.speeds())) {
-    fail<OptionError>(
-        "the model cannot be cut into {} stages: it has {} nodes once simplified, and too few places between "
-        "them",
-        layout.device_of_stage.size(), module.graph->nodes().size());
-  }
-  lower(module);
-  return module;
+  graph.sort();
 }
 
 }  // namespace
@@ -79,13 +72,19 @@ int given_stages(const Module& module) {
   return count;
 }
 
-Prepared prepare(ModelSource source) {
+Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry) {
   std::optional<Signature> signature;
+  std::vector<Carry> carries;
   Module module = load(std::move(source), [&](Module& read) {
     // Costs are estimated from named sizes, so every size of an input gets a name.
     const std::vector<Port>& ports = signature.emplace(*read.graph).ports();
     for (size_t index = 0; index < ports.size(); ++index)
       read.graph->redeclare_input(index, ports[index].declared);
+    carries = find_carries(*read.graph, carry);
+    for (const Carry& carried : carries) {
+      signature->carry(carried.input);
+      detach_sizes(*read.graph, carried.input);
+    }
     inline_functions(read);
   });
   simplify_for_running(module);
@@ -95,7 +94,8 @@ Prepared prepare(ModelSource source) {
   for (int next = 0; auto& [given, number] : stages)
     number = given == Placement::kUnassigned ? given : next++;
   for (Node* node : module.graph->nodes()) node->placement.stage = stages[node->placement.stage];
-  return {std::move(module), std::move(*signature)};
+  anchor_states(module, carries);
+  return {std::move(module), std::move(*signature), std::move(carries)};
 }
 
 void simplify_for_running(Module& module) {
@@ -112,17 +112,9 @@ void place_on_backends(Module& module, BackendChoice choice, const CostModel& co
   lower(module);
 }
 
-Plan make_plan(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,
-               const NamedSizes& sizes) {
-  Plan plan{place(prepared, choice, layout, CostModel(sizes)), layout.devices, {}, sizes};
-  std::vector<std::vector<Node*>> nodes_of_stage(layout.device_of_stage.size());
-  for (Node* node : plan.module.graph->nodes()) {
-    node->placement.device = static_cast<int>(layout.device_of_stage[node->placement.stage]);
-    nodes_of_stage[node->placement.stage].push_back(node);
-  }
-  for (size_t stage = 0; stage < nodes_of_stage.size(); ++stage)
-    plan.stages.push_back({layout.device_of_stage[stage], parts_of(nodes_of_stage[stage])});
-  return plan;
+void lower(Module& module) {
+  for (size_t id = 0; id < backends().size(); ++id)
+    backends()[id]->lower(module, static_cast<int>(id), backend_evaluator());
 }
 
 }  // namespace skewline

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "ir/module.h"
-#include "partition/parts.h"
+#include "pipeline/carry.h"
 #include "session/devices.h"
 #include "session/signature.h"
 
-// The steps from a file to a plan, in order.
+// The steps from a file to fused kernels, in order. plan.h cuts those into stages.
 namespace skewline {
 
 /// Reads a model, or the parts that a .conn.json file lists. Lets `adjust` change it, then checks it and
@@ -19,8 +19,11 @@ int given_stages(const Module& module);
 struct Prepared {
   Module module;
   Signature signature;
+  std::vector<Carry> carries;
 };
-Prepared prepare(ModelSource source);
+
+/// `carry` leads from the names of outputs to those of inputs.
+Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry = {});
 
 /// The part of `prepare` that follows loading. The module has no functions.
 void simplify_for_running(Module& module);
@@ -28,20 +31,7 @@ void simplify_for_running(Module& module);
 /// Gives each node a backend, which then lowers and fuses its own.
 void place_on_backends(Module& module, BackendChoice choice, const CostModel& costs);
 
-/// Where each node runs.
-struct Plan {
-  struct Stage {
-    size_t device;
-    std::vector<Part> parts;
-  };
-
-  Module module;
-  std::vector<DeviceSpec> devices;
-  std::vector<Stage> stages;
-  /// What the costs were estimated for.
-  NamedSizes sizes;
-};
-Plan make_plan(const Module& prepared, BackendChoice choice, const DeviceLayout& layout,
-               const NamedSizes& sizes);
+/// The second half of that.
+void lower(Module& module);
 
 }  // namespace skewline

@@ -48,9 +48,17 @@ int share(int total, size_t index, size_t count) {
   return static_cast<int>(total / count + (index < total % count ? 1 : 0));
 }
 
+/// Each replica gets equally many of the `units`, and no more than it has stages. `stages` may be 0, for any.
+size_t count_devices(const SessionOptions& options, size_t units, const char* unit, size_t stages) {
+  const size_t replicas = std::max(options.replicas, 1);
+  if (units < replicas)
+    fail<OptionError>("{} replicas need as many {}, and there are {}", replicas, unit, units);
+  return replicas * std::min(units / replicas, stages == 0 ? units : stages);
+}
+
 std::vector<DeviceSpec> share_out_cores(const SessionOptions& options, int available) {
   const int threads = options.threads > 0 ? options.threads : available;
-  std::vector<DeviceSpec> devices(std::clamp(options.stages, 1, threads));
+  std::vector<DeviceSpec> devices(count_devices(options, threads, "threads", std::max(options.stages, 1)));
   for (int index = 0, first = 0; index < std::ssize(devices); first += devices[index++].threads) {
     const int own = share(threads, index, devices.size());
     devices[index] = {name_of(core_range(first, own, available)), own};
@@ -65,8 +73,7 @@ std::vector<DeviceSpec> named_devices(const SessionOptions& options, const std::
       listed.push_back(parse_device(name, static_cast<int>(allowed.size())));
   }
   // With fewer stages than devices, neighbours work on one stage together.
-  std::vector<CoreSet> merged(options.stages > 0 ? std::min<size_t>(options.stages, listed.size())
-                                                 : listed.size());
+  std::vector<CoreSet> merged(count_devices(options, listed.size(), "devices", options.stages));
   for (size_t index = 0; index < listed.size(); ++index)
     merged[index * merged.size() / listed.size()].merge(listed[index]);
   if (options.threads > 0 && options.threads < std::ssize(merged))
@@ -101,16 +108,22 @@ DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& all
     fail<OptionError>("the model is in {} parts that have work to do, and cannot be run as {} stages",
                       given_stages, options.stages);
   if (given_stages > 0) options.stages = given_stages;
-  for (const auto& [name, count] : {std::pair{"stages", options.stages}, {"threads", options.threads}}) {
+  for (const auto& [name, count] :
+       {std::pair{"stages", options.stages}, {"threads", options.threads}, {"replicas", options.replicas}}) {
     if (count < 0 || count > limits::kThreads)
       fail<OptionError>("{} must be between 1 and {}, not {}", name, limits::kThreads, count);
   }
   DeviceLayout layout{options.devices.empty() ? share_out_cores(options, static_cast<int>(allowed.size()))
                                               : named_devices(options, allowed),
                       {}};
-  const size_t stages = std::max<size_t>(options.stages, layout.devices.size());
+  if (options.replicas > 1 && !options.carry.empty())
+    fail<OptionError>(
+        "a carried state passes through all requests in turn, so there can be only one replica");
+  layout.replicas = std::max(options.replicas, 1);
+  const size_t own_devices = layout.devices.size() / layout.replicas;
+  const size_t stages = std::max<size_t>(options.stages, own_devices);
   for (size_t stage = 0; stage < stages; ++stage)
-    layout.device_of_stage.push_back(stage * layout.devices.size() / stages);
+    layout.device_of_stage.push_back(stage * own_devices / stages);
   return layout;
 }
 

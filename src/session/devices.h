@@ -8,8 +8,15 @@
 namespace skewline {
 
 struct DeviceLayout {
+  /// Those of the first replica, then those of the second.
   std::vector<DeviceSpec> devices;
+  /// In the first replica.
   std::vector<size_t> device_of_stage;
+  size_t replicas = 1;
+
+  size_t device_of(size_t replica, size_t stage) const {
+    return replica * devices.size() / replicas + device_of_stage[stage];
+  }
 
   /// For each stage, the threads that it has to itself.
   std::vector<double> speeds() const;

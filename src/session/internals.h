@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/device.h"
+#include "base/trace.h"
 #include "session/signature.h"
 #include "skewline/session.h"
 
@@ -14,6 +15,7 @@ class SessionInternals {
   /// Runs a request, and times each kernel. No other request may be in flight.
   static std::vector<KernelTime> profile(Session& session, const Feed& feed);
 
+  static Trace& trace(Session& session);
   /// How many requests keep every stage busy.
   static size_t stream_depth(const Session& session);
 };

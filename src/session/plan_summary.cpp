@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "ir/tensor_storage.h"
+#include "pipeline/schedule.h"
 #include "session/assign_backends.h"
 
 namespace skewline {
@@ -21,11 +22,12 @@ std::vector<Value*> weights_of(const Node& node) {
   return weights;
 }
 
-PlanSummary::Stage summarize(const Plan& plan, const Plan::Stage& stage) {
+PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
   const CostModel costs(plan.sizes);
-  PlanSummary::Stage summary{plan.devices[stage.device].name, plan.devices[stage.device].threads};
+  const DeviceSpec& device = plan.layout.devices[plan.layout.device_of(0, stage)];
+  PlanSummary::Stage summary{device.name, device.threads};
   std::unordered_set<const void*> counted;
-  for (const Part& part : stage.parts) {
+  for (const Part& part : plan.stages[stage]) {
     const Backend* backend = backends()[part.front()->placement.backend];
     summary.parts.emplace_back(backend->name());
     for (const Node* node : part) {
@@ -53,8 +55,15 @@ std::string describe_backends(const PlanSummary::Stage& stage) {
 
 }  // namespace
 
-PlanSummary::PlanSummary(const Plan& plan) : sizes(plan.sizes) {
-  for (const Plan::Stage& stage : plan.stages) stages.push_back(summarize(plan, stage));
+PlanSummary::PlanSummary(const Plan& plan)
+    : replicas(plan.layout.replicas), reason(plan.reason), sizes(plan.sizes) {
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage) stages.push_back(summarize(plan, stage));
+}
+
+std::string PlanSummary::schedule_chart() const {
+  constexpr size_t kWidestChart = 12;
+  return stages.size() > kWidestChart ? "Each stage works on the request before its predecessor's.\n"
+                                      : StreamSchedule(static_cast<int>(stages.size()), true).chart();
 }
 
 std::string PlanSummary::to_string() const {
@@ -68,6 +77,7 @@ std::string PlanSummary::to_string() const {
     for (const auto& [type, count] : stage.fallback) fallback[type] += count;
   }
   std::string result = table.to_string();
+  result += text("{} {}: {}.\n", replicas, replicas == 1 ? "replica" : "replicas", reason);
   if (!fallback.empty())
     result +=
         text("In ONNX Runtime: {}\n",

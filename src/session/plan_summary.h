@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "session/compile.h"
+#include "session/plan.h"
 
 namespace skewline {
 
@@ -30,7 +30,13 @@ struct PlanSummary {
   /// A table.
   std::string to_string() const;
 
+  /// Steps against time.
+  std::string schedule_chart() const;
+
+  /// Of the first replica.
   std::vector<Stage> stages;
+  size_t replicas;
+  std::string reason;
   NamedSizes sizes;
 };
 

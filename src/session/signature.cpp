@@ -21,6 +21,8 @@ ValueInfo info_of(const Port& port, const Type& type) {
   return info;
 }
 
+}  // namespace
+
 std::string describe(const Datum& datum) {
   switch (datum.kind()) {
     case Datum::Kind::Tensor:
@@ -41,8 +43,6 @@ bool fits(const Datum& datum, const Type& type) {
          std::ranges::equal(*type.shape, datum.tensor().shape(),
                             [](const Dim& dim, int64_t size) { return !dim.is_constant() || dim == size; });
 }
-
-}  // namespace
 
 Signature::Signature(const Graph& graph) : ports_(graph.input_ports()) {
   for (Port& port : ports_) {
@@ -81,6 +81,9 @@ std::vector<Datum> Signature::bind(const Feed& feed) const {
     };
     if (const auto given = feed.find(port.name); given != feed.end()) {
       bound.push_back(given->second);
+    } else if (carried_.contains(index)) {
+      bound.emplace_back();
+      continue;
     } else if (port.fallback || inputs_[index].type.starts_with("optional")) {
       bound.push_back(port.fallback ? Datum(port.fallback) : Datum());
     } else {
@@ -100,7 +103,8 @@ NamedSizes Signature::sizes_of(const std::vector<Datum>& inputs) const {
   NamedSizes sizes;
   for (size_t index = 0; index < ports_.size(); ++index) {
     const Type& type = ports_[index].declared;
-    for (int axis = 0; axis < type.rank() && type.is_tensor(); ++axis) {
+    for (int axis = 0; axis < type.rank() && type.is_tensor() && inputs[index].kind() == Datum::Kind::Tensor;
+         ++axis) {
       const std::string* name = type.dim(axis).name();
       const int64_t size = inputs[index].tensor().shape()[axis];
       if (!name || sizes.try_emplace(*name, size).first->second == size) continue;

@@ -4,12 +4,18 @@
 #include <string>
 #include <vector>
 
+#include <set>
+
 #include "ir/graph.h"
 #include "skewline/session.h"
 
 namespace skewline {
 
 using NamedSizes = std::map<std::string, int64_t>;
+
+bool fits(const Datum& datum, const Type& type);
+/// "float32[2, 3]", or "a sequence".
+std::string describe(const Datum& datum);
 
 /// What a model takes and returns.
 class Signature {
@@ -20,6 +26,9 @@ class Signature {
   const std::vector<ValueInfo>& outputs() const { return outputs_; }
   /// With every size that is not fixed named, the unnamed ones as "x[0]".
   const std::vector<Port>& ports() const { return ports_; }
+
+  /// A request may then leave the input out, and `bind` gives nothing in its place.
+  void carry(size_t input) { carried_.insert(input); }
 
   /// The inputs in the model's order, with defaults filled in. Throws an InputError that says what was
   /// expected and what came.
@@ -38,6 +47,7 @@ class Signature {
   std::vector<Port> ports_;
   std::vector<ValueInfo> inputs_;
   std::vector<ValueInfo> outputs_;
+  std::set<size_t> carried_;
 };
 
 }  // namespace skewline

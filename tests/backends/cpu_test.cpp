@@ -4,7 +4,7 @@
 #include "backends/cpu/specialization.h"
 #include "base/text.h"
 #include "ops/fused.h"
-#include "session/compile.h"
+#include "session/plan.h"
 #include "support.h"
 
 namespace skewline {
@@ -61,9 +61,9 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
 /// The kernels that a graph is lowered to: "A+B, C".
 std::string kernels_of(const std::string& graph) {
   const Prepared prepared = prepare(ModelBytes{encode_onnx(parse_unchecked(graph, 17))});
-  const Plan plan = make_plan(prepared.module, BackendChoice::Native, lay_out_devices({}, {0}), {});
-  verify_structure(plan.module);
-  return join(plan.module.graph->nodes(), [](Node* node) {
+  const Plan plan = make_plan(prepared, {.backend = BackendChoice::Native}, {});
+  verify_structure(*plan.module);
+  return join(plan.module->graph->nodes(), [](Node* node) {
     return join(
         members_of(*node), [](const Node* member) { return member->type.substr(member->type.find('.') + 1); },
         "+");

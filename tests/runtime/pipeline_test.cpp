@@ -13,6 +13,8 @@ namespace {
 using Values = Pipeline::Values;
 constexpr std::chrono::seconds kPatience{20};
 
+Trace no_trace;
+
 Values number(int64_t value) { return {Tensor::of<int64_t>({}, {value})}; }
 int64_t number_in(const Values& values) { return values[0].tensor().data<int64_t>()[0]; }
 
@@ -22,7 +24,8 @@ Pipeline::Stage appending(size_t lane, int digit) {
 }
 
 TEST(Pipeline, RequestsPassEveryStageInOrder) {
-  Pipeline pipeline({{}, {}}, {appending(0, 1), appending(1, 2), appending(0, 3), appending(1, 4)});
+  Pipeline pipeline({{}, {}}, {{appending(0, 1), appending(1, 2), appending(0, 3), appending(1, 4)}},
+                    no_trace);
   std::vector<std::future<Values>> results;
   for (int request = 0; request < 300; ++request) results.push_back(pipeline.submit(number(request)));
   for (int request = 0; request < 300; ++request)
@@ -41,8 +44,10 @@ TEST(Pipeline, StagesWorkOnSuccessiveRequestsAtOnce) {
       if (!theirs.try_acquire_for(kPatience)) fail("the other stage never came");
     };
   };
-  Pipeline pipeline({{}, {}}, {{0, meeting(1, first_is_working, second_is_working)},
-                               {1, meeting(0, second_is_working, first_is_working)}});
+  Pipeline pipeline({{}, {}},
+                    {{{0, meeting(1, first_is_working, second_is_working)},
+                      {1, meeting(0, second_is_working, first_is_working)}}},
+                    no_trace);
   std::future<Values> earlier = pipeline.submit(number(0));
   std::future<Values> later = pipeline.submit(number(1));
   EXPECT_NO_THROW(earlier.get());
@@ -51,7 +56,7 @@ TEST(Pipeline, StagesWorkOnSuccessiveRequestsAtOnce) {
 
 TEST(Pipeline, AStalledStageHoldsBackTheSender) {
   std::latch gate(1);
-  Pipeline pipeline({{}, {}}, {appending(0, 1), {1, [&](Values&) { gate.wait(); }}});
+  Pipeline pipeline({{}, {}}, {{appending(0, 1), {1, [&](Values&) { gate.wait(); }}}}, no_trace);
   std::atomic<int> accepted = 0;
   std::jthread sender([&] {
     for (int request = 0; request < 20; ++request, ++accepted) pipeline.submit(number(request));
@@ -69,7 +74,7 @@ Pipeline::Stage failing_on(size_t lane, int64_t bad) {
 }
 
 TEST(Pipeline, AFailingRequestFailsAlone) {
-  Pipeline pipeline({{}, {}}, {failing_on(0, 1), appending(1, 7)});
+  Pipeline pipeline({{}, {}}, {{failing_on(0, 1), appending(1, 7)}}, no_trace);
   std::array results{pipeline.submit(number(0)), pipeline.submit(number(1)), pipeline.submit(number(2))};
   EXPECT_EQ(number_in(results[0].get()), 7);
   expect_error([&] { results[1].get(); }, "request 1 is bad");
@@ -79,8 +84,8 @@ TEST(Pipeline, AFailingRequestFailsAlone) {
 TEST(Pipeline, ClosingAnswersEveryRequest) {
   std::vector<std::future<Values>> results;
   {
-    Pipeline pipeline({{}},
-                      {{0, [](Values&) { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }}});
+    Pipeline pipeline(
+        {{}}, {{{0, [](Values&) { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }}}}, no_trace);
     for (int request = 0; request < 3; ++request) results.push_back(pipeline.submit(number(request)));
   }
   for (std::future<Values>& result : results) {
@@ -93,8 +98,37 @@ TEST(Pipeline, ClosingAnswersEveryRequest) {
   }
 }
 
+TEST(Pipeline, ReplicasTakeWhateverComesWhileAnotherIsBusy) {
+  std::latch gate(1);
+  const auto stage = [&](size_t lane) {
+    return Pipeline::Stage{lane, [&](Values& values) { number_in(values) == 0 ? gate.wait() : void(); }};
+  };
+  Pipeline pipeline({{}, {}}, {{stage(0), appending(0, 1)}, {stage(1), appending(1, 1)}}, no_trace);
+  std::future<Values> stalled = pipeline.submit(number(0));
+  for (int request = 1; request < 50; ++request)
+    EXPECT_EQ(number_in(pipeline.run(number(request))), request * 10 + 1);
+  EXPECT_FALSE(pipeline.is_idle());
+  gate.count_down();
+  EXPECT_EQ(number_in(stalled.get()), 1);
+}
+
+TEST(Pipeline, ClosingReleasesASenderWhoWaitsForRoom) {
+  std::latch gate(1);
+  Pipeline pipeline({{}}, {{{0, [&](Values&) { gate.wait(); }}}}, no_trace);
+  std::jthread sender([&] {
+    expect_error(
+        [&] {
+          for (;;) pipeline.submit(number(0));
+        },
+        "was closed");
+    gate.count_down();
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  pipeline.close();
+}
+
 TEST(Stream, DeliversInOrderUpToTheFirstFailure) {
-  Pipeline pipeline({{}, {}}, {failing_on(0, 40), appending(1, 0)});
+  Pipeline pipeline({{}, {}}, {{failing_on(0, 40), appending(1, 0)}}, no_trace);
   int64_t sent = 0;
   int64_t received = 0;
   const auto deliver = [&](const Values& values) { EXPECT_EQ(number_in(values), 10 * received++); };

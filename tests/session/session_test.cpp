@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "session/devices.h"
+#include "session/plan.h"
 #include "support.h"
 
 namespace skewline {
@@ -59,6 +60,42 @@ std::string layout_of(const SessionOptions& options) {
         return text("{} x{} [{}]", device.name, device.threads, join(device.cores));
       },
       " | ");
+}
+
+TEST(Session, ManyThreadsShareReplicasAndStagesUntilItCloses) {
+  const Module model =
+      parse("g (float[2] x) => (float[2] y) { a = Neg(x)  b = Softmax(a)  c = ReduceMax(x)  y = Add(b, c) }");
+  for (const SessionOptions& options :
+       {SessionOptions{.threads = 2}, SessionOptions{.stages = 2, .threads = 4, .replicas = 2}}) {
+    Session session(ModelBytes{encode_onnx(model)}, options);
+    std::atomic<int> served = 0;
+    const auto call = [&](float level) {
+      const Feed feed{{"x", Tensor::of<float>({2}, {level, level})}};
+      const auto call_for_ever = [&] {
+        for (;; ++served) {
+          const Results results = served % 2 == 0 ? session.run(feed) : session.submit(feed).get();
+          EXPECT_FLOAT_EQ(results[0].tensor().data<float>()[1], level + 0.5F);
+        }
+      };
+      expect_error(call_for_ever, "was closed");
+    };
+    const std::array callers{std::jthread(call, -3.0F), std::jthread(call, 1.0F), std::jthread(call, 8.0F)};
+    while (served < 300) std::this_thread::yield();
+    session.close();
+  }
+}
+
+TEST(Plan, MeasuredTimesMoveTheCutsOnlyIfThatClearlyHelps) {
+  const Module model = parse(
+      "g (float[999] x) => (float[999] y) { a = Softmax(x)  b = Softmax(a)  c = Softmax(b)  y = Softmax(c) "
+      "}");
+  const Plan plan = make_plan(prepare(ModelBytes{encode_onnx(model)}), {.stages = 2, .threads = 2}, {});
+  std::unordered_map<const Node*, double> seconds;
+  for (const Node* node : plan.module->graph->nodes()) seconds[node] = 1;
+  EXPECT_EQ(plan.stages[0][0].size(), 2U);
+  EXPECT_FALSE(recut(plan, seconds));
+  seconds[plan.stages[1][0].back()] = 3;
+  EXPECT_EQ(recut(plan, seconds).value().stages[0][0].size(), 3U);
 }
 
 TEST(Devices, CoresCountWithinTheAllowedOnes) {

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/chain.h"
 #include "backends/cpu/conv_form.h"
+#include "backends/cpu/shared_packing.h"
 #include "backends/cpu/window.h"
 #include "base/fail.h"
 
@@ -185,7 +186,10 @@ Kernel load_onednn_conv(const ConvForm& form) {
       });
     };
   };
-  return {plan, std::make_shared<const Packings>(form.weights()->tensor)};
+  const Tensor& weights = form.weights()->tensor;
+  return {plan, weights ? shared_packing<Packings>(weights, "onednn",
+                                                   [&] { return std::make_shared<const Packings>(weights); })
+                        : nullptr};
 }
 
 }  // namespace skewline::cpu

@@ -26,8 +26,7 @@ Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
   const bool is_padded =
       std::ranges::any_of(form.conv->attributes.integers("pads"), [](int64_t pad) { return pad != 0; });
   if (form.groups() != 1 || volume(sizes, 2) != 1 || is_padded) return {};
-  const auto weights =
-      std::make_shared<const PackedWeights>(form.weights()->tensor, sizes[1], sizes[0], true, pool);
+  const auto weights = PackedWeights::of(form.weights()->tensor, sizes[1], sizes[0], true, pool);
   const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Step {
     return [picker = subsampling(Window(*form.conv, shapes)),
             epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/conv_form.h"
 #include "backends/cpu/epilogue.h"
+#include "backends/cpu/shared_packing.h"
 #include "backends/cpu/vector/gemm.h"
 #include "backends/cpu/vector/winograd.h"
 #include "backends/cpu/window.h"
@@ -173,7 +174,8 @@ Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
   if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels ||
       sizes[0] * sizes[1] > kMostChannelPairs)
     return {};
-  const std::shared_ptr<const Weights> weights = transform_weights(form.weights()->tensor, pool);
+  const std::shared_ptr<const Weights> weights = shared_packing<Weights>(
+      form.weights()->tensor, "winograd", [&] { return transform_weights(form.weights()->tensor, pool); });
   if (!weights) return {};
   const auto plan = [form](const Shapes& shapes) -> Step {
     return WinogradConv{Window(*form.conv, shapes),

@@ -1,5 +1,7 @@
 #include "backends/cpu/packed_weights.h"
 
+#include "backends/cpu/shared_packing.h"
+
 namespace skewline::cpu {
 namespace {
 
@@ -22,6 +24,13 @@ PackedWeights::PackedWeights(const Tensor& weights, int64_t depth, int64_t colum
                                 panels_.as<float>() + begin * depth);
                   });
   TensorStorage::release_pages(source);
+}
+
+std::shared_ptr<const PackedWeights> PackedWeights::of(const Tensor& weights, int64_t depth, int64_t columns,
+                                                       bool is_transposed, ThreadPool& pool) {
+  return shared_packing<PackedWeights>(weights, is_transposed ? "transposed panels" : "panels", [&] {
+    return std::make_shared<const PackedWeights>(weights, depth, columns, is_transposed, pool);
+  });
 }
 
 void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,

@@ -11,6 +11,10 @@ class PackedWeights {
   /// `weights` holds a matrix of [depth, columns], or with `is_transposed` one of [columns, depth].
   PackedWeights(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed, ThreadPool& pool);
 
+  /// The same, shared with every kernel that packs these weights so.
+  static std::shared_ptr<const PackedWeights> of(const Tensor& weights, int64_t depth, int64_t columns,
+                                                 bool is_transposed, ThreadPool& pool);
+
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 

@@ -240,6 +240,7 @@ std::vector<Datum> Specialization::run(std::span<const Datum> inputs) {
     KernelTime& time = device_.profile->emplace_back(plan->description);
     time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     time.origins = instruction->node->origins;
+    time.node = instruction - listing_.instructions.data();
   }
 
   std::vector<Datum> outputs;

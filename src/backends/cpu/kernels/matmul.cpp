@@ -13,8 +13,8 @@ Kernel load_matmul(Node& node, ThreadPool& pool) {
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
   const Sizes& sizes = right.source->tensor.shape();
-  const auto weights = std::make_shared<const PackedWeights>(
-      right.source->tensor, sizes[is_transposed ? 1 : 0], sizes[is_transposed ? 0 : 1], is_transposed, pool);
+  const auto weights = PackedWeights::of(right.source->tensor, sizes[is_transposed ? 1 : 0],
+                                         sizes[is_transposed ? 0 : 1], is_transposed, pool);
   const auto plan = [&node, form, columns = weights->columns()](const Shapes& shapes) -> Step {
     const Slot rows = shapes.slot(form.first->input(0));
     const Slot result = shapes.slot(node.output());

@@ -1,0 +1,26 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "session/export_pipeline.h"
+
+namespace skewline::python {
+
+void bind_pipeline(nb::module_& module) {
+  module.def(
+      "pipeline",
+      [](nb::handle model, const OutputPath& output, int stages, bool overlaps_io,
+         std::vector<std::string> just_in_time, std::map<std::string, std::string> carry,
+         std::map<std::string, int64_t> hints) {
+        const PipelineOptions options{stages, overlaps_io, std::move(just_in_time), std::move(carry),
+                                      std::move(hints)};
+        return transform(model, output,
+                         [&](ModelSource source) { return pipelined(std::move(source), options); });
+      },
+      nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+}
+
+}  // namespace skewline::python

@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include "cli/command.h"
+#include "formats/onnx.h"
+#include "pipeline/schedule.h"
+#include "session/export_pipeline.h"
+
+namespace skewline::cli {
+namespace {
+
+struct PipelineFlags {
+  std::string input;
+  std::string output;
+  PipelineOptions options;
+  std::vector<std::string> carries;
+  std::vector<std::string> hints;
+};
+
+int run(const PipelineFlags& flags) {
+  PipelineOptions options = flags.options;
+  options.carry = parse_carries(flags.carries);
+  options.hints = parse_hints(flags.hints);
+  write_onnx(pipelined(flags.input, options), flags.output);
+  fmt::print("{}", StreamSchedule(options.stages, options.overlaps_io).chart());
+  return 0;
+}
+
+}  // namespace
+
+Command pipeline_command() {
+  const auto flags = std::make_shared<PipelineFlags>();
+  return {"pipeline",
+          "Write a model as a software pipeline over a stack of requests, in standard ONNX",
+          "skewline pipeline cell.onnx looped.onnx --stages 3 --overlap-io --carry next=h",
+          {
+              {"IN", &flags->input, "An ONNX file", "", true},
+              {"OUT", &flags->output, "The file to write, which may be IN", "", true},
+              {"--stages", &flags->options.stages, "How many stages", "N", true},
+              {"--overlap-io", &flags->options.overlaps_io, "Load a trip ahead, and store a trip behind"},
+              {"--just-in-time", &flags->options.just_in_time,
+               "An input or output to leave out of --overlap-io", "NAME"},
+              carry_argument(flags->carries),
+              hint_argument(flags->hints),
+          },
+          [flags] { return run(*flags); }};
+}
+
+}  // namespace skewline::cli
