@@ -21,6 +21,9 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - patchelf
+  - pip
+  - wheel
   # Tests, their oracles, and lint
   - gtest
   - pytest

@@ -52,26 +52,25 @@ class Exported(torch.nn.Module):  # type: ignore[misc]
         return result if isinstance(result, torch.Tensor) else result[0]
 
 
-def export(name: str, path: Path) -> None:
-    torch.manual_seed(0)
-    if name in IMAGE_MODELS:
-        model, inputs, axes = IMAGE_MODELS[name](), {"data": torch.randn(1, 3, 224, 224)}, {0: "batch"}
-    else:
-        tokens = torch.randint(1000, (2, 16))
-        model, inputs, axes = (
-            TEXT_MODELS[name](),
-            {"data": tokens, "mask": torch.ones_like(tokens)},
-            {0: "batch", 1: "seq"},
-        )
-    dynamic = dict.fromkeys(inputs, axes)
-    how: dict[str, Any] = {"dynamo": False, "dynamic_axes": dynamic, "opset_version": 17}
-    if name.startswith("dynamo"):
-        how = {"dynamo": True, "dynamic_shapes": dynamic, "external_data": False, "verbose": False}
+def save(model: Module, inputs: dict[str, Module], axes: dict[str, dict[int, str]], path: Path) -> None:
+    """A file whose name starts with "dynamo" comes from the newer exporter."""
+    how: dict[str, Any] = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
+    if path.name.startswith("dynamo"):
+        how = {"dynamo": True, "dynamic_shapes": axes, "external_data": False, "verbose": False}
     draft = path.with_suffix(".draft")
-    torch.onnx.export(
-        Exported(model).eval(), tuple(inputs.values()), str(draft), input_names=list(inputs), **how
-    )
+    torch.onnx.export(model, tuple(inputs.values()), str(draft), input_names=list(inputs), **how)
     draft.rename(path)
+
+
+def export_image_model(make: Callable[[], Module], path: Path) -> None:
+    batch = 2 if path.name.startswith("dynamo") else 1  # that exporter fixes a size of 1
+    save(Exported(make()).eval(), {"data": torch.randn(batch, 3, 224, 224)}, {"data": {0: "batch"}}, path)
+
+
+def export_text_model(make: Callable[[], Module], path: Path) -> None:
+    tokens = torch.randint(1000, (2, 16))
+    inputs = {"data": tokens, "mask": torch.ones_like(tokens)}
+    save(Exported(make()).eval(), inputs, {name: {0: "batch", 1: "seq"} for name in inputs}, path)
 
 
 def main(folder: Path) -> None:
@@ -80,11 +79,14 @@ def main(folder: Path) -> None:
         path = folder / f"{name}.onnx"
         if path.exists():
             continue
+        torch.manual_seed(0)
         if name in DOWNLOADS:
             path.unlink(missing_ok=True)
             path.symlink_to(huggingface_hub.hf_hub_download(*DOWNLOADS[name]))
+        elif name in IMAGE_MODELS:
+            export_image_model(IMAGE_MODELS[name], path)
         else:
-            export(name, path)
+            export_text_model(TEXT_MODELS[name], path)
 
 
 if __name__ == "__main__":

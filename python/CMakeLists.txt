@@ -12,8 +12,10 @@ target_compile_definitions(_native PRIVATE SKEWLINE_VERSION="${PROJECT_VERSION}"
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 add_dependencies(product _native)
 
-file(MAKE_DIRECTORY ${package})
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/skewline skewline/*.py skewline/*.pyi skewline/py.typed)
+file(MAKE_DIRECTORY ${package} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/skewline-circle-partitioner
+  ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/skewline-circle-partitioner SYMBOLIC)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/skewline skewline/*.py skewline/*.pyi skewline/py.typed skewline/_lite)
 foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/skewline/${name} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -33,6 +33,10 @@ add_layer(runtime ABOVE backends)
 add_layer(session ABOVE runtime pipeline)
 add_library(skewline::skewline ALIAS skewline_session)
 
+# Protobuf's messages change their layout where they see ThreadSanitizer, and the libraries were built without it.
+target_compile_options(skewline_formats PRIVATE -U__SANITIZE_THREAD__)
+target_compile_options(skewline_ops PRIVATE -U__SANITIZE_THREAD__)
+
 # Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.
 target_compile_definitions(skewline_backends PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")

@@ -22,6 +22,7 @@ void bind_functions(nb::module_& module);
 void bind_balance(nb::module_& module);
 void bind_split(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_foreign_split(nb::module_& module);
 void bind_datum(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_optimize(nb::module_& module);

@@ -70,6 +70,7 @@ NB_MODULE(_native, module) {
   bind_optimize(module);
   bind_pipeline(module);
   bind_split(module);
+  bind_foreign_split(module);
   bind_balance(module);
   bind_functions(module);
 }

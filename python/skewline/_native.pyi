@@ -1,5 +1,5 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,6 +94,23 @@ class SplitOptions:
     merges_islands: bool
     costs: str
     hints: dict[str, int]
+
+class ForeignSplit:
+    def __init__(self, options: SplitOptions, labels: list[tuple[str, str]], /) -> None: ...
+    def is_singled_out(self, label: int, /) -> bool: ...
+    def warn(self, warning: str, /) -> None: ...
+    def divide(
+        self,
+        tensors: list[tuple[str, int, float, bool, bool]],
+        nodes: list[tuple[int, list[int], float, float]],
+        together: list[list[int]],
+        file: str,
+        /,
+    ) -> list[list[int]]: ...
+    def set_interface(self, part: int, inputs: list[str], outputs: list[str], /) -> None: ...
+    def write(self, folder: os.PathLike[str], parts: Iterable[bytes], /) -> None: ...
+    def summary(self) -> str: ...
+    def json(self) -> str: ...
 
 def split(model: str | bytes, folder: str | os.PathLike[str] | None, options: SplitOptions, /) -> str: ...
 def pipeline(

@@ -3,11 +3,14 @@
 import json
 import math
 import os
+import pathlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from skewline import _native
 from skewline._arguments import count, listed
+from skewline._lite.schema import IDENTIFIERS
+from skewline._lite.split import split_file
 from skewline._model import Model, to_source
 
 Path = str | os.PathLike[str]
@@ -43,7 +46,12 @@ def split(  # noqa: PLR0913
     options.merges_islands = merge_islands
     options.costs = os.fspath(costs or "")
     options.hints = dict(hints or {})
-    report: dict[str, Any] = json.loads(_native.split(to_source(model), directory, options))
+    source = to_source(model)
+    if isinstance(source, str) and pathlib.Path(source).suffix.lower() in IDENTIFIERS:
+        summary = split_file(pathlib.Path(source), None if directory is None else pathlib.Path(directory), options).json()
+    else:
+        summary = _native.split(source, directory, options)
+    report: dict[str, Any] = json.loads(summary)
     return report
 
 

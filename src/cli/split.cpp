@@ -1,7 +1,9 @@
 #include "session/split.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 
 namespace skewline::cli {
@@ -16,10 +18,29 @@ struct SplitFlags {
   bool json = false;
 };
 
+/// The schemas of TFLite and Circle come as Python packages, so that is where those formats are read.
+[[noreturn]] void continue_in_python(const SplitFlags& flags, bool writes) {
+  const SplitOptions& options = flags.options;
+  if (!options.device_profile.empty() || !options.costs.empty() || !flags.hints.empty())
+    fail<OptionError>("device profiles, costs and hints are only for ONNX models");
+  const char* python = std::getenv("SKEWLINE_PYTHON");
+  std::vector<std::string> words{python ? python : "python3", "-P", "-m", "skewline._lite.commands", flags.input,
+                                 writes ? flags.folder : "", flags.json ? "json" : "", text("{}", options.stages),
+                                 options.merges_islands ? "merge" : "", options.max_weights, options.part_file, options.backends,
+                                 options.default_backend};
+  words.insert(words.end(), options.cuts.begin(), options.cuts.end());
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  fail("{} is read in Python, and {} cannot be run: {}", flags.input, words.front(), last_system_error());
+}
+
 int run(const SplitFlags& flags) {
   const bool writes = !flags.is_dry_run && !flags.json;
   if (writes && flags.folder.empty())
     fail<OptionError>("split needs a folder to write to: skewline split IN DIR");
+  if (const std::string name = lower_case(flags.input); name.ends_with(".tflite") || name.ends_with(".circle"))
+    continue_in_python(flags, writes);
   SplitOptions options = flags.options;
   options.hints = parse_hints(flags.hints);
   const SplitReport report = split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
@@ -38,7 +59,7 @@ Command split_command() {
       "Cut a model into parts, by backend, by weights, at tensors or into balanced stages",
       "skewline split model.onnx parts --device-profile npu.json --max-weights 200MiB",
       {
-          {"IN", &flags->input, "An ONNX file", "", true},
+          {"IN", &flags->input, "An ONNX, TFLite or Circle file", "", true},
           {"DIR", &flags->folder, "The folder for the parts and their .conn files"},
           {"--stages", &options.stages, "Cut into this many stages, with the slowest as fast as can be", "N"},
           {"--max-weights", &options.max_weights, "The most that a part may hold, such as 200MiB", "BYTES"},

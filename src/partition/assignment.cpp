@@ -69,6 +69,15 @@ void warn_of_idle_rules(const std::vector<const Rule*>& idle, std::span<const No
 
 }  // namespace
 
+void Assignment::narrow_to(const std::vector<size_t>& nodes) {
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    keys[index] = keys[nodes[index]];
+    reasons[index].swap(reasons[nodes[index]]);
+  }
+  keys.resize(nodes.size());
+  reasons.resize(nodes.size());
+}
+
 Assignment assign_by_rules(std::span<const NodeLabel> nodes, const PartFile& file) {
   Assignment assignment(nodes.size());
   assignment.backends = file.backends;

@@ -14,6 +14,9 @@ struct Assignment {
   /// All nodes on one backend.
   explicit Assignment(size_t nodes) : keys(nodes), reasons(nodes) {}
 
+  /// Keeps only these nodes, which are ascending.
+  void narrow_to(const std::vector<size_t>& nodes);
+
   std::vector<std::string> backends{"cpu"};
   int default_key = 0;
   /// By node: an index into `backends`.

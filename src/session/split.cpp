@@ -92,16 +92,6 @@ void fold_misplaced_constant_work(Module& module, const Assignment& assignment) 
         module.graph->add_constant(results[index].tensor().clone(), misplaced[index]->name));
 }
 
-Assignment narrowed_to(const std::vector<Node*>& nodes, Assignment assignment) {
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    assignment.keys[index] = assignment.keys[nodes[index]->position];
-    assignment.reasons[index].swap(assignment.reasons[nodes[index]->position]);
-  }
-  assignment.keys.resize(nodes.size());
-  assignment.reasons.resize(nodes.size());
-  return assignment;
-}
-
 void write_parts(const ModelParts& parts, const Partition& partition,
                  const std::optional<std::filesystem::path>& folder, Connections& connections) {
   std::vector<Partition::Group> groups = partition.groups();
@@ -138,7 +128,9 @@ SplitReport split(ModelSource source, const std::optional<std::filesystem::path>
   fold_misplaced_constant_work(module, assignment);
   const CostModel costs(sizes);
   ModelParts parts(module, costs);
-  assignment = narrowed_to(parts.nodes(), std::move(assignment));
+  std::vector<size_t> positions;
+  for (const Node* node : parts.nodes()) positions.push_back(node->position);
+  assignment.narrow_to(positions);
   if (measured) apply_measured_costs(*measured, parts, assignment.warnings);
   if (options.stages > 1 || !options.max_weights.empty()) discourage_bad_cuts(module, sizes, parts);
 

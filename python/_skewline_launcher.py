@@ -1,0 +1,10 @@
+"""The installed `skewline` command. It lies outside the package, which would take longer to import than most commands run."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # The command comes back to Python for the formats that are read there.
+    os.environ["SKEWLINE_PYTHON"] = sys.executable
+    os.execv(os.path.join(os.path.dirname(__file__), "skewline", "bin", "skewline"), sys.argv)
