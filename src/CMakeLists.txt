@@ -41,9 +41,9 @@ target_compile_options(skewline_ops PRIVATE -U__SANITIZE_THREAD__)
 target_compile_definitions(skewline_backends PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 
-# GCC otherwise reorders the multiply-adds of a register tile, and runs out of registers.
-set_source_files_properties(backends/cpu/vector/gemm.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+# GCC does not otherwise interleave independent chains of arithmetic on x86.
+set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # ONNX Runtime is opened on first use, so only its headers and its place are needed here.
 target_include_directories(skewline_backends SYSTEM PRIVATE

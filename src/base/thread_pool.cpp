@@ -29,7 +29,7 @@ bool spin_briefly(Done done) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads, const std::vector<int>& cores) {
+ThreadPool::ThreadPool(int threads, const std::vector<int>& cores) : shares_(threads) {
   for (int worker = 1; worker < threads; ++worker) {
     std::vector<int> own_core = cores;
     if (threads == std::ssize(cores)) own_core = {cores[worker]};
@@ -48,14 +48,15 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::run(int64_t count, Task task) {
-  if (count <= 1 || helpers_.empty()) {
+  if (count <= 1 || count > UINT32_MAX || helpers_.empty()) {
     for (int64_t index = 0; index < count; ++index) task(index, 0);
     return;
   }
   task_ = &task;
-  count_ = count;
   unfinished_.store(count, std::memory_order_relaxed);
-  unclaimed_.store(count, std::memory_order_release);
+  const auto border = [&](int worker) { return static_cast<uint32_t>(divide_up<int64_t>(count * worker, size())); };
+  for (int worker = 0; worker < size(); ++worker)
+    shares_[worker].unclaimed.store({border(worker), border(worker + 1)}, std::memory_order_release);
   parked_.store(false, std::memory_order_relaxed);
   ++job_;
   job_.notify_all();
@@ -77,15 +78,28 @@ void ThreadPool::run_ranges(int64_t count, int64_t grain, RangeTask task) {
   });
 }
 
-void ThreadPool::work(int worker) {
-  for (int64_t left = 0; (left = unclaimed_.fetch_sub(1, std::memory_order_acquire)) > 0;) {
-    try {
-      (*task_)(count_ - left, worker);
-    } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
-    }
-    unfinished_.fetch_sub(1, std::memory_order_release);
+int64_t ThreadPool::Share::claim(bool is_owner) {
+  for (Range seen = unclaimed.load(std::memory_order_relaxed); seen.begin < seen.end;) {
+    const Range rest = is_owner ? Range{seen.begin + 1, seen.end} : Range{seen.begin, seen.end - 1};
+    if (unclaimed.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed))
+      return is_owner ? seen.begin : rest.end;
   }
+  return -1;
+}
+
+void ThreadPool::work(int worker) {
+  int64_t done = 0;
+  for (int step = 0; step < std::ssize(shares_); ++step) {
+    Share& share = shares_[(worker + step) % shares_.size()];
+    for (int64_t index = 0; (index = share.claim(step == 0)) >= 0; ++done) {
+      try {
+        (*task_)(index, worker);
+      } catch (...) {
+        if (!failed_.exchange(true)) failure_ = std::current_exception();
+      }
+    }
+  }
+  if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
 void ThreadPool::await_job(uint32_t seen) {

@@ -12,7 +12,8 @@
 namespace skewline {
 
 /// Fork and join for the kernels of one device. One thread at a time may give it work, and that
-/// thread works too, as worker 0. Tasks are claimed one by one, so a slow core takes fewer.
+/// thread works too, as worker 0. Each worker starts on a run of tasks of its own, so that
+/// neighbouring data stay in its cache from kernel to kernel, and then takes from the ends of the others' runs.
 class ThreadPool {
  public:
   using Task = FunctionRef<void(int64_t task, int worker)>;
@@ -40,11 +41,21 @@ class ThreadPool {
   void work(int worker);
   void await_job(uint32_t seen);
 
-  // Unclaimed tasks. A claim holds the job open, so only then are the other fields safe to read.
-  alignas(kCacheLine) std::atomic<int64_t> unclaimed_{0};
-  std::atomic<int64_t> unfinished_{0};
+  /// A worker's unclaimed tasks. A claim holds the job open, so only then are the other fields safe to read.
+  struct alignas(kCacheLine) Share {
+    struct alignas(8) Range {
+      uint32_t begin = 0;
+      uint32_t end = 0;
+    };
+    std::atomic<Range> unclaimed;
+
+    /// Negative if there is none.
+    int64_t claim(bool is_owner);
+  };
+
+  std::vector<Share> shares_;
+  alignas(kCacheLine) std::atomic<int64_t> unfinished_{0};
   const Task* task_ = nullptr;
-  int64_t count_ = 0;
   std::atomic<bool> failed_{false};
   std::exception_ptr failure_;
 

@@ -8,8 +8,9 @@
 namespace skewline::cpu {
 namespace {
 
-/// Scores of one block, with both right factors, stay in the second-level cache.
-constexpr int64_t kBlockFloats = 16384;
+/// The scores of one block stay in the first-level cache.
+constexpr int64_t kBlockFloats = 4096;
+constexpr int64_t kMostBlockRows = 32 * kTileRows;
 
 /// A stack of matrices, with any strides.
 struct Stack {
@@ -110,7 +111,7 @@ class BatchedMatMul {
     const int64_t depth = left_.columns;
     const int64_t width = right_.columns;
     const int64_t block_rows = std::min(
-        end - begin, std::clamp(kBlockFloats / (width + 1) / kTileRows, int64_t{4}, int64_t{32}) * kTileRows);
+        end - begin, std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 4 * kTileRows, kMostBlockRows));
     const int64_t values_floats = values_ ? values_->packed_floats() : 0;
     auto* right = frame.device().scratch<float>(
         worker, right_.packed_floats() + values_floats + block_rows * (width + depth));
@@ -143,13 +144,21 @@ class BatchedMatMul {
         scores.a_stride = depth;
       }
       gemm(scores);
+      const int64_t first = (batch * left_.rows + row) * width;
+      if (values_) {
+        // The few results of a row are divided by its sum, rather than its many weights.
+        std::array<float, kMostBlockRows> sums;
+        chain_.run(frame, first, rows * width, scores_block);
+        exponentiate_rows(scores_block, rows, width, sums.data());
+        gemm({scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
+        if (width > 0) divide_rows(result, rows, values_->columns, result_.row_stride, sums.data());
+        continue;
+      }
       for (int64_t r = 0; r < rows; ++r) {
         float* line = scores.c + r * scores.c_stride;
-        chain_.run(frame, (batch * left_.rows + row + r) * width, width, line);
+        chain_.run(frame, first + r * width, width, line);
         if (has_softmax_) softmax_row(line, width, line);
       }
-      if (values_)
-        gemm({scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
     }
   }
 

@@ -20,6 +20,7 @@ struct ConvForm {
 Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool);
+Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_onednn_conv(const ConvForm& form);
 
 }  // namespace skewline::cpu

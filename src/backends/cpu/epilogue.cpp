@@ -45,10 +45,7 @@ Finish Epilogue::finish(const Frame& frame, int64_t offset, int64_t column) cons
 
 void Epilogue::complete(const Frame& frame, int64_t offset, int64_t rows, int64_t columns, int64_t stride,
                         float* result) const {
-  if (!rest_) return;
-  if (columns == stride) columns *= std::exchange(rows, 1);
-  for (int64_t row = 0; row < rows; ++row)
-    rest_->run(frame, offset + row * stride, columns, result + offset + row * stride);
+  if (rest_) rest_->run_rows(frame, offset, rows, columns, stride, result + offset);
 }
 
 }  // namespace skewline::cpu

@@ -7,7 +7,10 @@ namespace {
 
 /// A block of this many rows stays in the second-level cache while the panels pass it.
 constexpr int64_t kMaxBlockRows = 216;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kTasksPerThread = 16;
+/// Smaller blocks would spend their time on reading the factor that is not split.
+constexpr int64_t kLeastBlockRows = 48;
+constexpr int64_t kLeastBlockColumns = 48;
 constexpr int64_t kMinTaskProducts = 1 << 17;
 
 }  // namespace
@@ -36,29 +39,43 @@ std::shared_ptr<const PackedWeights> PackedWeights::of(const Tensor& weights, in
 void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
                              float* result) const {
   const int64_t threads = frame.pool().size();
+  const int64_t width = panel_width();
+  const int64_t panels = divide_up(columns_, width);
   const int64_t worthwhile = count * columns_ / divide_up(kMinTaskProducts, depth_ + 1);
   const int64_t tasks = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
-  // Whichever factor is not split is read by every task, so the larger one is split.
-  const int64_t row_blocks = std::max(divide_up(count, kMaxBlockRows), count > columns_ ? tasks : 1);
-  const int64_t block_rows = round_up(divide_up(count, row_blocks), kTileRows);
-  const int64_t block_columns = round_up(divide_up(columns_, divide_up(tasks, row_blocks)), panel_width());
-  const int64_t column_blocks = divide_up(columns_, block_columns);
-  frame.pool().run(divide_up(count, block_rows) * column_blocks, [&](int64_t task, int) {
-    const int64_t row = task / column_blocks * block_rows;
-    const int64_t column = task % column_blocks * block_columns;
-    const int64_t offset = row * columns_ + column;
-    const Gemm job{.a = rows + row * depth_,
-                   .a_stride = depth_,
-                   .panels = panels_.as<float>() + column * depth_,
-                   .c = result + offset,
-                   .c_stride = columns_,
-                   .rows = std::min(block_rows, count - row),
-                   .columns = std::min(block_columns, columns_ - column),
-                   .depth = depth_,
-                   .finish = epilogue.finish(frame, offset, column)};
-    gemm(job);
-    epilogue.complete(frame, offset, job.rows, job.columns, columns_, result);
+  // As many for each thread, and no smaller than `least` unless a thread would have none.
+  const auto share_out = [&](int64_t wanted, int64_t size, int64_t least) {
+    return wanted == 1 ? 1 : std::max(threads, std::min(wanted, size / least) / threads * threads);
+  };
+  // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
+  const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
+  const int64_t least_row_blocks = divide_up(count, kMaxBlockRows);
+  const int64_t row_blocks = splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
+  const int64_t column_blocks = splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
+
+  frame.pool().run(row_blocks * column_blocks, [&](int64_t task, int) {
+    const auto row_at = [&](int64_t block) { return count * block / row_blocks; };
+    const auto column_at = [&](int64_t block) { return std::min(columns_, panels * block / column_blocks * width); };
+    const int64_t row = row_at(task / column_blocks);
+    const int64_t column = column_at(task % column_blocks);
+    multiply_block(frame, rows + row * depth_,
+                   {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column}, epilogue, result);
   });
+}
+
+void PackedWeights::multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue, float* result) const {
+  const int64_t offset = block.row * columns_ + block.column;
+  gemm({.a = rows,
+        .a_stride = depth_,
+        .panels = panels_.as<float>() + block.column * depth_,
+        .c = result + offset,
+        .c_stride = columns_,
+        .rows = block.rows,
+        .columns = block.columns,
+        .depth = depth_,
+        .finish = epilogue.finish(frame, offset, block.column),
+        .has_more_panels = block.column + block.columns < columns_});
+  epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 
 }  // namespace skewline::cpu

@@ -5,6 +5,11 @@
 namespace skewline::cpu {
 
 std::pair<int64_t, int64_t> Window::Axis::taps_within(int64_t position, int64_t low, int64_t high) const {
+  // Nearly always, which spares the divisions.
+  if (dilation == 1) {
+    const int64_t first = std::clamp<int64_t>(low - source(position, 0), 0, kernel);
+    return {first, std::clamp(high - source(position, 0), first, kernel)};
+  }
   const int64_t start = source(position, 0);
   if (start >= low && source(position, kernel - 1) < high) return {0, kernel};
   const auto first_at = [&](int64_t bound) {

@@ -18,133 +18,147 @@ namespace {
 
 /// A block of weights stays in the second-level cache while the rows pass it, and the next is fetched
 /// meanwhile.
-constexpr int64_t kBlockFloats = 16384;
-constexpr int64_t kMaxBlockDepth = 512;
+constexpr int64_t kBlockFloats = 32768;
+constexpr int64_t kMaxBlockDepth = 1024;
 constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 
-/// One register tile's share of a block.
-struct Tile {
+constexpr int kUnrolled = 8;
+
+/// A few rows against some panels, over some of the depth.
+struct Strip {
   const float* a;
   int64_t a_stride;
-  const float* panel;
+  const float* panels;
+  int64_t panel_stride;
+  int64_t panel_count;
   float* c;
   int64_t c_stride;
   int64_t depth;
+  /// Of each panel.
   size_t columns;
   bool is_first_block;
-  /// Does nothing before the last block. Its pointers are moved to this tile.
+  /// Does nothing before the last block. Its pointers are moved to this strip.
   Finish finish;
-  /// Weights to fetch meanwhile, a line for every four steps.
+  /// Weights to fetch beside the first panel, and how far that moves on in each half of an unrolled turn.
   const float* upcoming;
+  int64_t fetch_step;
 };
 
+enum class Width : uint8_t { Whole, Half, Ragged };
+
 HWY_INLINE void multiply_add(const float* a, Vec left, Vec right, Vec& sum_left, Vec& sum_right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // The tile needs 15 of AVX2's 16 registers. Left to itself, GCC loads ahead and spills sums, which costs a fifth.
+  Vec factor;
+  asm volatile("vbroadcastss %3, %2\n\tvfmadd231ps %4, %2, %0\n\tvfmadd231ps %5, %2, %1"
+               : "+v"(sum_left.raw), "+v"(sum_right.raw), "=&v"(factor.raw)
+               : "m"(*a), "v"(left.raw), "v"(right.raw));
+#else
   const Vec factor = splat(*a);
   sum_left = hn::MulAdd(factor, left, sum_left);
   sum_right = hn::MulAdd(factor, right, sum_right);
+#endif
+}
+
+/// Keeps the compiler from trading the pointer for more registers than there are.
+HWY_INLINE void advance(const float*& pointer, int64_t count) {
+  pointer += count;
+  asm("" : "+r"(pointer));
 }
 
 // Apart from the tile's loop, so that the rare ragged edge does not cost it registers.
-HWY_NOINLINE void store_ragged(const Tile& tile, const float* sums, int64_t row) {
-  const int64_t offset = row * tile.c_stride;
-  const Finish& finish = tile.finish;
-  for_each_vector(tile.columns, [&](size_t i, auto io) HWY_ATTR {
+HWY_NOINLINE void store_ragged(const Strip& strip, const float* sums, int64_t row) {
+  const int64_t offset = row * strip.c_stride;
+  const Finish& finish = strip.finish;
+  for_each_vector(strip.columns, [&](size_t i, auto io) HWY_ATTR {
     Vec sum = io.load(sums + i);
-    if (!tile.is_first_block) sum = hn::Add(sum, io.load(tile.c + offset + i));
+    if (!strip.is_first_block) sum = hn::Add(sum, io.load(strip.c + offset + i));
     if (finish.bias) sum = hn::Add(sum, io.load(finish.bias + i));
     if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
-    io.store(clamp(sum, finish.low, finish.high), tile.c + offset + i);
+    io.store(clamp(sum, finish.low, finish.high), strip.c + offset + i);
   });
 }
 
 // Vectors of a scalable target cannot be put in arrays, hence a name for each sum.
-template <int kRows, bool kIsWhole>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
+template <int kRows, Width kWidth>
+HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
+  const auto column = static_cast<int64_t>(2 * lanes()) * index;
+  const int64_t c_stride = strip.c_stride;
+  float* const c = strip.c + column;
+  const float* const residual = strip.finish.residual ? strip.finish.residual + column : nullptr;
   Vec l0 = splat(0), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
   Vec r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
-  const int64_t stride = tile.a_stride;
-  const float* top = tile.a;
-  const float* bottom = kRows > 3 ? top + 3 * stride : top;
-  const float* panel = tile.panel;
-  const auto step = [&](int k) HWY_ATTR {
-    const Vec left = hn::Load(Floats(), panel + 2 * k * lanes());
-    const Vec right = hn::Load(Floats(), panel + (2 * k + 1) * lanes());
-    multiply_add(top + k, left, right, l0, r0);
-    if constexpr (kRows > 1) multiply_add(top + stride + k, left, right, l1, r1);
-    if constexpr (kRows > 2) multiply_add(top + 2 * stride + k, left, right, l2, r2);
-    if constexpr (kRows > 3) multiply_add(bottom + k, left, right, l3, r3);
-    if constexpr (kRows > 4) multiply_add(bottom + stride + k, left, right, l4, r4);
-    if constexpr (kRows > 5) multiply_add(bottom + 2 * stride + k, left, right, l5, r5);
-  };
-  const auto advance = [&](int steps) HWY_ATTR {
-    top += steps;
-    bottom += steps;
-    panel += 2 * steps * lanes();
-  };
+  const float *a0 = strip.a, *a1 = a0 + strip.a_stride, *a2 = a1 + strip.a_stride;
+  const float *a3 = a2 + strip.a_stride, *a4 = a3 + strip.a_stride, *a5 = a4 + strip.a_stride;
   const auto each_row = [&](auto visit) HWY_ATTR {
-    visit(l0, r0, 0);
-    if constexpr (kRows > 1) visit(l1, r1, 1);
-    if constexpr (kRows > 2) visit(l2, r2, 2);
-    if constexpr (kRows > 3) visit(l3, r3, 3);
-    if constexpr (kRows > 4) visit(l4, r4, 4);
-    if constexpr (kRows > 5) visit(l5, r5, 5);
+    visit(l0, r0, a0, 0);
+    if constexpr (kRows > 1) visit(l1, r1, a1, 1);
+    if constexpr (kRows > 2) visit(l2, r2, a2, 2);
+    if constexpr (kRows > 3) visit(l3, r3, a3, 3);
+    if constexpr (kRows > 4) visit(l4, r4, a4, 4);
+    if constexpr (kRows > 5) visit(l5, r5, a5, 5);
   };
-  for (int row = 0; row < kRows; ++row) {
-    __builtin_prefetch(tile.c + row * tile.c_stride, 1);
-    if (tile.finish.residual) __builtin_prefetch(tile.finish.residual + row * tile.c_stride);
-  }
-  const float* upcoming = tile.upcoming;
-  for (int64_t left = tile.depth / 4; left > 0; --left) {
-    __builtin_prefetch(upcoming, 0, 2);
-    upcoming += kLineFloats;
-    step(0);
-    step(1);
-    step(2);
-    step(3);
-    advance(4);
-  }
-  for (int64_t left = tile.depth % 4; left > 0; --left) {
-    step(0);
-    advance(1);
-  }
-  if constexpr (kIsWhole) {
-    const auto add_rows = [&](const float* terms, int64_t terms_stride) HWY_ATTR {
-      each_row([&](Vec& left, Vec& right, int row) HWY_ATTR {
-        left = hn::Add(left, Whole::load(terms + row * terms_stride));
-        right = hn::Add(right, Whole::load(terms + row * terms_stride + lanes()));
-      });
+  const float* panel = strip.panels + index * strip.panel_stride;
+  const auto steps = [&]<int... k>(std::integer_sequence<int, k...>) HWY_ATTR {
+    const auto step = [&](int at) HWY_ATTR {
+      const Vec left = hn::Load(Floats(), panel + 2 * at * lanes());
+      const Vec right = hn::Load(Floats(), panel + (2 * at + 1) * lanes());
+      each_row([&](Vec& sum_left, Vec& sum_right, const float* a, int) HWY_ATTR { multiply_add(a + at, left, right, sum_left, sum_right); });
     };
-    if (!tile.is_first_block) add_rows(tile.c, tile.c_stride);
-    if (tile.finish.bias) add_rows(tile.finish.bias, 0);
-    if (tile.finish.residual) add_rows(tile.finish.residual, tile.c_stride);
-    if (tile.finish.clamps()) {
-      each_row([low = tile.finish.low, high = tile.finish.high](Vec& left, Vec& right, int) HWY_ATTR {
-        left = clamp(left, low, high);
-        right = clamp(right, low, high);
-      });
-    }
-    each_row([c = tile.c, c_stride = tile.c_stride](Vec left, Vec right, int row) HWY_ATTR {
-      Whole::store(left, c + row * c_stride);
-      Whole::store(right, c + row * c_stride + lanes());
-    });
-  } else {
+    (step(k), ...);
+    each_row([](Vec&, Vec&, const float*& a, int) HWY_ATTR { advance(a, sizeof...(k)); });
+    advance(panel, 2 * sizeof...(k) * lanes());
+  };
+
+  each_row([&](Vec&, Vec&, const float*, int row) HWY_ATTR { __builtin_prefetch(c + row * c_stride, 1); });
+  if (residual) each_row([&](Vec&, Vec&, const float*, int row) HWY_ATTR { __builtin_prefetch(residual + row * c_stride); });
+  const int64_t fetch_step = strip.fetch_step;
+  const float* upcoming = strip.upcoming + index * strip.panel_stride;
+  for (int64_t left = strip.depth / kUnrolled; left > 0; --left) {
+    __builtin_prefetch(upcoming, 0, 2);
+    advance(upcoming, fetch_step);
+    __builtin_prefetch(upcoming, 0, 2);
+    advance(upcoming, fetch_step);
+    steps(std::make_integer_sequence<int, kUnrolled>());
+  }
+  for (int64_t left = strip.depth % kUnrolled; left > 0; --left) steps(std::make_integer_sequence<int, 1>());
+
+  if constexpr (kWidth == Width::Ragged) {
     float sums[kRows][2 * hn::MaxLanes(Floats())];
-    each_row([&](Vec left, Vec right, int row) HWY_ATTR {
+    each_row([&](Vec left, Vec right, const float*, int row) HWY_ATTR {
       Whole::store(left, sums[row]);
       Whole::store(right, sums[row] + lanes());
     });
-    for (int row = 0; row < kRows; ++row) store_ragged(tile, sums[row], row);
+    for (int row = 0; row < kRows; ++row) store_ragged(strip, sums[row], row);
+  } else {
+    const auto each_sum = [&](auto visit) HWY_ATTR {
+      each_row([&](Vec& left, Vec& right, const float*, int row) HWY_ATTR {
+        visit(left, row, 0);
+        if constexpr (kWidth == Width::Whole) visit(right, row, lanes());
+      });
+    };
+    const auto add = [&](const float* terms, int64_t stride) HWY_ATTR {
+      each_sum([&](Vec& sum, int row, size_t at) HWY_ATTR { sum = hn::Add(sum, Whole::load(terms + row * stride + at)); });
+    };
+    if (!strip.is_first_block) add(c, c_stride);
+    if (strip.finish.bias) add(strip.finish.bias + column, 0);
+    if (residual) add(residual, c_stride);
+    if (strip.finish.low > -INFINITY)
+      each_sum([low = strip.finish.low](Vec& sum, int, size_t) HWY_ATTR { sum = at_least(sum, splat(low)); });
+    if (strip.finish.high < INFINITY)
+      each_sum([high = strip.finish.high](Vec& sum, int, size_t) HWY_ATTR { sum = at_most(sum, splat(high)); });
+    each_sum([&](Vec sum, int row, size_t at) HWY_ATTR { Whole::store(sum, c + row * c_stride + at); });
   }
 }
 
-template <bool kIsWhole>
-constexpr void (*kTiles[])(const Tile&) = {nullptr,
-                                           multiply_tile<1, kIsWhole>,
-                                           multiply_tile<2, kIsWhole>,
-                                           multiply_tile<3, kIsWhole>,
-                                           multiply_tile<4, kIsWhole>,
-                                           multiply_tile<5, kIsWhole>,
-                                           multiply_tile<6, kIsWhole>};
+template <int kRows, Width kWidth>
+HWY_NOINLINE HWY_FLATTEN void multiply_strip(const Strip& strip) {
+  for (int64_t index = 0; index < strip.panel_count; ++index) multiply_tile<kRows, kWidth>(strip, index);
+}
+
+template <Width kWidth>
+constexpr void (*kStrips[])(const Strip&) = {nullptr, multiply_strip<1, kWidth>, multiply_strip<2, kWidth>, multiply_strip<3, kWidth>,
+                                             multiply_strip<4, kWidth>, multiply_strip<5, kWidth>, multiply_strip<6, kWidth>};
 
 /// Some depth of some panels.
 struct Block {
@@ -154,35 +168,40 @@ struct Block {
   int64_t depth;
 };
 
+/// Fewer than five rows cannot hide the latency of a multiply-add, so the last strips share what is left.
+int64_t strip_rows(int64_t left) {
+  constexpr int64_t kSharedRows = 5 * (kTileRows - 1);
+  return left > kSharedRows ? kTileRows : divide_up(left, divide_up(left, kTileRows));
+}
+
 /// All rows against one block, along the rows of the result, which is the order that memory likes.
 void multiply_block(const Gemm& job, const Block& block, const Block& next) {
   const auto width = static_cast<int64_t>(2 * lanes());
-  const bool is_last = block.start + block.depth == job.depth;
-  Tile tile{nullptr, job.a_stride,     nullptr,
-            nullptr, job.c_stride,     block.depth,
-            0,       block.start == 0, is_last ? job.finish : Finish(),
-            nullptr};
-  int64_t fetched = 0;
-  for (int64_t row = 0; row < job.rows;) {
-    // Fewer than four rows cannot hide the latency of a multiply-add, so the last two tiles share what is
-    // left.
-    const int64_t left = job.rows - row;
-    const int64_t rows =
-        left > kTileRows && left < kTileRows + 4 ? (left + 1) / 2 : std::min(left, kTileRows);
-    tile.a = job.a + row * job.a_stride + block.start;
-    for (int64_t column = block.column; column < block.end_column; column += width) {
-      const int64_t next_column = next.column + column - block.column;
-      const bool fetches = fetched < next.depth * width && next_column < next.end_column;
-      tile.panel = job.panels + column * job.depth + block.start * width;
-      tile.upcoming =
-          fetches ? job.panels + next_column * job.depth + next.start * width + fetched : tile.panel;
-      tile.c = job.c + row * job.c_stride + column;
-      tile.columns = std::min(width, job.columns - column);
-      if (tile.finish.bias) tile.finish.bias = job.finish.bias + column;
-      if (tile.finish.residual) tile.finish.residual = job.finish.residual + row * job.c_stride + column;
-      (std::cmp_equal(tile.columns, width) ? kTiles<true> : kTiles<false>)[rows](tile);
-    }
-    fetched += block.depth / 4 * kLineFloats;
+  const int64_t whole = (block.end_column - block.column) / width;
+  const int64_t edge = block.end_column - block.column - whole * width;
+  const Finish finish = block.start + block.depth == job.depth ? job.finish : Finish();
+  const float* const next_panels = job.panels + next.column * job.depth + next.start * width;
+  const int64_t to_fetch = next.column < job.columns || job.has_more_panels ? next.depth * width : 0;
+  // Spread evenly over all strips, since a burst would stall on the memory.
+  const int64_t fetches = 2 * (block.depth / kUnrolled);
+  const int64_t fetch_step = std::min(kLineFloats, divide_up(to_fetch, fetches * divide_up(job.rows, kTileRows) + 1));
+  Strip strip{.a = nullptr, .a_stride = job.a_stride, .panels = nullptr, .panel_stride = width * job.depth, .panel_count = 0,
+              .c = nullptr, .c_stride = job.c_stride, .depth = block.depth, .columns = static_cast<size_t>(edge),
+              .is_first_block = block.start == 0, .finish = finish, .upcoming = nullptr, .fetch_step = fetch_step};
+  for (int64_t row = 0, fetched = 0; row < job.rows; fetched += fetches * fetch_step) {
+    const int64_t rows = strip_rows(job.rows - row);
+    strip.a = job.a + row * job.a_stride + block.start;
+    const auto run = [&](const auto& strips, int64_t column, int64_t count) HWY_ATTR {
+      strip.panels = job.panels + column * job.depth + block.start * width;
+      strip.panel_count = count;
+      strip.upcoming = fetched < to_fetch ? next_panels + (column - block.column) * job.depth + fetched : strip.panels;
+      strip.c = job.c + row * job.c_stride + column;
+      if (finish.bias) strip.finish.bias = finish.bias + column;
+      if (finish.residual) strip.finish.residual = finish.residual + row * job.c_stride + column;
+      strips[rows](strip);
+    };
+    if (whole > 0) run(kStrips<Width::Whole>, block.column, whole);
+    if (edge > 0) run(2 * edge == width ? kStrips<Width::Half> : kStrips<Width::Ragged>, block.end_column - edge, 1);
     row += rows;
   }
 }
@@ -250,15 +269,15 @@ void pack(const MatrixView& matrix, float* panels) {
 void multiply(const Gemm& job) {
   // A lone tile reuses nothing, so it reads each panel from end to end.
   const int64_t depth_blocks = job.rows <= kTileRows ? 1 : divide_up(job.depth + 1, kMaxBlockDepth + 1);
-  const int64_t depth = round_up<int64_t>(divide_up(job.depth, depth_blocks), 4);
+  const int64_t depth = round_up<int64_t>(divide_up(job.depth, depth_blocks), kUnrolled);
   const int64_t columns = round_up(kBlockFloats / (depth + 1) + 1, width_of_panels());
   const auto block_at = [&](int64_t column, int64_t start) HWY_ATTR {
     return Block{column, std::min(column + columns, job.columns), start, std::min(depth, job.depth - start)};
   };
   for (Block block = block_at(0, 0); block.column < job.columns;) {
     const bool goes_deeper = block.end_column == job.columns && block.start + depth < job.depth;
-    const Block next =
-        goes_deeper ? block_at(0, block.start + depth) : block_at(block.end_column, block.start);
+    const Block next = goes_deeper ? block_at(0, block.start + depth)
+                                   : block_at(block.end_column, block.end_column == job.columns ? 0 : block.start);
     multiply_block(job, block, next);
     block = next;
   }

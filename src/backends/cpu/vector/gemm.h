@@ -37,6 +37,8 @@ struct Gemm {
   int64_t columns;
   int64_t depth;
   Finish finish{};
+  /// The panels that follow in memory are likely to be this thread's next, and are fetched meanwhile.
+  bool has_more_panels = false;
 };
 void gemm(const Gemm& job);
 

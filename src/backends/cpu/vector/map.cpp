@@ -15,9 +15,16 @@ namespace {
 template <Vec (*function)(Vec)>
 void unary(const MapArguments& arguments) {
   const MapArguments a = arguments;
-  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
-    io.store(function(io.load(a.in[0].at<float>(i))), static_cast<float*>(a.out) + i);
-  });
+  auto* out = static_cast<float*>(a.out);
+  // Two at a time, since one polynomial is a chain that leaves most of the processor idle.
+  size_t done = 0;
+  for (; done + 2 * lanes() <= a.count; done += 2 * lanes()) {
+    const Vec even = function(Whole::load(a.in[0].at<float>(done)));
+    const Vec odd = function(Whole::load(a.in[0].at<float>(done + lanes())));
+    Whole::store(even, out + done);
+    Whole::store(odd, out + done + lanes());
+  }
+  for_each_vector(a.count - done, [&](size_t i, auto io) HWY_ATTR { io.store(function(io.load(a.in[0].at<float>(done + i))), out + done + i); });
 }
 
 template <Vec (*function)(Vec, Vec)>

@@ -91,12 +91,12 @@ HWY_INLINE Vec exp(Vec x) {
 /// For x <= 0. Gives 0 below e^-80, which no sum with a term of 1 can tell, and which spares later products
 /// from subnormals.
 HWY_INLINE Vec exp_of_negative(Vec x) {
+  // Adding 1.5 * 2^23 rounds to a whole number, and leaves that, with the exponent's bias, in the low bits.
+  constexpr float kRounder = 12582912 + 127;
+  const Vec rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
+  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
   const auto is_negligible = hn::Lt(x, splat(-80));
-  x = hn::IfThenZeroElse(is_negligible, x);
-  const Vec n = hn::Round(hn::Mul(x, splat(1.44269504F)));
-  return hn::IfThenZeroElse(
-      is_negligible,
-      hn::Mul(reduced_exp(x, n), power_of_two(hn::ConvertInRangeTo(hn::RebindToSigned<Floats>(), n))));
+  return hn::IfThenZeroElse(is_negligible, hn::Mul(reduced_exp(x, hn::Sub(rounded, splat(kRounder))), power));
 }
 
 /// x P(x^2) / Q(x^2) where |x| < limit, and the sign of x beyond.

@@ -87,6 +87,42 @@ void softmax(const float* row, size_t count, float* out) {
                   [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(out + i), scale), out + i); });
 }
 
+// All rows go through one pass before the next, so that their reductions overlap. A NaN reaches the sum by itself.
+void exponentiate(float* block, size_t rows, size_t count, float* sums) {
+  for (size_t row = 0; row < rows; ++row) {
+    Vec best = splat(-INFINITY);
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR { best = hn::Max(best, io.load(block + row * count + i, -INFINITY)); });
+    sums[row] = hn::ReduceMax(Floats(), best);
+  }
+  for (size_t row = 0; row < rows; ++row) {
+    float* line = block + row * count;
+    const Vec peak = splat(sums[row]);
+    const auto weigh = [&](Vec x) HWY_ATTR { return exp_of_negative(hn::Sub(x, peak)); };
+    Vec total = splat(0);
+    size_t done = 0;
+    for (; done + 2 * lanes() <= count; done += 2 * lanes()) {
+      const Vec even = weigh(Whole::load(line + done));
+      const Vec odd = weigh(Whole::load(line + done + lanes()));
+      Whole::store(even, line + done);
+      Whole::store(odd, line + done + lanes());
+      total = hn::Add(total, hn::Add(even, odd));
+    }
+    for_each_vector(count - done, [&](size_t i, auto io) HWY_ATTR {
+      const Vec weight = weigh(io.load(line + done + i, -INFINITY));
+      io.store(weight, line + done + i);
+      total = hn::Add(total, io.only_valid(weight));
+    });
+    sums[row] = hn::ReduceSum(Floats(), total);
+  }
+}
+
+void divide(float* block, size_t rows, size_t count, size_t stride, const float* sums) {
+  for (size_t row = 0; row < rows; ++row, block += stride) {
+    const Vec scale = splat(1 / sums[row]);
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(block + i), scale), block + i); });
+  }
+}
+
 void log_softmax(const float* row, size_t count, float* out) {
   const Vec peak = splat(largest(row, count, 1));
   const Vec offset = splat(std::log(sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
@@ -123,6 +159,8 @@ namespace skewline::cpu {
 HWY_EXPORT(reduce);
 HWY_EXPORT(combine_all);
 HWY_EXPORT(softmax);
+HWY_EXPORT(exponentiate);
+HWY_EXPORT(divide);
 HWY_EXPORT(log_softmax);
 HWY_EXPORT(normalize);
 
@@ -139,6 +177,12 @@ void softmax_row(const float* row, size_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(softmax)(row, count, out);
 }
 
+void exponentiate_rows(float* block, size_t rows, size_t count, float* sums) {
+  HWY_DYNAMIC_DISPATCH(exponentiate)(block, rows, count, sums);
+}
+void divide_rows(float* block, size_t rows, size_t count, size_t stride, const float* sums) {
+  HWY_DYNAMIC_DISPATCH(divide)(block, rows, count, stride, sums);
+}
 void log_softmax_row(const float* row, size_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(log_softmax)(row, count, out);
 }

@@ -3,62 +3,165 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/winograd.cpp"
 #include <hwy/foreach_target.h>
+#include <hwy/highway.h>
 
 #include "backends/cpu/vector/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
+namespace {
 
-// Along each axis, (a, b, c, d) becomes (a - c, b + c, c - b, b - d).
-HWY_FLATTEN bool transform_input(const std::array<const float*, kWinogradPoints>& pixels, int64_t channels,
-                                 float* out, int64_t stride) {
-  Vec total = splat(0);
-  for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
-    const auto emit_row = [&](int row, int first, int second, float sign) HWY_ATTR {
-      const auto mixed = [&](int column) HWY_ATTR {
-        return hn::MulAdd(io.load(pixels[4 * second + column] + i), splat(sign),
-                          io.load(pixels[4 * first + column] + i));
-      };
-      const Vec a = mixed(0), b = mixed(1), c = mixed(2), d = mixed(3);
-      float* to = out + 4 * row * stride + i;
-      io.store(hn::Sub(a, c), to);
-      io.store(hn::Add(b, c), to + stride);
-      io.store(hn::Sub(c, b), to + 2 * stride);
-      io.store(hn::Sub(b, d), to + 3 * stride);
-      total = hn::Add(total, hn::Add(hn::Add(hn::Abs(a), hn::Abs(b)), hn::Add(hn::Abs(c), hn::Abs(d))));
+constexpr float kA = kNearPoint;
+constexpr float kB = kFarPoint;
+
+HWY_INLINE Vec scaled_add(float factor, Vec x, Vec y) { return hn::MulAdd(splat(factor), x, y); }
+
+// Each transform along one axis reads `in(i)` and calls `out(i, value)`.
+
+template <int kTile>
+struct Filter {
+  static constexpr int kIn = 3;
+  static constexpr int kOut = kTile + 2;
+
+  template <class In, class Out>
+  static HWY_INLINE void apply(In in, Out out) {
+    const Vec first = in(0), middle = in(1), last = in(2);
+    const auto pair = [&](int index, float point, float divisor) HWY_ATTR {
+      const Vec even = scaled_add(point * point, last, first);
+      out(index, hn::Mul(scaled_add(point, middle, even), splat(1 / divisor)));
+      out(index + 1, hn::Mul(scaled_add(-point, middle, even), splat(1 / divisor)));
     };
-    emit_row(0, 0, 2, -1);
-    emit_row(1, 1, 2, 1);
-    emit_row(2, 2, 1, -1);
-    emit_row(3, 1, 3, -1);
-  });
-  return hn::AllTrue(Floats(), hn::IsFinite(total));
+    if constexpr (kTile == 2) {
+      out(0, first);
+      pair(1, 1, 2);
+    } else {
+      out(0, hn::Mul(first, splat(1 / (kA * kA * kB * kB))));
+      pair(1, kA, 2 * kA * kA * (kA * kA - kB * kB));
+      pair(3, kB, 2 * kB * kB * (kB * kB - kA * kA));
+    }
+    out(kOut - 1, last);
+  }
+};
+
+template <int kTile>
+struct Input {
+  static constexpr int kIn = kTile + 2;
+  static constexpr int kOut = kIn;
+
+  template <class In, class Out>
+  static HWY_INLINE void apply(In in, Out out) {
+    const Vec d0 = in(0), d1 = in(1), d2 = in(2), d3 = in(3);
+    if constexpr (kTile == 2) {
+      out(0, hn::Sub(d0, d2));
+      out(1, hn::Add(d1, d2));
+      out(2, hn::Sub(d2, d1));
+      out(3, hn::Sub(d3, d1));
+    } else {
+      const Vec d4 = in(4), d5 = in(5);
+      const auto pair = [&](int index, float point, float other) HWY_ATTR {
+        const Vec even = scaled_add(-other * other, d2, d4);
+        const Vec odd = scaled_add(-other * other, d1, d3);
+        out(index, scaled_add(point, odd, even));
+        out(index + 1, scaled_add(-point, odd, even));
+      };
+      out(0, scaled_add(kA * kA * kB * kB, d0, scaled_add(-kA * kA - kB * kB, d2, d4)));
+      pair(1, kA, kB);
+      pair(3, kB, kA);
+      out(5, scaled_add(kA * kA * kB * kB, d1, scaled_add(-kA * kA - kB * kB, d3, d5)));
+    }
+  }
+};
+
+template <int kTile>
+struct Output {
+  static constexpr int kIn = kTile + 2;
+  static constexpr int kOut = kTile;
+
+  template <class In, class Out>
+  static HWY_INLINE void apply(In in, Out out) {
+    const Vec m1 = in(1), m2 = in(2);
+    const Vec near_sum = hn::Add(m1, m2), near_difference = hn::Sub(m1, m2);
+    if constexpr (kTile == 2) {
+      out(0, hn::Add(in(0), near_sum));
+      out(1, hn::Add(near_difference, in(3)));
+    } else {
+      const Vec m3 = in(3), m4 = in(4);
+      const Vec far_sum = hn::Add(m3, m4), far_difference = hn::Sub(m3, m4);
+      out(0, hn::Add(in(0), hn::Add(near_sum, far_sum)));
+      out(1, scaled_add(kA, near_difference, hn::Mul(far_difference, splat(kB))));
+      out(2, scaled_add(kA * kA, near_sum, hn::Mul(far_sum, splat(kB * kB))));
+      out(3, scaled_add(kA * kA * kA, near_difference, scaled_add(kB * kB * kB, far_difference, in(5))));
+    }
+  }
+};
+
+/// Down the columns and then along the rows. Both sides number their elements row by row.
+template <class Transform, class In, class Out>
+HWY_INLINE void apply_twice(In in, Out out) {
+  constexpr int kIn = Transform::kIn;
+  constexpr int kOut = Transform::kOut;
+  HWY_ALIGN float half[kOut][kIn][hn::MaxLanes(Floats())];
+  for (int column = 0; column < kIn; ++column) {
+    Transform::apply([&](int row) HWY_ATTR { return in(row * kIn + column); },
+                     [&](int row, Vec value) HWY_ATTR { Whole::store(value, half[row][column]); });
+  }
+  for (int row = 0; row < kOut; ++row) {
+    Transform::apply([&](int column) HWY_ATTR { return Whole::load(half[row][column]); },
+                     [&](int column, Vec value) HWY_ATTR { out(row * kOut + column, value); });
+  }
 }
 
-// Along each axis, (a, b, c, d) becomes (a + b + c, b - c - d).
-HWY_FLATTEN void transform_output(const float* points, int64_t stride, int64_t channels,
-                                  const std::array<int64_t, 4>& offsets, const Finish& given, float* out) {
+template <int kTile>
+HWY_FLATTEN void weights_of(const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    apply_twice<Filter<kTile>>([&](int tap) HWY_ATTR { return io.load(taps + tap * tap_stride + i); },
+                               [&](int point, Vec value) HWY_ATTR { io.store(value, out + point * stride + i); });
+  });
+}
+
+template <int kTile>
+HWY_FLATTEN bool input_of(const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  // An infinity or a NaN has all bits of its exponent set, and so is the largest as an integer.
+  const hn::RebindToUnsigned<Floats> words;
+  auto largest = hn::Zero(words);
+  for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
+    apply_twice<Input<kTile>>([&](int pixel) HWY_ATTR { return io.load(pixels[pixel] + i); },
+                              [&](int point, Vec value) HWY_ATTR {
+                                io.store(value, out + point * stride + i);
+                                largest = hn::Max(largest, hn::BitCast(words, hn::Abs(value)));
+                              });
+  });
+  return hn::AllTrue(Floats(), hn::IsFinite(hn::BitCast(Floats(), largest)));
+}
+
+template <int kTile>
+HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& given, float* out) {
   const Finish finish = given;
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
-    const auto store = [&](Vec sum, int64_t offset) HWY_ATTR {
-      if (offset < 0) return;
-      if (finish.bias) sum = hn::Add(sum, io.load(finish.bias + i));
-      if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
-      io.store(clamp(sum, finish.low, finish.high), out + offset + i);
-    };
-    const auto emit_row = [&](int row, float sign) HWY_ATTR {
-      const auto mixed = [&](int column) HWY_ATTR {
-        const float* top = points + (4 * row + column) * stride + i;
-        return hn::MulAdd(hn::Add(io.load(top + 4 * stride), io.load(top + 8 * stride)), splat(sign),
-                          io.load(top));
-      };
-      const Vec b = mixed(1), c = mixed(2);
-      store(hn::Add(mixed(0), hn::Add(b, c)), offsets[2 * row]);
-      store(hn::Sub(hn::Sub(b, c), mixed(3)), offsets[2 * row + 1]);
-    };
-    emit_row(0, 1);
-    emit_row(1, -1);
+    const Vec bias = finish.bias ? io.load(finish.bias + i) : splat(0);
+    apply_twice<Output<kTile>>([&](int point) HWY_ATTR { return io.load(points + point * stride + i); },
+                               [&](int result, Vec sum) HWY_ATTR {
+                                 const int64_t offset = offsets[result];
+                                 if (offset < 0) return;
+                                 sum = hn::Add(sum, bias);
+                                 if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
+                                 io.store(clamp(sum, finish.low, finish.high), out + offset + i);
+                               });
   });
+}
+
+}  // namespace
+
+void transform_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+  (tile == 2 ? weights_of<2> : weights_of<4>)(taps, tap_stride, count, out, stride);
+}
+
+bool transform_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  return (tile == 2 ? input_of<2> : input_of<4>)(pixels, channels, out, stride);
+}
+
+void transform_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out) {
+  (tile == 2 ? output_of<2> : output_of<4>)(points, stride, channels, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE
@@ -67,17 +170,20 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace skewline::cpu {
 
+HWY_EXPORT(transform_weights);
 HWY_EXPORT(transform_input);
 HWY_EXPORT(transform_output);
 
-bool winograd_input(const std::array<const float*, kWinogradPoints>& pixels, int64_t channels, float* out,
-                    int64_t stride) {
-  return HWY_DYNAMIC_DISPATCH(transform_input)(pixels, channels, out, stride);
+void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(transform_weights)(tile, taps, tap_stride, count, out, stride);
 }
 
-void winograd_output(const float* points, int64_t stride, int64_t channels,
-                     const std::array<int64_t, 4>& offsets, const Finish& finish, float* out) {
-  HWY_DYNAMIC_DISPATCH(transform_output)(points, stride, channels, offsets, finish, out);
+bool winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  return HWY_DYNAMIC_DISPATCH(transform_input)(tile, pixels, channels, out, stride);
+}
+
+void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out) {
+  HWY_DYNAMIC_DISPATCH(transform_output)(tile, points, stride, channels, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu

@@ -2,23 +2,28 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "backends/cpu/vector/finish.h"
 
-// Winograd's F(2x2, 3x3), channels last: a patch of 4x4 pixels gives 2x2 results in 16 products per channel
-// pair, where the direct way takes 36. Between the two transforms below stand 16 matrix products, one for
-// each point.
+// Winograd's F(m x m, 3x3), channels last, for m of 2 or 4. A patch of m + 2 pixels a side gives m x m results in one
+// product for each pixel and channel pair: 16 in place of 36, or 36 in place of 144. Between the two transforms of
+// patches stand that many matrix products, one for each point.
 namespace skewline::cpu {
 
-inline constexpr int kWinogradPoints = 16;
+inline constexpr int kMostWinogradPoints = 36;
+
+/// The larger form evaluates at 0, at plus and minus these, and at infinity. They round less than 1 and 2 do.
+inline constexpr float kNearPoint = 0.625F;
+inline constexpr float kFarPoint = 1.5F;
+
+/// The nine taps of each of `count` filters are `tap_stride` apart. Point p goes to out + p * stride.
+void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride);
 
 /// Point p of the patch goes to out + p * stride. Returns whether all of them are finite.
-bool winograd_input(const std::array<const float*, kWinogradPoints>& pixels, int64_t channels, float* out,
-                    int64_t stride);
+bool winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride);
 
-/// Finishes the 2x2 results, which are at `offsets` from `out` and from the residual. A negative offset skips
-/// one.
-void winograd_output(const float* points, int64_t stride, int64_t channels,
-                     const std::array<int64_t, 4>& offsets, const Finish& finish, float* out);
+/// Finishes the results, which are at `offsets` from `out` and from the residual. A negative offset skips one.
+void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out);
 
 }  // namespace skewline::cpu
