@@ -78,7 +78,7 @@ class CpuBackend final : public Backend {
     const RewriteOptions options{
         .evaluator = &evaluator, .max_growth = kSmallConstant, .opset = newest_opset(), .only_backend = id};
     // Patterns are recognized before layout changes can come between their nodes.
-    apply_rules(module, concatenate({activation_rules(), normalization_rules()}), options);
+    apply_rules(module, concatenate({activation_rules(), swish_rules(), normalization_rules()}), options);
     apply_rules(module,
                 concatenate({layout_rules(), idle_rules(), folding_rules(), duplicate_rules(),
                              eager_transpose_rules()}),

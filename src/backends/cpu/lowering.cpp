@@ -127,6 +127,13 @@ RuleSet layout_rules() {
   return rules;
 }
 
+RuleSet swish_rules() {
+  constexpr Var kX{"x"};
+  return {Rule("recognize-swish", "").match(kX * op("Sigmoid", {kX})).replace([=](const Match& m, Builder& b) {
+    return is_float32(m[kX]) ? b.op("Swish", {m[kX]}) : nullptr;
+  })};
+}
+
 RuleSet gemm_rules() {
   return {Rule("gemm-as-matmul", "").on({"Gemm"}).replace(Rule::OnNode(gemm_to_matmul))};
 }

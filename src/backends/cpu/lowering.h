@@ -18,4 +18,7 @@ RuleSet layout_rules();
 /// Gemm becomes MatMul and arithmetic. Run it after folding: packing a weight transposes it for free.
 RuleSet gemm_rules();
 
+/// Not among the rules for files, since few runtimes have the operator.
+RuleSet swish_rules();
+
 }  // namespace skewline::cpu

@@ -54,7 +54,9 @@ void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t coun
   const int64_t column_blocks = splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
 
   frame.pool().run(row_blocks * column_blocks, [&](int64_t task, int) {
-    const auto row_at = [&](int64_t block) { return count * block / row_blocks; };
+    const auto row_at = [&](int64_t block) {
+      return block == row_blocks ? count : (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+    };
     const auto column_at = [&](int64_t block) { return std::min(columns_, panels * block / column_blocks * width); };
     const int64_t row = row_at(task / column_blocks);
     const int64_t column = column_at(task % column_blocks);

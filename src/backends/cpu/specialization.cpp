@@ -22,6 +22,13 @@ auto blaming(const Node& node, Work work) try {
   fail("{}: {}", node.describe(), error.what());
 }
 
+/// Asking a tensor for its aligned elements takes a lock, which a bias that every task reads cannot afford.
+Frame::Place place_of_constant(const Tensor& constant) {
+  constexpr size_t kLargestVector = 1 << 16;
+  if (constant.shape().size() > 1 || constant.byte_size() > kLargestVector) return {.tensor = &constant};
+  return {.writable = static_cast<std::byte*>(const_cast<void*>(TensorStorage::aligned(constant)))};
+}
+
 /// Fills in the facts of the members' results, which `results` then owns.
 void infer(const Instruction& instruction, Shapes& shapes, std::deque<Facts>& results) {
   for (const Node* member : instruction.members) {
@@ -107,7 +114,7 @@ Specialization::Specialization(const Listing& listing, std::span<const Datum> in
     : listing_(listing), device_(device), tensors_(listing.homes.size()), places_(listing.homes.size()) {
   Forms forms(listing);
   for (ValueId id = 0; id < std::ssize(places_); ++id) {
-    if (listing.constants[id]) places_[id] = {.tensor = &listing.constants[id]->tensor};
+    if (listing.constants[id]) places_[id] = place_of_constant(listing.constants[id]->tensor);
     if (listing.homes[id] != id) views_.push_back(id);
   }
   for (ValueId id = 0; id < std::ssize(inputs); ++id) {

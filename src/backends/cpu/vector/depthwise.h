@@ -22,6 +22,8 @@ struct DepthwiseRun {
   int64_t input_step;
   float* out;
   Finish finish;
+  /// The taps come in threes that are neighbours, both as pixels and as weights.
+  bool has_rows_of_three;
 };
 void depthwise(const DepthwiseRun& run);
 

@@ -12,9 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Vec (*function)(Vec)>
-void unary(const MapArguments& arguments) {
-  const MapArguments a = arguments;
+template <class Function>
+HWY_INLINE void map_first(const MapArguments a, Function function) {
   auto* out = static_cast<float*>(a.out);
   // Two at a time, since one polynomial is a chain that leaves most of the processor idle.
   size_t done = 0;
@@ -27,6 +26,11 @@ void unary(const MapArguments& arguments) {
   for_each_vector(a.count - done, [&](size_t i, auto io) HWY_ATTR { io.store(function(io.load(a.in[0].at<float>(done + i))), out + done + i); });
 }
 
+template <Vec (*function)(Vec)>
+HWY_FLATTEN void unary(const MapArguments& arguments) {
+  map_first(arguments, [](Vec x) HWY_ATTR { return function(x); });
+}
+
 template <Vec (*function)(Vec, Vec)>
 void binary(const MapArguments& arguments) {
   const MapArguments a = arguments;
@@ -37,12 +41,8 @@ void binary(const MapArguments& arguments) {
 }
 
 template <Vec (*function)(Vec, float, float)>
-void parametric(const MapArguments& arguments) {
-  const MapArguments a = arguments;
-  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
-    io.store(function(io.load(a.in[0].at<float>(i)), a.parameters[0], a.parameters[1]),
-             static_cast<float*>(a.out) + i);
-  });
+HWY_FLATTEN void parametric(const MapArguments& arguments) {
+  map_first(arguments, [parameters = arguments.parameters](Vec x) HWY_ATTR { return function(x, parameters[0], parameters[1]); });
 }
 
 void where(const MapArguments& arguments) {
@@ -75,7 +75,7 @@ HWY_INLINE Vec hard_sigmoid(Vec x, float slope, float offset) {
   return clamp(hn::MulAdd(x, splat(slope), splat(offset)), 0, 1);
 }
 HWY_INLINE Vec hard_swish(Vec x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); }
-HWY_INLINE Vec swish(Vec x, float slope, float) { return hn::Mul(x, sigmoid(hn::Mul(x, splat(slope)))); }
+HWY_INLINE Vec swish(Vec x, float slope, float) { return gated_by_sigmoid(x, hn::Mul(x, splat(slope))); }
 HWY_INLINE Vec gated(Vec x, Vec curve) { return hn::Mul(x, hn::MulAdd(curve, splat(0.5F), splat(0.5F))); }
 HWY_INLINE Vec gelu(Vec x) { return gated(x, erf(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>)))); }
 

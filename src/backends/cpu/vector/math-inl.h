@@ -88,16 +88,18 @@ HWY_INLINE Vec exp(Vec x) {
   return hn::Mul(hn::Mul(reduced_exp(x, n), power_of_two(half)), power_of_two(hn::Sub(whole, half)));
 }
 
-/// For x <= 0. Gives 0 below e^-80, which no sum with a term of 1 can tell, and which spares later products
-/// from subnormals.
-HWY_INLINE Vec exp_of_negative(Vec x) {
+/// For x from -87 to 89. It reaches infinity a little early, at 88.4.
+HWY_INLINE Vec exp_in_range(Vec x) {
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves that, with the exponent's bias, in the low bits.
   constexpr float kRounder = 12582912 + 127;
   const Vec rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
   const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
-  const auto is_negligible = hn::Lt(x, splat(-80));
-  return hn::IfThenZeroElse(is_negligible, hn::Mul(reduced_exp(x, hn::Sub(rounded, splat(kRounder))), power));
+  return hn::Mul(reduced_exp(x, hn::Sub(rounded, splat(kRounder))), power);
 }
+
+/// For x <= 0. Gives 0 below e^-80, which no sum with a term of 1 can tell, and which spares later products
+/// from subnormals.
+HWY_INLINE Vec exp_of_negative(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, splat(-80)), exp_in_range(x)); }
 
 /// x P(x^2) / Q(x^2) where |x| < limit, and the sign of x beyond.
 HWY_INLINE Vec saturating_ratio(Vec x, Vec p, Vec q, float limit) {
@@ -121,7 +123,12 @@ HWY_INLINE Vec tanh(Vec x) {
                           polynomial(t, 1, 0.467143416F, 0.0258769803F, 0.000328563387F, 7.77655373e-07F), 9);
 }
 
-HWY_INLINE Vec sigmoid(Vec x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+/// factor * sigmoid(x).
+HWY_INLINE Vec gated_by_sigmoid(Vec factor, Vec x) {
+  return hn::Div(factor, hn::Add(splat(1), exp_in_range(clamp(hn::Neg(x), -80, 89))));
+}
+
+HWY_INLINE Vec sigmoid(Vec x) { return gated_by_sigmoid(splat(1), x); }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
