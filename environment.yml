@@ -33,6 +33,7 @@ dependencies:
   - clang-22  # the built-in headers that clang-tidy needs
   - ruff=0.16
   - mypy=2
-  # The demo
+  # The examples
+  - pillow
   - huggingface_hub
   - tokenizers

@@ -40,7 +40,9 @@ class Cached(torch.nn.Module):  # type: ignore[misc]
 
 
 def export_cached(path: Path) -> None:
-    past = {f"past{i}": torch.randn(1, KEY_HEADS, 9, HEAD_SIZE) for i in range(2 * DECODER["num_hidden_layers"])}
+    past = {
+        f"past{i}": torch.randn(1, KEY_HEADS, 9, HEAD_SIZE) for i in range(2 * DECODER["num_hidden_layers"])
+    }
     axes = {name: {2: "past"} for name in past}
     save(Cached().eval(), {"data": torch.randint(1000, (1, 1)), **past}, axes, path)
 

@@ -23,6 +23,8 @@ int main() {
       cpu::gemm({rows, kDepth, panel, rows + cpu::kTileRows * kDepth, width, cpu::kTileRows, width, kDepth});
   };
   double least = HUGE_VAL;
-  for (int round = 0; round < 10; ++round) least = std::min(least, bench::seconds_of([&] { pool.run(pool.size(), multiply); }));
-  fmt::print("{:.4g}\n", static_cast<double>(2 * cpu::kTileRows * width * kDepth * kRepeats * pool.size()) / least);
+  for (int round = 0; round < 10; ++round)
+    least = std::min(least, bench::seconds_of([&] { pool.run(pool.size(), multiply); }));
+  fmt::print("{:.4g}\n",
+             static_cast<double>(2 * cpu::kTileRows * width * kDepth * kRepeats * pool.size()) / least);
 }

@@ -75,17 +75,26 @@ class OpenVino:
 
     def ways_to_stream(self, feeds: list[Feed]) -> list[Callable[[], object]]:
         queue = self.openvino.AsyncInferQueue(self.compile("THROUGHPUT", NUM_STREAMS=str(THREADS)))
-        return [lambda: list(map(self.run, feeds)), lambda: (list(map(queue.start_async, feeds)), queue.wait_all())]
+        return [
+            lambda: list(map(self.run, feeds)),
+            lambda: (list(map(queue.start_async, feeds)), queue.wait_all()),
+        ]
 
 
-RUNTIMES: dict[str, Callable[[Path], Runtime]] = {"skewline": Skewline, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
+RUNTIMES: dict[str, Callable[[Path], Runtime]] = {
+    "skewline": Skewline,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+}
 
 
 def draw_feed(inputs: Sequence[Any], seed: int, length: int = 128) -> Feed:
     """A batch of one. Named sizes that are not leading get `length`."""
     random, feed = np.random.default_rng(seed), {}
     for value in inputs:
-        shape = [size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(value.shape)]
+        shape = [
+            size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(value.shape)
+        ]
         if value.name == "scales":  # a voice without noise, so that its length is the same in each runtime
             feed[value.name] = np.array([0, 1, 0], np.float32)
         elif "float" in value.type:
@@ -104,11 +113,18 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(ours: Callable[[], object], peers: list[list[Callable[[], object]]], rounds: int) -> tuple[float, list[list[float]]]:
+def race(
+    ours: Callable[[], object], peers: list[list[Callable[[], object]]], rounds: int
+) -> tuple[float, list[list[float]]]:
     """Our median time, and each round's ratio against each peer's best way. The first round is not counted."""
-    times = [(seconds(ours), [[seconds(way) for way in ways] for ways in peers]) for _ in range(rounds + 1)][1:]
+    times = [(seconds(ours), [[seconds(way) for way in ways] for ways in peers]) for _ in range(rounds + 1)][
+        1:
+    ]
     ratios = [
-        min(([theirs[peer][way] / mine for mine, theirs in times] for way in range(len(ways))), key=statistics.median)
+        min(
+            ([theirs[peer][way] / mine for mine, theirs in times] for way in range(len(ways))),
+            key=statistics.median,
+        )
         for peer, ways in enumerate(peers)
     ]
     return statistics.median(mine for mine, _ in times), ratios
@@ -130,7 +146,9 @@ class Contest:
         self.feeds = [draw_feed(self.inputs, seed) for seed in range(count)]
 
     def latency(self) -> tuple[float, list[list[float]]]:
-        ours, *peers = (partial(lambda run: list(map(run, self.feeds)), runtime.run) for runtime in self.runtimes)
+        ours, *peers = (
+            partial(lambda run: list(map(run, self.feeds)), runtime.run) for runtime in self.runtimes
+        )
         total, ratios = race(ours, [[peer] for peer in peers], self.rounds)
         return total / len(self.feeds), ratios
 
@@ -139,13 +157,18 @@ class Contest:
         return race(ours[0], peers, self.rounds)[1]
 
     def first_result(self) -> list[list[float]]:
-        ours, *peers = (partial(lambda make: make(self.model).run(self.feeds[0]), RUNTIMES[name]) for name in self.names)
+        ours, *peers = (
+            partial(lambda make: make(self.model).run(self.feeds[0]), RUNTIMES[name]) for name in self.names
+        )
         return race(ours, [[peer] for peer in peers], min(self.rounds, 3))[1]
 
     def peak_mib(self) -> list[float]:
         np.savez(feed := MODELS / "feed.npz", **self.feeds[0])  # type: ignore[arg-type]
         timed = ["/usr/bin/time", "-f", "%M", sys.executable, __file__, "--alone"]
-        logs = (subprocess.run([*timed, name, self.model, feed], capture_output=True, check=True).stderr for name in self.names)
+        logs = (
+            subprocess.run([*timed, name, self.model, feed], capture_output=True, check=True).stderr
+            for name in self.names
+        )
         return [int(log.split()[-1]) / 1024 for log in logs]
 
     def flops(self) -> float:
@@ -155,8 +178,12 @@ class Contest:
 
 def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
     peak = float(subprocess.check_output(["bench_peak"]))
-    print(f"{THREADS} threads, whose multiply-adds peak at {peak / 1e9:.0f} GFLOP/s. Ratios are against ONNX Runtime; OpenVINO.")
-    print("| Model | Latency | Of the peak | Latency ratios | Throughput | First result | Peak MiB, ours first |")
+    print(
+        f"{THREADS} threads, whose multiply-adds peak at {peak / 1e9:.0f} GFLOP/s. Ratios are against ONNX Runtime; OpenVINO."
+    )
+    print(
+        "| Model | Latency | Of the peak | Latency ratios | Throughput | First result | Peak MiB, ours first |"
+    )
     speeds: dict[str, list[float]] = {}
     for name in names:
         contest = Contest(name, ["onnxruntime", "openvino"], rounds)
@@ -164,9 +191,14 @@ def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
         speeds[name] = list(map(statistics.median, ratios))
         cells = ["; ".join(map(shown, row)) for row in (ratios, contest.throughput(), contest.first_result())]
         memory = "; ".join(f"{mib:.0f}" for mib in contest.peak_mib())
-        print(f"| {name} | {latency * 1e3:.1f} ms | {contest.flops() / latency / peak:.0%} | {' | '.join(cells)} | {memory} |", flush=True)
+        print(
+            f"| {name} | {latency * 1e3:.1f} ms | {contest.flops() / latency / peak:.0%} | {' | '.join(cells)} | {memory} |",
+            flush=True,
+        )
     means = [math.prod(column) ** (1 / len(column)) for column in zip(*speeds.values(), strict=True)]
-    print(f"Latency, as a geometric mean: {means[0]:.2f} times ONNX Runtime, and {means[1]:.2f} times OpenVINO.")
+    print(
+        f"Latency, as a geometric mean: {means[0]:.2f} times ONNX Runtime, and {means[1]:.2f} times OpenVINO."
+    )
     if chart:
         chart.write_text(draw_chart(speeds, ["ONNX Runtime", "OpenVINO"]))
 
@@ -186,7 +218,9 @@ def compare_on_sentences(rounds: int) -> None:
     inputs, random, ratios = OnnxRuntime(model).session.get_inputs(), np.random.default_rng(0), []
     for _ in range(rounds):
         feeds = [draw_feed(inputs, 0, int(length)) for length in random.integers(5, 257, 60)]
-        ours, theirs = (min(map(seconds, make(model).ways_to_stream(feeds))) for make in (Skewline, OnnxRuntime))
+        ours, theirs = (
+            min(map(seconds, make(model).ways_to_stream(feeds))) for make in (Skewline, OnnxRuntime)
+        )
         ratios.append(theirs / ours)
     print(f"Sentences of 5 to 256 tokens through MiniLM: {shown(ratios)} times ONNX Runtime's best way.")
 
@@ -203,7 +237,11 @@ def main() -> None:
         RUNTIMES[name](Path(model)).run(dict(np.load(feed)))
         return
     families = sorted(f"families/{path.stem}" for path in (MODELS / "families").glob("*.onnx"))
-    chosen = [name for name in dict.fromkeys([*ZOO, *families, *FALLING_BACK]) if Path(name).name in (options.models or [Path(name).name])]
+    chosen = [
+        name
+        for name in dict.fromkeys([*ZOO, *families, *FALLING_BACK])
+        if Path(name).name in (options.models or [Path(name).name])
+    ]
     if zoo := [name for name in chosen if name in ZOO]:
         compare_on_zoo(zoo, options.rounds, options.chart)
     compare_on_others([name for name in chosen if name not in ZOO], options.rounds)

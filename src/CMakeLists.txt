@@ -9,11 +9,14 @@ function(add_layer folder)
   list(TRANSFORM layer_ABOVE PREPEND skewline_)
   if(layer_COMMAND)
     add_executable(skewline_${folder} ${sources})
-    set_target_properties(skewline_${folder} PROPERTIES OUTPUT_NAME ${layer_COMMAND})
+    set_target_properties(skewline_${folder} PROPERTIES OUTPUT_NAME ${layer_COMMAND} INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS skewline_${folder})
   else()
     add_library(skewline_${folder} STATIC ${sources})
+    install(TARGETS skewline_${folder} EXPORT skewline-targets ARCHIVE DESTINATION lib)
   endif()
-  target_include_directories(skewline_${folder} PUBLIC ${root} ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(skewline_${folder} PUBLIC
+    $<BUILD_INTERFACE:${root}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
   target_link_libraries(skewline_${folder} PUBLIC ${layer_ABOVE} PRIVATE ${layer_USES})
 endfunction()
 
@@ -32,6 +35,8 @@ add_layer(backends ABOVE rewrite outline USES hwy::hwy DNNL::dnnl ${CMAKE_DL_LIB
 add_layer(runtime ABOVE backends)
 add_layer(session ABOVE runtime pipeline)
 add_library(skewline::skewline ALIAS skewline_session)
+set_target_properties(skewline_session PROPERTIES EXPORT_NAME skewline)
+target_compile_features(skewline_session INTERFACE cxx_std_20)
 
 # Protobuf's messages change their layout where they see ThreadSanitizer, and the libraries were built without it.
 target_compile_options(skewline_formats PRIVATE -U__SANITIZE_THREAD__)

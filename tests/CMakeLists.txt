@@ -1,6 +1,9 @@
 find_package(GTest CONFIG REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(skewline_fuzz EXCLUDE_FROM_ALL fuzz/fuzz.cpp)
+target_link_libraries(skewline_fuzz PRIVATE skewline::skewline)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(skewline_tests ${sources})
 target_include_directories(skewline_tests PRIVATE .)
 target_link_libraries(skewline_tests PRIVATE skewline::skewline GTest::gtest_main)

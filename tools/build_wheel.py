@@ -27,8 +27,15 @@ def private_name(soname: str) -> str:
 
 
 def libraries_behind(binary: Path) -> dict[str, Path]:
-    found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (.+) \(0x", output_of("ldd", binary))}
-    return {name: path for name, path in found.items() if path.is_relative_to(ENVIRONMENT) and name != LEFT_TO_THE_SYSTEM}
+    found = {
+        name: Path(path).resolve()
+        for name, path in re.findall(r"(\S+) => (.+) \(0x", output_of("ldd", binary))
+    }
+    return {
+        name: path
+        for name, path in found.items()
+        if path.is_relative_to(ENVIRONMENT) and name != LEFT_TO_THE_SYSTEM
+    }
 
 
 def add_binaries(build: Path, package: Path) -> None:
@@ -48,19 +55,31 @@ def add_binaries(build: Path, package: Path) -> None:
         changes = [word for name in needed for word in ("--replace-needed", name, private_name(name))]
         changes += [] if copy in ours else ["--set-soname", copy.name]
         output_of("patchelf", *changes, copy)
-        output_of("patchelf", "--set-rpath", "$ORIGIN/libs" if copy.parent == package else "$ORIGIN/../libs", copy)
+        output_of(
+            "patchelf", "--set-rpath", "$ORIGIN/libs" if copy.parent == package else "$ORIGIN/../libs", copy
+        )
 
 
 def add_metadata(folder: Path, version: str, tag: str) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = ["Metadata-Version: 2.1", "Name: skewline", f"Version: {version}", f"Summary: {project['description']}"]
+    lines = [
+        "Metadata-Version: 2.1",
+        "Name: skewline",
+        f"Version: {version}",
+        f"Summary: {project['description']}",
+    ]
     lines += [f"Requires-Python: {project['requires-python']}", "Description-Content-Type: text/markdown"]
     lines += [f"Requires-Dist: {name}" for name in project["dependencies"]]
     for extra, names in project["optional-dependencies"].items():
-        lines += [f"Provides-Extra: {extra}", *(f'Requires-Dist: {name}; extra == "{extra}"' for name in names)]
+        lines += [
+            f"Provides-Extra: {extra}",
+            *(f'Requires-Dist: {name}; extra == "{extra}"' for name in names),
+        ]
     folder.mkdir()
     (folder / "METADATA").write_text("\n".join([*lines, "", (ROOT / "README.md").read_text()]))
-    (folder / "WHEEL").write_text(f"Wheel-Version: 1.0\nGenerator: skewline\nRoot-Is-Purelib: false\nTag: {tag}\n")
+    (folder / "WHEEL").write_text(
+        f"Wheel-Version: 1.0\nGenerator: skewline\nRoot-Is-Purelib: false\nTag: {tag}\n"
+    )
     scripts = "".join(f"{name} = {target}\n" for name, target in project["scripts"].items())
     (folder / "entry_points.txt").write_text(f"[console_scripts]\n{scripts}")
 
@@ -71,7 +90,9 @@ def main(build: Path, folder: Path) -> None:
     tag = f"{python}-{python}-linux_{platform.machine()}"
     with tempfile.TemporaryDirectory(dir=build) as scratch:
         content = Path(scratch, "content")
-        shutil.copytree(ROOT / "python" / "skewline", content / "skewline", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / "python" / "skewline", content / "skewline", ignore=shutil.ignore_patterns("__pycache__")
+        )
         shutil.copy(ROOT / "python" / "_skewline_launcher.py", content)
         add_binaries(build, content / "skewline")
         add_metadata(content / f"skewline-{version}.dist-info", version, tag)

@@ -29,21 +29,24 @@ class ForeignSplit {
       fail<OptionError>("device profiles, costs and hints are only for ONNX models");
     for (const auto& [op, name] : labels) labels_.push_back({op, name, name});
     if (!options_.part_file.empty())
-      assignment_ = assign_by_rules(labels_, read_part_file(options_.part_file, options_.backends, options_.default_backend));
+      assignment_ = assign_by_rules(
+          labels_, read_part_file(options_.part_file, options_.backends, options_.default_backend));
   }
 
   bool is_singled_out(size_t label) const { return !assignment_.reasons.at(label).empty(); }
   void warn(std::string warning) { assignment_.warnings.push_back(std::move(warning)); }
 
   /// Returns the nodes of each part.
-  std::vector<std::vector<int>> divide(const std::vector<TensorRow>& tensors, const std::vector<NodeRow>& nodes,
+  std::vector<std::vector<int>> divide(const std::vector<TensorRow>& tensors,
+                                       const std::vector<NodeRow>& nodes,
                                        std::vector<std::vector<int>> together, const std::string& file) {
     Dataflow flow{.nodes = {}, .tensors = {}, .together = std::move(together)};
     for (const auto& [name, producer, bytes, is_weight, is_output] : tensors)
       flow.add({producer, bytes, Cost{.bytes = bytes}.seconds(), is_weight, is_output, name});
     std::vector<size_t> kept;
     for (const auto& [label, inputs, flops, bytes] : nodes) {
-      flow.nodes.push_back({Cost{flops, bytes}.seconds(), inputs, {}, flops, labels_.at(label).name, labels_[label].op});
+      flow.nodes.push_back(
+          {Cost{flops, bytes}.seconds(), inputs, {}, flops, labels_.at(label).name, labels_[label].op});
       kept.push_back(label);
     }
     assignment_.narrow_to(kept);
@@ -56,7 +59,8 @@ class ForeignSplit {
 
   /// Part 0 is the source.
   void set_interface(size_t part, Names inputs, Names outputs) {
-    Connections::Model& model = part == 0 ? report().connections.source : report().connections.parts.at(part - 1);
+    Connections::Model& model =
+        part == 0 ? report().connections.source : report().connections.parts.at(part - 1);
     model.inputs = std::move(inputs);
     model.outputs = std::move(outputs);
   }

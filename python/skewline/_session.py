@@ -42,6 +42,7 @@ class InferenceSession:
         hints: typical values of named sizes, such as `{"seq": 256}`. They steer the plan and fix no shape.
         replicas: copies of the pipeline. By default, streams get one for each thread where that pays.
         carry: from outputs to the inputs that they are in the next request, such as `{"next": "h"}`.
+        providers: for scripts that were written for onnxruntime. Only its CPU provider may be named.
     """
 
     def __init__(  # noqa: PLR0913
@@ -55,7 +56,10 @@ class InferenceSession:
         hints: Mapping[str, int] | None = None,
         replicas: int | None = None,
         carry: Carry = None,
+        providers: Sequence[str] = (),
     ) -> None:
+        if others := [provider for provider in providers or () if provider != "CPUExecutionProvider"]:
+            raise _native.OptionError(f"the only provider is CPUExecutionProvider, not {others[0]}")
         layout = listed(devices), count("stages", stages), count("threads", threads)
         self._session = _native.Session(
             to_source(model), *layout, backend, dict(hints or {}), count("replicas", replicas), carries(carry)

@@ -48,7 +48,9 @@ def split(  # noqa: PLR0913
     options.hints = dict(hints or {})
     source = to_source(model)
     if isinstance(source, str) and pathlib.Path(source).suffix.lower() in IDENTIFIERS:
-        summary = split_file(pathlib.Path(source), None if directory is None else pathlib.Path(directory), options).json()
+        summary = split_file(
+            pathlib.Path(source), None if directory is None else pathlib.Path(directory), options
+        ).json()
     else:
         summary = _native.split(source, directory, options)
     report: dict[str, Any] = json.loads(summary)

@@ -1,6 +1,7 @@
 #include "base/atomic_file.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <random>
 #include <utility>
@@ -23,6 +24,13 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) : path_(path) {
 AtomicFile::~AtomicFile() {
   if (file_) std::fclose(file_);
   if (!draft_.empty()) std::remove(draft_.c_str());
+  if (!alias_.empty()) std::remove(alias_.c_str());
+}
+
+std::string AtomicFile::add_alias() {
+  const std::filesystem::path alias = draft_.string() + ".data";
+  if (link(draft_.c_str(), alias.c_str()) == 0) alias_ = alias;
+  return alias_.filename();
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {

@@ -25,11 +25,16 @@ class AtomicFile {
   void close();
   void commit();
 
+  /// A second name for it in the same folder, which lasts as long as this object. Empty if the file system
+  /// has no hard links.
+  std::string add_alias();
+
  private:
   [[noreturn]] void fail_to_write() const;
 
   std::filesystem::path path_;
   std::filesystem::path draft_;
+  std::filesystem::path alias_;
   std::FILE* file_ = nullptr;
   size_t size_ = 0;
 };
@@ -38,6 +43,8 @@ class AtomicFile {
 class FileBatch {
  public:
   AtomicFile& add(const std::filesystem::path& path) { return files_.emplace_back(path); }
+  /// The same, for one that appears before all those that were added so far.
+  AtomicFile& add_first(const std::filesystem::path& path) { return files_.emplace_front(path); }
   /// They appear in the order in which they were added.
   void commit();
 

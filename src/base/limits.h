@@ -10,7 +10,8 @@ inline constexpr size_t kRank = 32;
 inline constexpr int64_t kTensorElements = int64_t{1} << 48;
 inline constexpr int kGraphNesting = 30;
 inline constexpr int kCallNesting = 100;
-inline constexpr int64_t kInlinedNodes = 10'000'000;
+/// In a file, and again once calls are inlined.
+inline constexpr int64_t kNodes = 10'000'000;
 inline constexpr int kThreads = 1024;
 /// A prologue grows with the square of this.
 inline constexpr int kExportedStages = 256;

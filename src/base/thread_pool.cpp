@@ -54,7 +54,9 @@ void ThreadPool::run(int64_t count, Task task) {
   }
   task_ = &task;
   unfinished_.store(count, std::memory_order_relaxed);
-  const auto border = [&](int worker) { return static_cast<uint32_t>(divide_up<int64_t>(count * worker, size())); };
+  const auto border = [&](int worker) {
+    return static_cast<uint32_t>(divide_up<int64_t>(count * worker, size()));
+  };
   for (int worker = 0; worker < size(); ++worker)
     shares_[worker].unclaimed.store({border(worker), border(worker + 1)}, std::memory_order_release);
   parked_.store(false, std::memory_order_relaxed);

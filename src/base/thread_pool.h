@@ -13,7 +13,8 @@ namespace skewline {
 
 /// Fork and join for the kernels of one device. One thread at a time may give it work, and that
 /// thread works too, as worker 0. Each worker starts on a run of tasks of its own, so that
-/// neighbouring data stay in its cache from kernel to kernel, and then takes from the ends of the others' runs.
+/// neighbouring data stay in its cache from kernel to kernel, and then takes from the ends of the others'
+/// runs.
 class ThreadPool {
  public:
   using Task = FunctionRef<void(int64_t task, int worker)>;

@@ -1,9 +1,9 @@
 #include <chrono>
-#include <nlohmann/json.hpp>
 
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "formats/json_file.h"
 #include "session/compile.h"
 #include "session/internals.h"
 #include "session/sample_inputs.h"
@@ -103,15 +103,15 @@ struct Figures {
 };
 
 std::string to_json(const Figures& figures) {
-  nlohmann::ordered_json report{{"sizes", figures.sizes},
-                                {"first_result_seconds", figures.first_result},
-                                {"median_seconds", quantile(figures.latencies, 0.5)},
-                                {"p90_seconds", quantile(figures.latencies, 0.9)},
-                                {"requests_per_second", figures.throughput}};
+  Json report{{"sizes", figures.sizes},
+              {"first_result_seconds", figures.first_result},
+              {"median_seconds", quantile(figures.latencies, 0.5)},
+              {"p90_seconds", quantile(figures.latencies, 0.9)},
+              {"requests_per_second", figures.throughput}};
   for (const auto& [sum, calls] : figures.kernels)
     report["kernels"].push_back(
         {{"label", sum.label}, {"calls", calls}, {"seconds", sum.seconds}, {"flops", sum.flops}});
-  return report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+  return skewline::to_text(report);
 }
 
 std::string to_text(const Figures& figures) {

@@ -24,6 +24,23 @@ void declare(const Argument& argument, CLI::App& app) {
   std::visit(add, argument.target);
 }
 
+/// Throws, with a suggestion, if the command or one of its flags does not exist.
+void refuse_unknown_word(const std::vector<Command>& commands, const std::vector<std::string>& words) {
+  if (words.empty() || words.front().starts_with('-')) return;
+  std::vector<std::string> known;
+  const auto command = std::ranges::find(commands, words.front(), &Command::name);
+  if (command == commands.end()) {
+    std::ranges::transform(commands, std::back_inserter(known), &Command::name);
+    fail<OptionError>("there is no command '{}'{}", words.front(), suggest(words.front(), known));
+  }
+  std::ranges::transform(command->arguments, std::back_inserter(known), &Argument::name);
+  for (const std::string& word : words) {
+    if (const std::string flag = word.substr(0, word.find('='));
+        flag.starts_with("--") && flag != "--" && std::ranges::count(known, flag) == 0)
+      fail<OptionError>("{} has no flag '{}'{}", command->name, flag, suggest(flag, known));
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Skewline compiles and runs ONNX models.", "skewline");
   app.set_version_flag("--version", "skewline " SKEWLINE_VERSION);
@@ -39,6 +56,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) refuse_unknown_word(commands, {argv + 1, argv + argc});
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
   for (const Command& command : commands) {

@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "formats/json_file.h"
 #include "session/optimize.h"
 
 namespace skewline::cli {
@@ -16,6 +17,7 @@ struct OptimizeFlags {
   std::vector<std::string> input_shapes;
   std::vector<std::string> skip;
   bool lists_rules = false;
+  bool json = false;
   OptimizeOptions options;
 };
 
@@ -53,6 +55,14 @@ std::string to_text(OptimizeReport report) {
   return operators.to_string() + (report.rules.empty() ? "" : "\n" + rules.to_string());
 }
 
+std::string to_json(const OptimizeReport& report) {
+  const auto figures = [](const OptimizeReport::Figures& side) {
+    return Json{{"operators", side.operators}, {"weight_bytes", side.weight_bytes}};
+  };
+  return skewline::to_text(
+      Json{{"before", figures(report.before)}, {"after", figures(report.after)}, {"rules", report.rules}});
+}
+
 int run(const OptimizeFlags& flags) {
   if (flags.lists_rules) {
     Table table({"rule", "what it knows"});
@@ -69,8 +79,9 @@ int run(const OptimizeFlags& flags) {
   }
   for (const std::string& list : flags.skip)
     std::ranges::move(split_list(list, ','), std::back_inserter(options.skip));
-  fmt::print("{}", to_text(optimize(flags.input, flags.output, options)));
-  if (options.check) fmt::print("\nChecked: the results agree with the original's.\n");
+  const OptimizeReport report = optimize(flags.input, flags.output, options);
+  fmt::print("{}", flags.json ? to_json(report) : to_text(report));
+  if (options.check && !flags.json) fmt::print("\nChecked: the results agree with the original's.\n");
   return 0;
 }
 
@@ -89,6 +100,7 @@ Command optimize_command() {
           {"--opset", &flags->options.opset, "Convert to this opset first", "N"},
           {"--check", &flags->options.check, "Write the result only if it computes what the original does"},
           {"--skip", &flags->skip, "Leave out a rule", "RULE"},
+          {"--json", &flags->json, "Print JSON"},
           {"--list-rules", &flags->lists_rules, "List the rules, and do nothing else"},
           {"--fast-math", &flags->options.fast_math,
            "Allow rules that can change NaN, infinity or signed zeros"},

@@ -3,6 +3,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "formats/json_file.h"
 #include "formats/onnx.h"
 #include "session/functions.h"
 
@@ -14,9 +15,10 @@ struct OutlineFlags {
   std::string output;
   double threshold = 1;
   std::string cost = "value";
+  bool json = false;
 };
 
-std::string describe_functions(const Module& module) {
+std::string describe_functions(const Module& module, bool as_json) {
   const FunctionIndex index(module);
   std::unordered_map<const Function*, int64_t> calls;
   const auto count_nodes = [&](const Graph& graph) {
@@ -34,10 +36,14 @@ std::string describe_functions(const Module& module) {
     all_nodes += sizes.emplace_back(count_nodes(*function.body));
 
   Table table({"function", "nodes>", "calls>"});
+  Json json{{"functions", Json::array()}, {"graph_nodes", main_nodes}, {"all_nodes", all_nodes}};
   for (size_t place = sizes.size(); place-- > 0;) {
     const Function& function = module.functions[place];
     table.add({function.name, text("{}", sizes[place]), text("{}", calls[&function])});
+    json["functions"].push_back(
+        {{"name", function.name}, {"nodes", sizes[place]}, {"calls", calls[&function]}});
   }
+  if (as_json) return to_text(json);
   return (sizes.empty() ? "Nothing repeats enough to be worth a function.\n" : table.to_string()) +
          text("{} nodes in the graph, and {} with the functions' bodies.\n", main_nodes, all_nodes);
 }
@@ -45,7 +51,7 @@ std::string describe_functions(const Module& module) {
 int run(const OutlineFlags& flags) {
   const Module module = outlined(flags.input, flags.threshold, flags.cost);
   write_onnx(module, flags.output);
-  fmt::print("{}", describe_functions(module));
+  fmt::print("{}", describe_functions(module, flags.json));
   return 0;
 }
 
@@ -65,6 +71,7 @@ Command outline_command() {
                "T"},
               {"--cost", &flags->cost, "value; or traffic, which charges for the tensors that cross a call",
                "MODEL"},
+              {"--json", &flags->json, "Print JSON"},
           },
           [flags] { return run(*flags); }};
 }

@@ -24,9 +24,18 @@ struct SplitFlags {
   if (!options.device_profile.empty() || !options.costs.empty() || !flags.hints.empty())
     fail<OptionError>("device profiles, costs and hints are only for ONNX models");
   const char* python = std::getenv("SKEWLINE_PYTHON");
-  std::vector<std::string> words{python ? python : "python3", "-P", "-m", "skewline._lite.commands", flags.input,
-                                 writes ? flags.folder : "", flags.json ? "json" : "", text("{}", options.stages),
-                                 options.merges_islands ? "merge" : "", options.max_weights, options.part_file, options.backends,
+  std::vector<std::string> words{python ? python : "python3",
+                                 "-P",
+                                 "-m",
+                                 "skewline._lite.commands",
+                                 flags.input,
+                                 writes ? flags.folder : "",
+                                 flags.json ? "json" : "",
+                                 text("{}", options.stages),
+                                 options.merges_islands ? "merge" : "",
+                                 options.max_weights,
+                                 options.part_file,
+                                 options.backends,
                                  options.default_backend};
   words.insert(words.end(), options.cuts.begin(), options.cuts.end());
   std::vector<char*> arguments(words.size() + 1);
@@ -39,7 +48,8 @@ int run(const SplitFlags& flags) {
   const bool writes = !flags.is_dry_run && !flags.json;
   if (writes && flags.folder.empty())
     fail<OptionError>("split needs a folder to write to: skewline split IN DIR");
-  if (const std::string name = lower_case(flags.input); name.ends_with(".tflite") || name.ends_with(".circle"))
+  if (const std::string name = lower_case(flags.input);
+      name.ends_with(".tflite") || name.ends_with(".circle"))
     continue_in_python(flags, writes);
   SplitOptions options = flags.options;
   options.hints = parse_hints(flags.hints);

@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "cli/command.h"
+#include "formats/json_file.h"
 #include "session/compare.h"
 #include "session/compile.h"
 
@@ -10,6 +11,7 @@ struct VerifyFlags {
   std::string first;
   std::string second;
   std::string input;
+  bool json = false;
 };
 
 int run(const VerifyFlags& flags) {
@@ -19,7 +21,12 @@ int run(const VerifyFlags& flags) {
                         ? std::nullopt
                         : std::optional(read_feed(flags.input, Signature(*first.graph).inputs()));
   const std::optional<Difference> difference = compare_models(first, second, feed);
-  fmt::print("{}\n", difference ? "The models differ: " + difference->description : "The models agree.");
+  Json json{{"agree", !difference}};
+  if (difference) json.update({{"tensor", difference->tensor}, {"description", difference->description}});
+  if (flags.json)
+    fmt::print("{}", to_text(json));
+  else
+    fmt::print("{}\n", difference ? "The models differ: " + difference->description : "The models agree.");
   return difference ? 1 : 0;
 }
 
@@ -35,6 +42,7 @@ Command verify_command() {
           {"A", &flags->first, "The original", "", true},
           {"B", &flags->second, "The model that should equal it", "", true},
           {"--input", &flags->input, "Inputs to compare on (default: seeded ones, at several sizes)", "FILE"},
+          {"--json", &flags->json, "Print JSON"},
       },
       [flags] { return run(*flags); }};
 }

@@ -49,7 +49,8 @@ class Scanner {
  public:
   explicit Scanner(Bytes model) : start_(model.data()) {}
 
-  std::string strip(Bytes rest, Message kind, int graph_depth) const {
+  std::string strip(Bytes rest, Message kind, int graph_depth) {
+    if (kind == Message::Node && ++nodes_ > limits::kNodes) fail("it has more than {} nodes", limits::kNodes);
     if (kind == Message::Graph && graph_depth++ > limits::kGraphNesting) {
       fail("its subgraphs are nested more than {} deep", limits::kGraphNesting);
     }
@@ -115,6 +116,7 @@ class Scanner {
   }
 
   const std::byte* start_;
+  int64_t nodes_ = 0;
 };
 
 }  // namespace

@@ -243,17 +243,27 @@ bool draft_as_one_file(const Module& module, const std::filesystem::path& path, 
 void draft_with_data_file(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
   const std::filesystem::path data_path = path.string() + ".data";
   AtomicFile* data = nullptr;
+  std::vector<size_t> offsets;
   const std::string encoded =
       encode_onnx(module, [&](const Tensor& tensor, const std::string&, const Graph&) {
         if (!data) data = &batch.add(data_path);
         // Runtimes map large tensors, and ONNX asks for those to start on a page.
         const size_t alignment = tensor.byte_size() >= (size_t{1} << 20) ? 4096 : kCacheLine;
         data->write(std::string(round_up(data->size(), alignment) - data->size(), '\0'));
-        const ExternalLocation location{data_path.filename(), data->size()};
+        const ExternalLocation location{data_path.filename(), offsets.emplace_back(data->size())};
         write_elements(tensor, *data);
         return location;
       });
   if (data) data->close();
+  // Two files cannot be replaced at once. In between stands a model that knows the new data by another name.
+  if (const std::string alias = data && exists(data_path) ? data->add_alias() : ""; !alias.empty()) {
+    auto offset = offsets.begin();
+    AtomicFile& interim = batch.add_first(path);
+    interim.write(encode_onnx(module, [&](const Tensor&, const std::string&, const Graph&) {
+      return ExternalLocation{alias, *offset++};
+    }));
+    interim.close();
+  }
   AtomicFile& model = batch.add(path);
   model.write(encoded);
   model.close();

@@ -25,7 +25,7 @@ class CallMeasurer {
   Expansion measure(const Graph& graph, int depth) {
     Expansion total;
     const auto add = [&](const Expansion& part, int calls, int graphs) {
-      total.nodes = std::min(total.nodes + part.nodes, limits::kInlinedNodes + 1);
+      total.nodes = std::min(total.nodes + part.nodes, limits::kNodes + 1);
       total.call_depth = std::max(total.call_depth, part.call_depth + calls);
       total.graph_depth = std::max(total.graph_depth, part.graph_depth + graphs);
     };
@@ -143,8 +143,8 @@ void check_calls(const Module& module) {
 void inline_functions(Module& module) {
   if (module.functions.empty()) return;
   const Expansion size = CallMeasurer(module).measure(*module.graph, 0);
-  if (size.nodes > limits::kInlinedNodes)
-    fail<ModelError>("its functions expand to more than {} nodes", limits::kInlinedNodes);
+  if (size.nodes > limits::kNodes)
+    fail<ModelError>("its functions expand to more than {} nodes", limits::kNodes);
   if (size.graph_depth > limits::kGraphNesting) {
     fail<ModelError>("its functions nest subgraphs more than {} deep", limits::kGraphNesting);
   }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "ops/fused.h"
 
 namespace skewline {
 namespace {
@@ -40,7 +41,9 @@ std::string name_function(std::span<const Instance> instances) {
   if (shared && !shared->empty())
     return join(std::span(*shared).last(std::min(shared->size(), kMaxParts)), {}, ".");
   const std::span<Node* const> nodes = instances.front();
-  return join(nodes.first(std::min(nodes.size(), kMaxOperators)), &Node::type, "_");
+  return join(
+      nodes.first(std::min(nodes.size(), kMaxOperators)),
+      [](Node* node) { return members_of(*node).front()->type; }, "_");
 }
 
 std::string common_scope(const Instance& instance) {

@@ -19,11 +19,7 @@ constexpr double kLightValue = 0.1;
 /// Graphs that are equally deep in the model, as one sequence, so that they can share functions.
 class Lineup {
  public:
-  Lineup(const std::vector<Graph*>& graphs, const CostModel& costs) : costs_(costs) {
-    // Only operands can become arguments.
-    Equivalence equivalence([](const Node& node, const Value& constant) {
-      return !constant.graph().owner() || node.graph().holder_of(constant.graph().owner()) != &node;
-    });
+  Lineup(const std::vector<Graph*>& graphs, const CostModel& costs, Equivalence equivalence) : costs_(costs) {
     for (Graph* graph : graphs) {
       graph->sort();
       std::vector<int> ids;
@@ -66,6 +62,11 @@ class Lineup {
   std::unordered_map<const Value*, int> tensors_;
 };
 
+/// Only operands can become arguments.
+bool is_operand(const Node& node, const Value& constant) {
+  return !constant.graph().owner() || node.graph().holder_of(constant.graph().owner()) != &node;
+}
+
 class Outliner {
  public:
   Outliner(Module& module, const CostModel& costs, const OutlineOptions& options)
@@ -82,7 +83,7 @@ class Outliner {
     }
     if (!nested.empty()) outline(nested);
 
-    Lineup lineup(graphs, costs_);
+    Lineup lineup(graphs, costs_, Equivalence(is_operand));
     const std::vector<Match> matches = choose_matches(lineup.sequence);
     // The outer functions get the plain names, and the inner ones are extracted first.
     std::vector<std::string> names;
@@ -136,6 +137,35 @@ class Outliner {
 };
 
 }  // namespace
+
+std::vector<Stretch> fold_layers(Graph& graph, const CostModel& costs) {
+  const Lineup lineup({&graph}, costs, Equivalence([](const Node&, const Value&) { return true; }));
+  const std::vector<Match> matches = find_repeats(lineup.sequence, Preference::MostRepeated);
+  // By start: the matches that have a window there, outermost first.
+  std::vector<std::vector<const Match*>> starting(lineup.nodes.size() + 1);
+  for (const Match& match : matches) {
+    for (const int start : match.starts) starting[start].push_back(&match);
+  }
+  std::vector<Stretch> stretches;
+  for (size_t at = 0; at < lineup.nodes.size();) {
+    const auto goes_on = [&](const Match* match, size_t from) {
+      const size_t next = from + match->length;
+      return std::ranges::count(starting[next], match) > 0 &&
+             lineup.nodes[next]->placement == lineup.nodes[from]->placement;
+    };
+    const auto run =
+        std::ranges::find_if(starting[at], [&](const Match* match) { return goes_on(match, at); });
+    const Match* match = run == starting[at].end() ? nullptr : *run;
+    Stretch& stretch = stretches.emplace_back();
+    for (bool has_more = true; has_more; at += stretch.instances.back().size()) {
+      stretch.instances.emplace_back(lineup.nodes.begin() + at,
+                                     lineup.nodes.begin() + at + (match ? match->length : 1));
+      has_more = match && goes_on(match, at);
+    }
+    if (match) stretch.name = name_function(stretch.instances);
+  }
+  return stretches;
+}
 
 void outline(Module& module, const CostModel& costs, const OutlineOptions& options) {
   Outliner(module, costs, options).outline({module.graph.get()});

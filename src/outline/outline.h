@@ -2,6 +2,7 @@
 
 #include "ir/module.h"
 #include "ops/cost.h"
+#include "outline/function_names.h"
 #include "outline/scores.h"
 
 namespace skewline {
@@ -15,5 +16,14 @@ struct OutlineOptions {
 /// Turns what repeats, in the main graph and its subgraphs, into local functions. None spans a change of
 /// placement. The module has its facts; `costs` tells the sizes of tensors.
 void outline(Module& module, const CostModel& costs, const OutlineOptions& options = {});
+
+/// A node, or instances of one layer that follow each other.
+struct Stretch {
+  std::string name;
+  std::vector<Instance> instances;
+};
+
+/// The graph's nodes as a reader wants to see them, whatever their constants. Their positions change.
+std::vector<Stretch> fold_layers(Graph& graph, const CostModel& costs);
 
 }  // namespace skewline

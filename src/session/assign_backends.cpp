@@ -77,6 +77,14 @@ std::span<const Backend* const> backends() {
 
 bool falls_back(const Node* node) { return node->placement.backend == fallback_id(); }
 
+std::string why_it_falls_back(const Node& node, BackendChoice choice) {
+  if (choice == BackendChoice::Ort) return "the options ask for it";
+  if (!cpu_backend().supports(node))
+    return "there is no native kernel for the operator with these types and attributes";
+  return is_quantized(node) ? "it belongs to a quantized operator"
+                            : "it would not pay to leave ONNX Runtime for it";
+}
+
 void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& costs) {
   const std::vector<Node*> nodes = graph.nodes();
   for (Node* node : nodes) {

@@ -14,6 +14,8 @@ namespace skewline {
 std::span<const Backend* const> backends();
 
 bool falls_back(const Node* node);
+/// For a node that does.
+std::string why_it_falls_back(const Node& node, BackendChoice choice);
 
 /// Gives each node of the main graph a backend. Throws, naming the operators, if `choice` allows none for
 /// some.

@@ -27,12 +27,16 @@ PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
   const DeviceSpec& device = plan.layout.devices[plan.layout.device_of(0, stage)];
   PlanSummary::Stage summary{device.name, device.threads};
   std::unordered_set<const void*> counted;
+  std::unordered_map<const Value*, size_t> unread;
+  double alive = 0;
   for (const Part& part : plan.stages[stage]) {
     const Backend* backend = backends()[part.front()->placement.backend];
     summary.parts.emplace_back(backend->name());
     for (const Node* node : part) {
       ++summary.nodes;
-      summary.flops += costs.of(*node).flops;
+      const Cost cost = costs.of(*node);
+      summary.flops += cost.flops;
+      summary.seconds += cost.seconds() / device.threads;
       if (backend == &ort_backend()) ++summary.fallback[node->type];
       for (const Value* weight : weights_of(*node)) {
         if (counted.insert(TensorStorage::identity(weight->tensor)).second)
@@ -41,7 +45,19 @@ PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
       for (const Value* operand : node->operands()) {
         const bool crosses =
             operand->producer() && operand->producer()->placement.stage != node->placement.stage;
-        if (crosses && counted.insert(operand).second) summary.input_bytes += costs.bytes(*operand);
+        if (crosses && counted.insert(operand).second) {
+          summary.input_bytes += costs.bytes(*operand);
+          summary.inputs.push_back(operand->name + ": " + operand->to_string());
+        }
+      }
+      for (const Value* output : node->outputs()) {
+        alive += costs.bytes(*output);
+        unread[output] = output->uses().size();
+      }
+      summary.activation_bytes = std::max(summary.activation_bytes, alive);
+      for (const Value* operand : node->operands()) {
+        if (const auto found = unread.find(operand); found != unread.end() && --found->second == 0)
+          alive -= costs.bytes(*operand);
       }
     }
   }

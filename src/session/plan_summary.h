@@ -19,6 +19,11 @@ struct PlanSummary {
     int64_t weight_bytes = 0;
     /// What it takes from earlier stages.
     double input_bytes = 0;
+    /// Those, each with its name and type.
+    std::vector<std::string> inputs{};
+    double seconds = 0;
+    /// The most that is alive at once.
+    double activation_bytes = 0;
     /// The backend of each part, in order.
     std::vector<std::string> parts{};
     /// The operators that go to ONNX Runtime, and how many of each.

@@ -186,6 +186,13 @@ CONVOLUTIONS = [
     ("<strides=[2]>", (9, 4, 3), 4),
     ("<pads=[1,0,1,0,1,1]>", (3, 2, 2, 3, 2), 2),
     ("<group=5, pads=[1,1,1,1,1,1]>", (5, 1, 3, 3, 3), 5),
+    ("<group=32, pads=[1,1,1,1]>", (32, 1, 3, 3), 32),
+    ("<group=16, pads=[1,1,0,1], strides=[2,2]>", (16, 1, 3, 3), 16),
+    ("<pads=[1,1,1,1]>", (270, 260, 3, 3), 260),
+    ("<pads=[3,2,1,3], strides=[2,2]>", (40, 3, 7, 7), 3),
+    ("<pads=[0,2,1,0], dilations=[2,2]>", (33, 5, 2, 3), 5),
+    ("<pads=[1,0,1,0,1,1], strides=[1,1,2]>", (32, 2, 2, 3, 2), 2),
+    ("<pads=[4,4]>", (48, 4, 3), 4),
 ]
 
 
@@ -194,7 +201,7 @@ CONVOLUTIONS = [
 def test_conv(attributes, weights, channels, tail, draw):
     feeds = [
         {"x": draw(batch, channels, *sizes[: len(weights) - 2])}
-        for batch, sizes in [(1, (7, 6, 5)), (2, (12, 19, 4))]
+        for batch, sizes in [(1, (7, 6, 5)), (2, (12, 19, 4)), (3, (21, 17, 2))]
     ]
     check(f"c = Conv{attributes}(x, w, b) {tail}", feeds, w=draw(*weights), b=draw(weights[0]))
 

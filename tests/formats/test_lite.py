@@ -16,7 +16,12 @@ import skewline
 from helpers import Draw, command
 
 circle = SimpleNamespace(
-    **{name: value for module in vars(circle_modules).values() if hasattr(module, "__file__") for name, value in vars(module).items()}
+    **{
+        name: value
+        for module in vars(circle_modules).values()
+        if hasattr(module, "__file__")
+        for name, value in vars(module).items()
+    }
 )
 draw = Draw()
 X = {"x": draw(2, 4)}
@@ -45,11 +50,23 @@ class Builder:
         if name not in self.names:
             if data is not None:
                 self.model.buffers.append(self.make("Buffer", data=np.frombuffer(data.tobytes(), np.uint8)))
-                fields["buffer"], shape, kind = len(self.model.buffers) - 1, data.shape, data.dtype.name.upper()
+                fields["buffer"], shape, kind = (
+                    len(self.model.buffers) - 1,
+                    data.shape,
+                    data.dtype.name.upper(),
+                )
             elif shape == (2, 4):
                 fields["shapeSignature"] = [-1, 4]
             self.names[name] = len(self.graph.tensors)
-            self.graph.tensors.append(self.make("Tensor", name=name, shape=list(shape), type=getattr(self.schema.TensorType, kind), **fields))
+            self.graph.tensors.append(
+                self.make(
+                    "Tensor",
+                    name=name,
+                    shape=list(shape),
+                    type=getattr(self.schema.TensorType, kind),
+                    **fields,
+                )
+            )
         return self.names[name]
 
     def indices(self, names):
@@ -57,10 +74,22 @@ class Builder:
 
     def op(self, code, inputs, outputs, options=None, custom=None, **fields):
         number = getattr(self.schema.BuiltinOperator, code)
-        self.model.operatorCodes.append(self.make("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127), customCode=custom))
-        operator = self.make("Operator", opcodeIndex=len(self.model.operatorCodes) - 1, inputs=self.indices(inputs), outputs=self.indices(outputs))
+        self.model.operatorCodes.append(
+            self.make(
+                "OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127), customCode=custom
+            )
+        )
+        operator = self.make(
+            "Operator",
+            opcodeIndex=len(self.model.operatorCodes) - 1,
+            inputs=self.indices(inputs),
+            outputs=self.indices(outputs),
+        )
         if options:
-            operator.builtinOptionsType, operator.builtinOptions = getattr(self.schema.BuiltinOptions, options), self.make(options, **fields)
+            operator.builtinOptionsType, operator.builtinOptions = (
+                getattr(self.schema.BuiltinOptions, options),
+                self.make(options, **fields),
+            )
         operator.customOptions = list(b"\x01\x02\x03") if custom else None
         self.graph.operators.append(operator)
         return self
@@ -79,7 +108,9 @@ class Builder:
 
 def rules(folder, text, comply="opcode"):
     path = folder / "m.part"
-    path.write_text(f"[partition]\nbackends=cpu,npu\ndefault=cpu\ncomply={comply}\n\n[{comply.upper()}]\n{text}\n")
+    path.write_text(
+        f"[partition]\nbackends=cpu,npu\ndefault=cpu\ncomply={comply}\n\n[{comply.upper()}]\n{text}\n"
+    )
     return path
 
 
@@ -95,7 +126,10 @@ class Runner:
         for entry in self.interpreter.get_input_details():
             self.interpreter.set_tensor(entry["index"], values[entry["name"]])
         self.interpreter.invoke()
-        return {entry["name"]: self.interpreter.get_tensor(entry["index"]) for entry in self.interpreter.get_output_details()}
+        return {
+            entry["name"]: self.interpreter.get_tensor(entry["index"])
+            for entry in self.interpreter.get_output_details()
+        }
 
 
 def split_and_check(path, feeds, **options):
@@ -115,7 +149,14 @@ def split_and_check(path, feeds, **options):
 
 
 def forked(schema=lite):
-    b = Builder(schema).op("RSQRT", "x", "a").op("SQRT", "a", "b").op("RSQRT", "b", "c").op("RSQRT", "a", "d").op("RSQRT", "d", "e")
+    b = (
+        Builder(schema)
+        .op("RSQRT", "x", "a")
+        .op("SQRT", "a", "b")
+        .op("RSQRT", "b", "c")
+        .op("RSQRT", "a", "d")
+        .op("RSQRT", "d", "e")
+    )
     return b.op("ADD", "c e", "y", "AddOptions").ends("x", "y")
 
 
@@ -123,15 +164,40 @@ def layers():
     b = Builder()
     for index in range(4):
         b.tensor(f"w{index}", draw(4, 4))
-        b.op("FULLY_CONNECTED", f"x{index or ''} w{index} -", f"x{index + 1}", "FullyConnectedOptions", fusedActivationFunction=index % 2)
+        b.op(
+            "FULLY_CONNECTED",
+            f"x{index or ''} w{index} -",
+            f"x{index + 1}",
+            "FullyConnectedOptions",
+            fusedActivationFunction=index % 2,
+        )
     return b.ends("x", "x4")
 
 
 def test_siblings_and_joins_merge(tmp_path):
-    assert len(split_and_check(forked().save(tmp_path), [{"x": abs(X["x"])}], part_file=rules(tmp_path, "SQRT=npu"))) == 3
-    joined = Builder().op("ADD", "a b", "s", "AddOptions").op("ADD", "s c", "t", "AddOptions").op("SUB", "t d", "y", "SubOptions")
+    assert (
+        len(
+            split_and_check(
+                forked().save(tmp_path), [{"x": abs(X["x"])}], part_file=rules(tmp_path, "SQRT=npu")
+            )
+        )
+        == 3
+    )
+    joined = (
+        Builder()
+        .op("ADD", "a b", "s", "AddOptions")
+        .op("ADD", "s c", "t", "AddOptions")
+        .op("SUB", "t d", "y", "SubOptions")
+    )
     feed = {name: draw(2, 4) for name in "abcd"}
-    assert len(split_and_check(joined.ends("a b c d", "y").save(tmp_path), [feed], part_file=rules(tmp_path, "ADD=npu"))) == 2
+    assert (
+        len(
+            split_and_check(
+                joined.ends("a b c d", "y").save(tmp_path), [feed], part_file=rules(tmp_path, "ADD=npu")
+            )
+        )
+        == 2
+    )
 
 
 @pytest.mark.parametrize("options", [{"stages": 2}, {"max_weights": 128}, {"cut": "x2"}], ids=str)
@@ -154,7 +220,9 @@ def test_per_channel_quantization_several_outputs_and_widened_weights(tmp_path):
     b.tensor("half", draw(2, 4).astype(np.float16))
     b.tensor("axis", np.array(1, np.int32))
     b.tensor("left", shape=(2, 2)), b.tensor("right", shape=(2, 2))
-    b.op("QUANTIZE", "x", "q").op("FULLY_CONNECTED", "q w -", "r", "FullyConnectedOptions").op("DEQUANTIZE", "r", "f")
+    b.op("QUANTIZE", "x", "q").op("FULLY_CONNECTED", "q w -", "r", "FullyConnectedOptions").op(
+        "DEQUANTIZE", "r", "f"
+    )
     b.op("DEQUANTIZE", "half", "k").op("ADD", "f k", "g", "AddOptions").op("MUL", "g k", "h", "MulOptions")
     b.op("SPLIT", "axis h", "left right", "SplitOptions", numSplits=2).ends("x", "right left g x k")
     parts = split_and_check(b.save(tmp_path), [X], part_file=rules(tmp_path, "r=npu\nh=npu", "opname"))
@@ -163,13 +231,27 @@ def test_per_channel_quantization_several_outputs_and_widened_weights(tmp_path):
 
 def test_if_and_while_take_their_subgraphs_along(tmp_path):
     b = Builder()
-    b.tensor("flag", kind="BOOL", shape=(1,)), b.tensor("zero", np.array([0], np.int32)), b.tensor("n", kind="INT32", shape=(1,))
+    (
+        b.tensor("flag", kind="BOOL", shape=(1,)),
+        b.tensor("zero", np.array([0], np.int32)),
+        b.tensor("n", kind="INT32", shape=(1,)),
+    )
     b.op("IF", "flag x", "a", "IfOptions", thenSubgraphIndex=1, elseSubgraphIndex=2)
-    b.op("WHILE", "zero a", "n y", "WhileOptions", condSubgraphIndex=3, bodySubgraphIndex=4).ends("x flag", "y")
+    b.op("WHILE", "zero a", "n y", "WhileOptions", condSubgraphIndex=3, bodySubgraphIndex=4).ends(
+        "x flag", "y"
+    )
     b.subgraph().op("NEG", "p", "q").ends("p", "q").subgraph().op("SIN", "p", "q").ends("p", "q").subgraph()
-    b.tensor("i", kind="INT32", shape=(1,)), b.tensor("three", np.array([3], np.int32)), b.tensor("go", kind="BOOL", shape=(1,))
+    (
+        b.tensor("i", kind="INT32", shape=(1,)),
+        b.tensor("three", np.array([3], np.int32)),
+        b.tensor("go", kind="BOOL", shape=(1,)),
+    )
     b.op("LESS", "i three", "go").ends("i v", "go").subgraph()
-    b.tensor("i", kind="INT32", shape=(1,)), b.tensor("one", np.array([1], np.int32)), b.tensor("j", kind="INT32", shape=(1,))
+    (
+        b.tensor("i", kind="INT32", shape=(1,)),
+        b.tensor("one", np.array([1], np.int32)),
+        b.tensor("j", kind="INT32", shape=(1,)),
+    )
     b.op("ADD", "i one", "j", "AddOptions").op("COS", "v", "w").ends("i v", "j w")
     feeds = [{**X, "flag": np.array([flag])} for flag in (True, False)]
     assert [len(part.subgraphs) for part in split_and_check(b.save(tmp_path), feeds, cut="a")] == [3, 3]
@@ -179,31 +261,66 @@ def test_operators_that_share_a_variable_stay_together(tmp_path):
     b = Builder()
     b.tensor("h", kind="RESOURCE", shape=()), b.tensor("again", kind="RESOURCE", shape=())
     b.op("CALL_ONCE", "", "", "CallOnceOptions", initSubgraphIndex=1).op("NEG", "x", "a")
-    b.op("VAR_HANDLE", "", "h", "VarHandleOptions", sharedName="sum").op("READ_VARIABLE", "h", "old").op("ADD", "old a", "new", "AddOptions")
-    b.op("VAR_HANDLE", "", "again", "VarHandleOptions", sharedName="sum").op("ASSIGN_VARIABLE", "again new", "").op("SIN", "new", "y")
+    b.op("VAR_HANDLE", "", "h", "VarHandleOptions", sharedName="sum").op("READ_VARIABLE", "h", "old").op(
+        "ADD", "old a", "new", "AddOptions"
+    )
+    b.op("VAR_HANDLE", "", "again", "VarHandleOptions", sharedName="sum").op(
+        "ASSIGN_VARIABLE", "again new", ""
+    ).op("SIN", "new", "y")
     b.ends("x", "y").subgraph()
     b.tensor("h", kind="RESOURCE", shape=()), b.tensor("start", draw(2, 4))
-    path = b.op("VAR_HANDLE", "", "h", "VarHandleOptions", sharedName="sum").op("ASSIGN_VARIABLE", "h start", "").save(tmp_path)
-    assert [len(part.subgraphs[0].operators) for part in split_and_check(path, [X] * 3, stages=3)] == [1, 6, 1]
+    path = (
+        b.op("VAR_HANDLE", "", "h", "VarHandleOptions", sharedName="sum")
+        .op("ASSIGN_VARIABLE", "h start", "")
+        .save(tmp_path)
+    )
+    assert [len(part.subgraphs[0].operators) for part in split_and_check(path, [X] * 3, stages=3)] == [
+        1,
+        6,
+        1,
+    ]
     with pytest.raises(skewline.OptionError, match="cannot cut at 'old'"):
         skewline.split(path, cut="old")
 
 
 @pytest.mark.parametrize(
-    "words", [["--part_file", "m.part", "--input_file", "m.circle", "--work_path", "{}"], ["m.part", "m.circle", "{}"]], ids=["flags", "older"]
+    "words",
+    [
+        ["--part_file", "m.part", "--input_file", "m.circle", "--work_path", "{}"],
+        ["m.part", "m.circle", "{}"],
+    ],
+    ids=["flags", "older"],
 )
 def test_ones_command_line_splits_a_circle_model(tmp_path, words):
-    b = forked(circle).op("INSTANCE_NORM", "y x x", "z", "InstanceNormOptions", epsilon=0.5).op("CUSTOM", "z", "out", custom="Mine")
+    b = (
+        forked(circle)
+        .op("INSTANCE_NORM", "y x x", "z", "InstanceNormOptions", epsilon=0.5)
+        .op("CUSTOM", "z", "out", custom="Mine")
+    )
     b.ends("x", "out").save(tmp_path)
     rules(tmp_path, "SQRT=npu\nINSTANCE_NORM=npu\nCUSTOM=npu")
-    subprocess.run(["skewline-circle-partitioner", *(word.format(tmp_path) for word in words), "--backends", "npu,dsp", "--default", "dsp"], check=True)
+    subprocess.run(
+        [
+            "skewline-circle-partitioner",
+            *(word.format(tmp_path) for word in words),
+            "--backends",
+            "npu,dsp",
+            "--default",
+            "dsp",
+        ],
+        check=True,
+    )
     files = [part["file"] for part in json.loads((tmp_path / "m.conn.json").read_text())["parts"]]
     assert files == ["m.00001_dsp.circle", "m.00002_npu.circle", "m.00003_dsp.circle", "m.00004_npu.circle"]
     assert "m4=m.00004_npu.circle" in (tmp_path / "m.conn.ini").read_text()
     content = (tmp_path / files[-1]).read_bytes()
     last = circle.ModelT.InitFromPackedBuf(content)
     norm, custom = last.subgraphs[0].operators
-    assert (content[4:8], norm.builtinOptions.epsilon, bytes(custom.customOptions)) == (b"CIR0", 0.5, b"\x01\x02\x03")
+    assert (content[4:8], norm.builtinOptions.epsilon, bytes(custom.customOptions)) == (
+        b"CIR0",
+        0.5,
+        b"\x01\x02\x03",
+    )
     assert last.operatorCodes[custom.opcodeIndex].customCode == b"Mine"
 
 

@@ -25,8 +25,12 @@ def _run(program: str, model: Path, folder: Path | None, options: SplitOptions, 
 
 
 def circle_partitioner() -> int:
-    parser = argparse.ArgumentParser("skewline-circle-partitioner", description="Split a model as Samsung ONE's circle-partitioner does.")
-    parser.add_argument("older", nargs="*", metavar="PART MODEL DIR", help="the three files, as older releases took them")
+    parser = argparse.ArgumentParser(
+        "skewline-circle-partitioner", description="Split a model as Samsung ONE's circle-partitioner does."
+    )
+    parser.add_argument(
+        "older", nargs="*", metavar="PART MODEL DIR", help="the three files, as older releases took them"
+    )
     parser.add_argument("--part_file", help="the .part file, in the work path")
     parser.add_argument("--input_file", help="the .circle or .tflite file, in the work path")
     parser.add_argument("--work_path", default=".", help="the folder that is read from and written to")
@@ -39,7 +43,11 @@ def circle_partitioner() -> int:
         parser.error("give --part_file and --input_file, or else PART MODEL DIR")
     part_file, model, folder = map(Path, files)
     options = SplitOptions()
-    options.part_file, options.backends, options.default_backend = str(folder / part_file), flags.backends, flags.default
+    options.part_file, options.backends, options.default_backend = (
+        str(folder / part_file),
+        flags.backends,
+        flags.default,
+    )
     return _run(parser.prog, folder / model, folder, options)
 
 

@@ -26,12 +26,20 @@ class PartBuilder:
         main.operators, main.inputs, main.outputs = self.operators, inputs, outputs
         part = schema.model()
         part.version, part.description = whole.version, whole.description
-        part.subgraphs = [self._graph(main, self.source.names), *(self._graph(whole.subgraphs[index]) for index in self.subgraphs)]
+        part.subgraphs = [
+            self._graph(main, self.source.names),
+            *(self._graph(whole.subgraphs[index]) for index in self.subgraphs),
+        ]
         # Other metadata speaks of the whole model's tensors and operators.
-        part.metadata = [copy(entry) for entry in whole.metadata or [] if entry.name == b"min_runtime_version"]
+        part.metadata = [
+            copy(entry) for entry in whole.metadata or [] if entry.name == b"min_runtime_version"
+        ]
         for entry in part.metadata:
             entry.buffer = self._buffer(entry.buffer)
-        part.buffers = [AlignedBuffer(schema, data) for data in [None, *(whole.buffers[index].data for index in self.buffers)]]
+        part.buffers = [
+            AlignedBuffer(schema, data)
+            for data in [None, *(whole.buffers[index].data for index in self.buffers)]
+        ]
         part.operatorCodes = [whole.operatorCodes[index] for index in self.codes]
         return part
 
@@ -41,7 +49,11 @@ class PartBuilder:
 
     def _graph(self, original: Table, names: list[str] | None = None) -> Table:
         graph = copy(original)
-        used = [*indices(graph.inputs), *(index for op in graph.operators for index in tensors_of(op)), *indices(graph.outputs)]
+        used = [
+            *indices(graph.inputs),
+            *(index for op in graph.operators for index in tensors_of(op)),
+            *indices(graph.outputs),
+        ]
         numbers = {index: place for place, index in enumerate(dict.fromkeys(used))}
         graph.tensors = [copy(original.tensors[index]) for index in numbers]
         for index, tensor in zip(numbers, graph.tensors, strict=True):
@@ -57,9 +69,16 @@ class PartBuilder:
         operator.opcodeIndex = self.codes.setdefault(original.opcodeIndex, len(self.codes))
         for field in ("inputs", "outputs", "intermediates"):
             setattr(operator, field, _renumbered(getattr(original, field), numbers))
-        operator.builtinOptions, operator.builtinOptions2 = copy(original.builtinOptions), copy(original.builtinOptions2)
+        operator.builtinOptions, operator.builtinOptions2 = (
+            copy(original.builtinOptions),
+            copy(original.builtinOptions2),
+        )
         for options, field in subgraph_fields(operator):
             value = getattr(options, field)
-            setattr(options, field, self.subgraphs[value] if isinstance(value, int) else _renumbered(value, self.subgraphs))
+            setattr(
+                options,
+                field,
+                self.subgraphs[value] if isinstance(value, int) else _renumbered(value, self.subgraphs),
+            )
         operator.debugMetadataIndex = -1
         return operator

@@ -40,7 +40,12 @@ def schema_for(path: Path) -> Schema:
             classes = lite.ModelT, lite.BufferT, lite.BuiltinOperator, lite.TensorType
         else:
             circle = importlib.import_module("circle_schema").circle
-            classes = circle.Model.ModelT, circle.Buffer.BufferT, circle.BuiltinOperator.BuiltinOperator, circle.TensorType.TensorType
+            classes = (
+                circle.Model.ModelT,
+                circle.Buffer.BufferT,
+                circle.BuiltinOperator.BuiltinOperator,
+                circle.TensorType.TensorType,
+            )
     except ImportError as error:
         raise Error(f"{path} needs the module {error.name}: pip install 'skewline[circle]'") from None
     return Schema(IDENTIFIERS[suffix], classes[0], classes[1], _names(classes[2]), _names(classes[3]))
@@ -66,7 +71,12 @@ def subgraphs_of(operator: Table) -> list[int]:
 
 def tensors_of(operator: Table) -> list[int]:
     """Without the omitted inputs."""
-    return [index for vector in (operator.inputs, operator.outputs, operator.intermediates) for index in indices(vector) if index != -1]
+    return [
+        index
+        for vector in (operator.inputs, operator.outputs, operator.intermediates)
+        for index in indices(vector)
+        if index != -1
+    ]
 
 
 def _require(condition: bool, complaint: str) -> None:
@@ -92,12 +102,17 @@ def _take_outside_data(model: Table, content: np.ndarray) -> None:
 
 def _check(model: Table) -> None:
     def within(values: list[int], table: list[Table], what: str) -> None:
-        _require(all(0 <= value < len(table) for value in values), f"it refers to {what} that it does not have")
+        _require(
+            all(0 <= value < len(table) for value in values), f"it refers to {what} that it does not have"
+        )
 
     for graph in model.subgraphs:
         within(indices(graph.inputs) + indices(graph.outputs), graph.tensors, "a tensor")
         within([tensor.buffer for tensor in graph.tensors], model.buffers, "a buffer")
-        _require(not any(getattr(tensor, "externalBuffer", 0) for tensor in graph.tensors), "it keeps weights in other files")
+        _require(
+            not any(getattr(tensor, "externalBuffer", 0) for tensor in graph.tensors),
+            "it keeps weights in other files",
+        )
         for operator in graph.operators:
             within(tensors_of(operator), graph.tensors, "a tensor")
             within([operator.opcodeIndex], model.operatorCodes, "an operator code")

@@ -11,7 +11,13 @@ _HANDLE_TYPES = ("RESOURCE", "VARIANT")
 # Their results differ from run to run, or may.
 _UNPREDICTABLE = re.compile("CUSTOM|RANDOM|MULTINOMIAL|RNG|VAR_HANDLE|HASHTABLE|DELEGATE")
 # For each product, the axis of its second operand that counts the result's channels.
-_CHANNEL_AXES = {"CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0, "DEPTHWISE_CONV_2D": -1, "CONV_3D": -1}
+_CHANNEL_AXES = {
+    "CONV_2D": 0,
+    "FULLY_CONNECTED": 0,
+    "TRANSPOSE_CONV": 0,
+    "DEPTHWISE_CONV_2D": -1,
+    "CONV_3D": -1,
+}
 
 
 class Source:
@@ -57,7 +63,9 @@ class Source:
         shapes = [indices(self.graph.tensors[index].shape) for index in inputs[:2] if index != -1]
         if len(shapes) == 2 and all(shapes) and op in _CHANNEL_AXES:
             return 2 * results * self.elements(inputs[1]) / max(shapes[1][_CHANNEL_AXES[op]], 1)
-        return 2 * results * max(shapes[0][-1], 0) if op == "BATCH_MATMUL" and shapes and shapes[0] else results
+        return (
+            2 * results * max(shapes[0][-1], 0) if op == "BATCH_MATMUL" and shapes and shapes[0] else results
+        )
 
     def subgraphs_behind(self, operators: Iterable[Table]) -> list[int]:
         found: dict[int, None] = {}

@@ -17,10 +17,16 @@ class _Splitter:
 
     def __init__(self, source: Source, options: SplitOptions) -> None:
         self.source, self.operators = source, source.graph.operators
-        self.core = ForeignSplit(options, [(source.op_of(operator), source.name_of(operator)) for operator in self.operators])
+        self.core = ForeignSplit(
+            options, [(source.op_of(operator), source.name_of(operator)) for operator in self.operators]
+        )
         if any(signature.subgraphIndex != 0 for signature in source.model.signatureDefs or []):
-            self.core.warn("the model has several signatures, and the parts hold only that of its first subgraph")
-        self.producers = {index: place for place, op in enumerate(self.operators) for index in _present(op.outputs)}
+            self.core.warn(
+                "the model has several signatures, and the parts hold only that of its first subgraph"
+            )
+        self.producers = {
+            index: place for place, op in enumerate(self.operators) for index in _present(op.outputs)
+        }
         self.constants = {
             index
             for index, tensor in enumerate(source.graph.tensors)
@@ -29,7 +35,10 @@ class _Splitter:
         # Work on constants alone, such as widening half-precision weights, is copied into each part that needs it.
         self.copied: set[int] = set()
         for place, operator in enumerate(self.operators):
-            is_fixed = all(index in self.constants or self.producers.get(index) in self.copied for index in _present(operator.inputs))
+            is_fixed = all(
+                index in self.constants or self.producers.get(index) in self.copied
+                for index in _present(operator.inputs)
+            )
             if is_fixed and source.is_predictable(operator) and not self.core.is_singled_out(place):
                 self.copied.add(place)
         self.placed = [place for place in range(len(self.operators)) if place not in self.copied]
@@ -44,7 +53,11 @@ class _Splitter:
         return sorted(members)
 
     def is_passed(self, index: int) -> bool:
-        return self.producers[index] not in self.copied if index in self.producers else index in self.source.inputs
+        return (
+            self.producers[index] not in self.copied
+            if index in self.producers
+            else index in self.source.inputs
+        )
 
     def divide(self, file: str) -> list[list[int]]:
         source, node_of = self.source, {place: node for node, place in enumerate(self.placed)}
@@ -59,26 +72,44 @@ class _Splitter:
             for index, name in enumerate(source.names)
         ]
         # Each subgraph's weights count as one more tensor.
-        tensors += [("", -1, sum(map(source.weight_bytes, graph.tensors)), True, False) for graph in source.model.subgraphs]
+        tensors += [
+            ("", -1, sum(map(source.weight_bytes, graph.tensors)), True, False)
+            for graph in source.model.subgraphs
+        ]
         nodes = []
         for place in self.placed:
             operator = self.operators[place]
-            inputs = [index for member in self.with_copied_work([place], []) for index in _present(self.operators[member].inputs)]
+            inputs = [
+                index
+                for member in self.with_copied_work([place], [])
+                for index in _present(self.operators[member].inputs)
+            ]
             inputs += [len(source.names) + index for index in source.subgraphs_behind([operator])]
-            nodes.append((place, inputs, source.flops_of(operator), sum(map(source.bytes_of, tensors_of(operator)))))
+            nodes.append(
+                (place, inputs, source.flops_of(operator), sum(map(source.bytes_of, tensors_of(operator))))
+            )
         together = source.sharing_state([self.operators[place] for place in self.placed])
-        return [[self.placed[node] for node in group] for group in self.core.divide(tensors, nodes, together, file)]
+        return [
+            [self.placed[node] for node in group]
+            for group in self.core.divide(tensors, nodes, together, file)
+        ]
 
     def build_parts(self, groups: list[list[int]]) -> list[Table]:
         source = self.source
         # The last part gives the outputs that no other makes.
-        orphans = [index for index in source.outputs if index not in self.producers or not self.is_passed(index)]
+        orphans = [
+            index for index in source.outputs if index not in self.producers or not self.is_passed(index)
+        ]
         needed, parts = set(source.outputs), []
         for number, group in reversed(list(enumerate(groups, 1))):
             adopted = orphans if number == len(groups) else []
             operators = [self.operators[place] for place in self.with_copied_work(group, adopted)]
-            made = dict.fromkeys(index for place in group for index in _present(self.operators[place].outputs))
-            read = dict.fromkeys([*(index for operator in operators for index in _present(operator.inputs)), *adopted])
+            made = dict.fromkeys(
+                index for place in group for index in _present(self.operators[place].outputs)
+            )
+            read = dict.fromkeys(
+                [*(index for operator in operators for index in _present(operator.inputs)), *adopted]
+            )
             inputs = [index for index in read if index not in made and self.is_passed(index)]
             outputs = [index for index in made if index in needed] + adopted
             needed.update(inputs)
@@ -88,7 +119,9 @@ class _Splitter:
         return parts[::-1]
 
     def set_interface(self, number: int, inputs: list[int], outputs: list[int]) -> None:
-        self.core.set_interface(number, [self.source.names[i] for i in inputs], [self.source.names[i] for i in outputs])
+        self.core.set_interface(
+            number, [self.source.names[i] for i in inputs], [self.source.names[i] for i in outputs]
+        )
 
 
 def split_file(path: Path, folder: Path | None, options: SplitOptions) -> ForeignSplit:

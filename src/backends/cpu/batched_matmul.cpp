@@ -111,7 +111,8 @@ class BatchedMatMul {
     const int64_t depth = left_.columns;
     const int64_t width = right_.columns;
     const int64_t block_rows = std::min(
-        end - begin, std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 4 * kTileRows, kMostBlockRows));
+        end - begin,
+        std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 4 * kTileRows, kMostBlockRows));
     const int64_t values_floats = values_ ? values_->packed_floats() : 0;
     auto* right = frame.device().scratch<float>(
         worker, right_.packed_floats() + values_floats + block_rows * (width + depth));

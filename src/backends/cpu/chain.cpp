@@ -97,14 +97,17 @@ Stream Chain::Input::fetch(const Frame& frame, int64_t begin, int64_t count, std
   return {tile};
 }
 
-void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride, float* out) const {
+void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
+                     float* out) const {
   if (count == stride) count *= std::exchange(rows, 1);
   // Most often it is an activation alone, which needs no tiles.
   const bool is_one_map = instructions_.size() == 1 && inputs_.empty();
   for (int64_t offset = 0; rows-- > 0; offset += stride) {
     if (is_one_map)
-      instructions_[0].function({{Stream{out + offset}, Stream{out + offset}, Stream{out + offset}}, out + offset,
-                                 static_cast<size_t>(count), instructions_[0].parameters});
+      instructions_[0].function({{Stream{out + offset}, Stream{out + offset}, Stream{out + offset}},
+                                 out + offset,
+                                 static_cast<size_t>(count),
+                                 instructions_[0].parameters});
     else
       run(frame, begin + offset, count, out + offset);
   }

@@ -25,8 +25,9 @@ class Chain {
   /// beforehand.
   void run(const Frame& frame, int64_t begin, int64_t count, void* out) const;
 
- /// The same for `rows` runs of `count` floats that are `stride` apart, both in the result and in `out`.
-  void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride, float* out) const;
+  /// The same for `rows` runs of `count` floats that are `stride` apart, both in the result and in `out`.
+  void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
+                float* out) const;
 
  private:
   static constexpr size_t kTileBytes = 2048;

@@ -40,7 +40,8 @@ struct DepthwiseConv {
       });
       const int64_t offset = (row * width.output + x) * channels;
       depthwise({taps, count, end - x, channels, width.stride * channels, frame.write<float>(result) + offset,
-                 epilogue.finish(frame, offset, 0), width.dilation == 1 && inside.second - inside.first == 3});
+                 epilogue.finish(frame, offset, 0),
+                 width.dilation == 1 && inside.second - inside.first == 3});
     }
     epilogue.complete(frame, row * width.output * channels, width.output, channels, channels,
                       frame.write<float>(result));

@@ -9,8 +9,8 @@
 namespace skewline::cpu {
 namespace {
 
-/// Each pixel's window is copied into a row, and the rows are multiplied with the weights. Where there are many,
-/// each task unfolds its own, which then stay in its cache.
+/// Each pixel's window is copied into a row, and the rows are multiplied with the weights. Where there are
+/// many, each task unfolds its own, which then stay in its cache.
 struct UnfoldedConv {
   static constexpr int64_t kBlockFloats = 32768;
 
@@ -26,7 +26,9 @@ struct UnfoldedConv {
     const auto* image = frame.read<float>(source);
     if (pixels <= weights.columns()) {
       auto* rows = frame.device().shared_scratch<float>(pixels * depth);
-      frame.pool().run_ranges(pixels, rows_per_task(depth), [&](int64_t begin, int64_t end, int) { unfold(image, begin, end, rows + begin * depth); });
+      frame.pool().run_ranges(pixels, rows_per_task(depth), [&](int64_t begin, int64_t end, int) {
+        unfold(image, begin, end, rows + begin * depth);
+      });
       weights.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
       return;
     }
@@ -35,7 +37,8 @@ struct UnfoldedConv {
       const int64_t count = std::min(block, pixels - task * block);
       auto* rows = frame.device().scratch<float>(worker, count * depth);
       unfold(image, task * block, task * block + count, rows);
-      weights.multiply_block(frame, rows, {task * block, count, 0, weights.columns()}, epilogue, frame.write<float>(result));
+      weights.multiply_block(frame, rows, {task * block, count, 0, weights.columns()}, epilogue,
+                             frame.write<float>(result));
     });
   }
 
@@ -62,7 +65,8 @@ struct UnfoldedConv {
           }
           for (int64_t tap = 0; tap < width.kernel; ++tap, to += channels) {
             const int64_t at = width.source(x, tap);
-            at >= 0 && at < width.input ? std::copy_n(source_row + at * channels, channels, to) : std::fill_n(to, channels, 0.0F);
+            at >= 0 && at < width.input ? std::copy_n(source_row + at * channels, channels, to)
+                                        : std::fill_n(to, channels, 0.0F);
           }
         }
       });
@@ -90,7 +94,8 @@ Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool) {
   // Fewer results would leave half of the register tile idle, and not pay for the copy.
   if (form.groups() != 1 || weights.shape()[0] < panel_width()) return {};
   const auto plan = [form](const Shapes& shapes) -> Step {
-    return UnfoldedConv{Window(*form.conv, shapes), Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
+    return UnfoldedConv{Window(*form.conv, shapes),
+                        Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};
   };
   return {plan, shared_packing<PackedWeights>(weights, "taps", [&] { return pack_by_taps(weights, pool); })};

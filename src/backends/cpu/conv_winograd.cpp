@@ -12,8 +12,8 @@
 namespace skewline::cpu {
 namespace {
 
-/// With fewer channels the transforms cost what the products save. With more, maps are small, and the weights,
-/// which grow by 16/9 or 4, take longer to read than to use.
+/// With fewer channels the transforms cost what the products save. With more, maps are small, and the
+/// weights, which grow by 16/9 or 4, take longer to read than to use.
 constexpr int64_t kLeastChannels = 16;
 constexpr int64_t kMostPairs = 512 * 512;
 constexpr int64_t kMostPairsForLargeTiles = 256 * 256;
@@ -44,7 +44,8 @@ std::shared_ptr<const Weights> transform_weights(const Tensor& plain, int tile, 
   const int64_t inputs = plain.shape()[1];
   const int64_t outputs = plain.shape()[0];
   const int64_t width = panel_width();
-  const auto weights = std::make_shared<Weights>(plain, tile, inputs, outputs, inputs * round_up(outputs, width));
+  const auto weights =
+      std::make_shared<Weights>(plain, tile, inputs, outputs, inputs * round_up(outputs, width));
   weights->panels = Buffer(weights->points() * weights->floats_per_point * sizeof(float));
   weights->zero_pixel.resize(inputs);
   std::atomic<bool> is_tame = true;
@@ -52,13 +53,16 @@ std::shared_ptr<const Weights> transform_weights(const Tensor& plain, int tile, 
     const int64_t count = 9 * inputs * width;
     const Buffer taps(count * sizeof(float));
     for (int64_t first = begin * width; first < end * width; first += width) {
-      pack_panels({source.bytes().data() + first * inputs * 9 * sizeof(float), 9 * inputs, std::min(width, outputs - first), 1, 9 * inputs},
+      pack_panels({source.bytes().data() + first * inputs * 9 * sizeof(float), 9 * inputs,
+                   std::min(width, outputs - first), 1, 9 * inputs},
                   taps.as<float>());
-      if (!(reduce_row(Combine::Max, taps.as<float>(), count) < kLargest && reduce_row(Combine::Min, taps.as<float>(), count) > -kLargest))
+      if (!(reduce_row(Combine::Max, taps.as<float>(), count) < kLargest &&
+            reduce_row(Combine::Min, taps.as<float>(), count) > -kLargest))
         is_tame = false;
       for (int64_t input = 0; input < inputs; ++input) {
         winograd_weights(tile, taps.as<float>() + input * 9 * width, width, width,
-                         weights->panels.as<float>() + first * inputs + input * width, weights->floats_per_point);
+                         weights->panels.as<float>() + first * inputs + input * width,
+                         weights->floats_per_point);
       }
     }
   });
@@ -73,20 +77,34 @@ class Block {
     return weights.points() * (padded(count * weights.inputs) + padded(count * weights.outputs)) + count;
   }
 
-  Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count, float* room)
-      : weights_(weights), window_(window), images_(images), first_(first), count_(count),
-        before_stride_(padded(count * weights.inputs)), after_stride_(padded(count * weights.outputs)),
-        before_(room), after_(before_ + weights.points() * before_stride_), is_finite_(after_ + weights.points() * after_stride_) {}
+  Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count,
+        float* room)
+      : weights_(weights),
+        window_(window),
+        images_(images),
+        first_(first),
+        count_(count),
+        before_stride_(padded(count * weights.inputs)),
+        after_stride_(padded(count * weights.outputs)),
+        before_(room),
+        after_(before_ + weights.points() * before_stride_),
+        is_finite_(after_ + weights.points() * after_stride_) {}
 
   void transform(int64_t patch) const {
-    const bool is_finite = winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs, before_ + patch * weights_.inputs, before_stride_);
+    const bool is_finite = winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs,
+                                          before_ + patch * weights_.inputs, before_stride_);
     is_finite_[patch] = is_finite ? 1 : 0;
   }
 
   void multiply(int64_t point) const {
-    gemm({.a = before_ + point * before_stride_, .a_stride = weights_.inputs,
-          .panels = weights_.panels.as<float>() + point * weights_.floats_per_point, .c = after_ + point * after_stride_,
-          .c_stride = weights_.outputs, .rows = count_, .columns = weights_.outputs, .depth = weights_.inputs,
+    gemm({.a = before_ + point * before_stride_,
+          .a_stride = weights_.inputs,
+          .panels = weights_.panels.as<float>() + point * weights_.floats_per_point,
+          .c = after_ + point * after_stride_,
+          .c_stride = weights_.outputs,
+          .rows = count_,
+          .columns = weights_.outputs,
+          .depth = weights_.inputs,
           .has_more_panels = point + 1 < weights_.points()});
   }
 
@@ -95,7 +113,8 @@ class Block {
     const Finish finish = epilogue.finish(frame, 0, 0);
     const int64_t channels = weights_.outputs;
     if (is_finite_[patch] != 0)
-      winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels, offsets.data(), finish, out);
+      winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels, offsets.data(),
+                      finish, out);
     for (int result = 0; result < weights_.tile * weights_.tile; ++result) {
       if (offsets[result] < 0) continue;
       if (is_finite_[patch] == 0) convolve_directly(pixels_of(patch), result, finish, offsets[result], out);
@@ -127,7 +146,8 @@ class Block {
         const int64_t x = width.source(left, column);
         const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
         pixels[row * weights_.side() + column] =
-            is_inside ? images_ + ((image * height.input + y) * width.input + x) * weights_.inputs : weights_.zero_pixel.data();
+            is_inside ? images_ + ((image * height.input + y) * width.input + x) * weights_.inputs
+                      : weights_.zero_pixel.data();
       }
     }
     return pixels;
@@ -141,19 +161,25 @@ class Block {
     int64_t* next = offsets.data();
     for (int64_t y = top; y < top + weights_.tile; ++y) {
       for (int64_t x = left; x < left + weights_.tile; ++x)
-        *next++ = y < height.output && x < width.output ? ((image * height.output + y) * width.output + x) * weights_.outputs : -1;
+        *next++ = y < height.output && x < width.output
+                      ? ((image * height.output + y) * width.output + x) * weights_.outputs
+                      : -1;
     }
     return offsets;
   }
 
   /// The transforms would turn an infinity into NaN, and spread NaN to results that never read it.
-  void convolve_directly(const Pixels& pixels, int result, const Finish& finish, int64_t offset, float* out) const {
+  void convolve_directly(const Pixels& pixels, int result, const Finish& finish, int64_t offset,
+                         float* out) const {
     const std::span<const float> taps = weights_.plain.data<float>();
     for (int64_t channel = 0; channel < weights_.outputs; ++channel) {
-      float sum = (finish.bias ? finish.bias[channel] : 0) + (finish.residual ? finish.residual[offset + channel] : 0);
+      float sum = (finish.bias ? finish.bias[channel] : 0) +
+                  (finish.residual ? finish.residual[offset + channel] : 0);
       for (int tap = 0; tap < 9 && !std::isnan(sum); ++tap) {
-        const float* pixel = pixels[(result / weights_.tile + tap / 3) * weights_.side() + result % weights_.tile + tap % 3];
-        for (int64_t input = 0; input < weights_.inputs; ++input) sum += pixel[input] * taps[(channel * weights_.inputs + input) * 9 + tap];
+        const float* pixel =
+            pixels[(result / weights_.tile + tap / 3) * weights_.side() + result % weights_.tile + tap % 3];
+        for (int64_t input = 0; input < weights_.inputs; ++input)
+          sum += pixel[input] * taps[(channel * weights_.inputs + input) * 9 + tap];
       }
       out[offset + channel] = std::min(std::max(sum, finish.low), finish.high);
     }
@@ -185,18 +211,21 @@ struct WinogradConv {
     const int64_t patches = window.batch * divide_up<int64_t>(window.axes[1].output, weights.tile) *
                             divide_up<int64_t>(window.axes[2].output, weights.tile);
     if (patches <= kFewPatches) {
-      const Block block(weights, window, images, 0, patches, frame.device().shared_scratch<float>(Block::floats_for(patches, weights)));
+      const Block block(weights, window, images, 0, patches,
+                        frame.device().shared_scratch<float>(Block::floats_for(patches, weights)));
       pool.run(patches, [&](int64_t patch, int) { block.transform(patch); });
       pool.run(weights.points(), [&](int64_t point, int) { block.multiply(point); });
       pool.run(patches, [&](int64_t patch, int) { block.finish(patch, frame, epilogue, out); });
       return;
     }
-    const int64_t fitting = std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 3 * kTileRows);
+    const int64_t fitting =
+        std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 3 * kTileRows);
     const int64_t blocks = std::min(patches, round_up<int64_t>(divide_up(patches, fitting), pool.size()));
     pool.run(blocks, [&](int64_t task, int worker) {
       const int64_t first = patches * task / blocks;
       const int64_t count = patches * (task + 1) / blocks - first;
-      const Block block(weights, window, images, first, count, frame.device().scratch<float>(worker, Block::floats_for(count, weights)));
+      const Block block(weights, window, images, first, count,
+                        frame.device().scratch<float>(worker, Block::floats_for(count, weights)));
       for (int64_t patch = 0; patch < count; ++patch) block.transform(patch);
       for (int point = 0; point < weights.points(); ++point) block.multiply(point);
       for (int64_t patch = 0; patch < count; ++patch) block.finish(patch, frame, epilogue, out);
@@ -209,17 +238,25 @@ struct WinogradConv {
 Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
   const Tensor& plain = form.weights()->tensor;
   const Sizes& sizes = plain.shape();
-  const auto is_unit = [&](const char* name) { return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1}; };
-  const bool is_plain_3x3 = sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && form.groups() == 1 && is_unit("strides") && is_unit("dilations");
-  if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels || sizes[0] * sizes[1] > kMostPairs) return {};
+  const auto is_unit = [&](const char* name) {
+    return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1};
+  };
+  const bool is_plain_3x3 = sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && form.groups() == 1 &&
+                            is_unit("strides") && is_unit("dilations");
+  if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels || sizes[0] * sizes[1] > kMostPairs)
+    return {};
 
   const Value& map = *form.conv->output();
-  const auto is_short = [&](int axis) { return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles; };
+  const auto is_short = [&](int axis) {
+    return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
+  };
   const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
-  const auto weights = shared_packing<Weights>(plain, "winograd " + std::to_string(tile), [&] { return transform_weights(plain, tile, pool); });
+  const auto weights = shared_packing<Weights>(plain, "winograd " + std::to_string(tile),
+                                               [&] { return transform_weights(plain, tile, pool); });
   if (!weights) return {};
   const auto plan = [form](const Shapes& shapes) -> Step {
-    return WinogradConv{Window(*form.conv, shapes), Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
+    return WinogradConv{Window(*form.conv, shapes),
+                        Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};
   };
   return {plan, weights};

@@ -129,9 +129,10 @@ RuleSet layout_rules() {
 
 RuleSet swish_rules() {
   constexpr Var kX{"x"};
-  return {Rule("recognize-swish", "").match(kX * op("Sigmoid", {kX})).replace([=](const Match& m, Builder& b) {
-    return is_float32(m[kX]) ? b.op("Swish", {m[kX]}) : nullptr;
-  })};
+  return {
+      Rule("recognize-swish", "").match(kX * op("Sigmoid", {kX})).replace([=](const Match& m, Builder& b) {
+        return is_float32(m[kX]) ? b.op("Swish", {m[kX]}) : nullptr;
+      })};
 }
 
 RuleSet gemm_rules() {

@@ -50,22 +50,31 @@ void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t coun
   // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
   const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
   const int64_t least_row_blocks = divide_up(count, kMaxBlockRows);
-  const int64_t row_blocks = splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
-  const int64_t column_blocks = splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
+  const int64_t row_blocks =
+      splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
+  const int64_t column_blocks =
+      splits_rows ? 1
+                  : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
 
   frame.pool().run(row_blocks * column_blocks, [&](int64_t task, int) {
     const auto row_at = [&](int64_t block) {
-      return block == row_blocks ? count : (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+      return block == row_blocks ? count
+                                 : (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
     };
-    const auto column_at = [&](int64_t block) { return std::min(columns_, panels * block / column_blocks * width); };
+    const auto column_at = [&](int64_t block) {
+      return std::min(columns_, panels * block / column_blocks * width);
+    };
     const int64_t row = row_at(task / column_blocks);
     const int64_t column = column_at(task % column_blocks);
-    multiply_block(frame, rows + row * depth_,
-                   {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column}, epilogue, result);
+    multiply_block(
+        frame, rows + row * depth_,
+        {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column},
+        epilogue, result);
   });
 }
 
-void PackedWeights::multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue, float* result) const {
+void PackedWeights::multiply_block(const Frame& frame, const float* rows, const Block& block,
+                                   const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
   gemm({.a = rows,
         .a_stride = depth_,

@@ -22,14 +22,15 @@ class PackedWeights {
   void multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
                 float* result) const;
 
- struct Block {
+  struct Block {
     int64_t row;
     int64_t rows;
     int64_t column;
     int64_t columns;
   };
   /// The same for one block of the result, on the calling thread. `rows` starts at the block's first.
-  void multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue, float* result) const;
+  void multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue,
+                      float* result) const;
 
  private:
   int64_t depth_;

@@ -13,7 +13,9 @@ const Ort::Env* open_library() {
   const char* chosen = std::getenv("SKEWLINE_ORT_LIBRARY");
   // A wheel has a copy of its own on our search path.
   const char* own = "libskewline-onnxruntime.so";
-  const char* path = chosen && *chosen ? chosen : dlopen(own, RTLD_NOW | RTLD_LOCAL) ? own : SKEWLINE_ORT_LIBRARY;
+  const char* path = chosen && *chosen                    ? chosen
+                     : dlopen(own, RTLD_NOW | RTLD_LOCAL) ? own
+                                                          : SKEWLINE_ORT_LIBRARY;
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* entry = library ? dlsym(library, "OrtGetApiBase") : nullptr;
   if (!entry) fail("cannot open ONNX Runtime: {}", dlerror());

@@ -9,7 +9,8 @@ Kernel load_conv(Node& node, ThreadPool& pool) {
   const std::vector<Node*> members = members_of(node);
   const ConvForm form{members.front(), {members.begin() + 1, members.end()}, node.output()};
   if (form.weights()->is_constant() && form.weights()->tensor.size() > 0) {
-    for (const auto load : {load_pointwise_conv, load_depthwise_conv, load_winograd_conv, load_unfolded_conv}) {
+    for (const auto load :
+         {load_pointwise_conv, load_depthwise_conv, load_winograd_conv, load_unfolded_conv}) {
       if (Kernel kernel = load(form, pool); kernel.plan) return kernel;
     }
   }

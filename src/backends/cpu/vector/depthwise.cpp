@@ -58,7 +58,8 @@ HWY_INLINE void convolve_3x3(const DepthwiseRun& run, int64_t pixels) {
       Vec s1 = s0, s2 = s0, s3 = s0, s4 = s0, s5 = s0;
       for (int64_t row = 0; row < run.tap_count; row += 3) {
         const float* weights = taps[row].weights + channel;
-        const Vec w0 = Whole::load(weights), w1 = Whole::load(weights + channels), w2 = Whole::load(weights + 2 * channels);
+        const Vec w0 = Whole::load(weights), w1 = Whole::load(weights + channels),
+                  w2 = Whole::load(weights + 2 * channels);
         const float* input = taps[row].input + pixel * run.input_step + channel;
         const auto next = [&]() HWY_ATTR { return Whole::load(std::exchange(input, input + channels)); };
         Vec a = next(), b = next();
@@ -82,7 +83,8 @@ HWY_INLINE void convolve_3x3(const DepthwiseRun& run, int64_t pixels) {
 HWY_FLATTEN void convolve_depthwise(const DepthwiseRun& arguments) {
   const DepthwiseRun run = arguments;
   int64_t pixel = 0;
-  if (run.has_rows_of_three && run.channels % lanes() == 0 && !run.finish.residual && run.input_step <= 2 * run.channels) {
+  if (run.has_rows_of_three && run.channels % lanes() == 0 && !run.finish.residual &&
+      run.input_step <= 2 * run.channels) {
     pixel = run.pixels / 6 * 6;
     run.input_step == run.channels ? convolve_3x3<1>(run, pixel) : convolve_3x3<2>(run, pixel);
   }

@@ -48,7 +48,8 @@ enum class Width : uint8_t { Whole, Half, Ragged };
 
 HWY_INLINE void multiply_add(const float* a, Vec left, Vec right, Vec& sum_left, Vec& sum_right) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  // The tile needs 15 of AVX2's 16 registers. Left to itself, GCC loads ahead and spills sums, which costs a fifth.
+  // The tile needs 15 of AVX2's 16 registers. Left to itself, GCC loads ahead and spills sums, which costs a
+  // fifth.
   Vec factor;
   asm volatile("vbroadcastss %3, %2\n\tvfmadd231ps %4, %2, %0\n\tvfmadd231ps %5, %2, %1"
                : "+v"(sum_left.raw), "+v"(sum_right.raw), "=&v"(factor.raw)
@@ -103,7 +104,8 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
     const auto step = [&](int at) HWY_ATTR {
       const Vec left = hn::Load(Floats(), panel + 2 * at * lanes());
       const Vec right = hn::Load(Floats(), panel + (2 * at + 1) * lanes());
-      each_row([&](Vec& sum_left, Vec& sum_right, const float* a, int) HWY_ATTR { multiply_add(a + at, left, right, sum_left, sum_right); });
+      each_row([&](Vec& sum_left, Vec& sum_right, const float* a, int)
+                   HWY_ATTR { multiply_add(a + at, left, right, sum_left, sum_right); });
     };
     (step(k), ...);
     each_row([](Vec&, Vec&, const float*& a, int) HWY_ATTR { advance(a, sizeof...(k)); });
@@ -111,7 +113,9 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
   };
 
   each_row([&](Vec&, Vec&, const float*, int row) HWY_ATTR { __builtin_prefetch(c + row * c_stride, 1); });
-  if (residual) each_row([&](Vec&, Vec&, const float*, int row) HWY_ATTR { __builtin_prefetch(residual + row * c_stride); });
+  if (residual)
+    each_row([&](Vec&, Vec&, const float*, int row)
+                 HWY_ATTR { __builtin_prefetch(residual + row * c_stride); });
   const int64_t fetch_step = strip.fetch_step;
   const float* upcoming = strip.upcoming + index * strip.panel_stride;
   for (int64_t left = strip.depth / kUnrolled; left > 0; --left) {
@@ -138,7 +142,8 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
       });
     };
     const auto add = [&](const float* terms, int64_t stride) HWY_ATTR {
-      each_sum([&](Vec& sum, int row, size_t at) HWY_ATTR { sum = hn::Add(sum, Whole::load(terms + row * stride + at)); });
+      each_sum([&](Vec& sum, int row, size_t at)
+                   HWY_ATTR { sum = hn::Add(sum, Whole::load(terms + row * stride + at)); });
     };
     if (!strip.is_first_block) add(c, c_stride);
     if (strip.finish.bias) add(strip.finish.bias + column, 0);
@@ -146,7 +151,8 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
     if (strip.finish.low > -INFINITY)
       each_sum([low = strip.finish.low](Vec& sum, int, size_t) HWY_ATTR { sum = at_least(sum, splat(low)); });
     if (strip.finish.high < INFINITY)
-      each_sum([high = strip.finish.high](Vec& sum, int, size_t) HWY_ATTR { sum = at_most(sum, splat(high)); });
+      each_sum([high = strip.finish.high](Vec& sum, int, size_t)
+                   HWY_ATTR { sum = at_most(sum, splat(high)); });
     each_sum([&](Vec sum, int row, size_t at) HWY_ATTR { Whole::store(sum, c + row * c_stride + at); });
   }
 }
@@ -157,8 +163,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(const Strip& strip) {
 }
 
 template <Width kWidth>
-constexpr void (*kStrips[])(const Strip&) = {nullptr, multiply_strip<1, kWidth>, multiply_strip<2, kWidth>, multiply_strip<3, kWidth>,
-                                             multiply_strip<4, kWidth>, multiply_strip<5, kWidth>, multiply_strip<6, kWidth>};
+constexpr void (*kStrips[])(const Strip&) = {nullptr,
+                                             multiply_strip<1, kWidth>,
+                                             multiply_strip<2, kWidth>,
+                                             multiply_strip<3, kWidth>,
+                                             multiply_strip<4, kWidth>,
+                                             multiply_strip<5, kWidth>,
+                                             multiply_strip<6, kWidth>};
 
 /// Some depth of some panels.
 struct Block {
@@ -184,24 +195,37 @@ void multiply_block(const Gemm& job, const Block& block, const Block& next) {
   const int64_t to_fetch = next.column < job.columns || job.has_more_panels ? next.depth * width : 0;
   // Spread evenly over all strips, since a burst would stall on the memory.
   const int64_t fetches = 2 * (block.depth / kUnrolled);
-  const int64_t fetch_step = std::min(kLineFloats, divide_up(to_fetch, fetches * divide_up(job.rows, kTileRows) + 1));
-  Strip strip{.a = nullptr, .a_stride = job.a_stride, .panels = nullptr, .panel_stride = width * job.depth, .panel_count = 0,
-              .c = nullptr, .c_stride = job.c_stride, .depth = block.depth, .columns = static_cast<size_t>(edge),
-              .is_first_block = block.start == 0, .finish = finish, .upcoming = nullptr, .fetch_step = fetch_step};
+  const int64_t fetch_step =
+      std::min(kLineFloats, divide_up(to_fetch, fetches * divide_up(job.rows, kTileRows) + 1));
+  Strip strip{.a = nullptr,
+              .a_stride = job.a_stride,
+              .panels = nullptr,
+              .panel_stride = width * job.depth,
+              .panel_count = 0,
+              .c = nullptr,
+              .c_stride = job.c_stride,
+              .depth = block.depth,
+              .columns = static_cast<size_t>(edge),
+              .is_first_block = block.start == 0,
+              .finish = finish,
+              .upcoming = nullptr,
+              .fetch_step = fetch_step};
   for (int64_t row = 0, fetched = 0; row < job.rows; fetched += fetches * fetch_step) {
     const int64_t rows = strip_rows(job.rows - row);
     strip.a = job.a + row * job.a_stride + block.start;
     const auto run = [&](const auto& strips, int64_t column, int64_t count) HWY_ATTR {
       strip.panels = job.panels + column * job.depth + block.start * width;
       strip.panel_count = count;
-      strip.upcoming = fetched < to_fetch ? next_panels + (column - block.column) * job.depth + fetched : strip.panels;
+      strip.upcoming =
+          fetched < to_fetch ? next_panels + (column - block.column) * job.depth + fetched : strip.panels;
       strip.c = job.c + row * job.c_stride + column;
       if (finish.bias) strip.finish.bias = finish.bias + column;
       if (finish.residual) strip.finish.residual = finish.residual + row * job.c_stride + column;
       strips[rows](strip);
     };
     if (whole > 0) run(kStrips<Width::Whole>, block.column, whole);
-    if (edge > 0) run(2 * edge == width ? kStrips<Width::Half> : kStrips<Width::Ragged>, block.end_column - edge, 1);
+    if (edge > 0)
+      run(2 * edge == width ? kStrips<Width::Half> : kStrips<Width::Ragged>, block.end_column - edge, 1);
     row += rows;
   }
 }
@@ -276,8 +300,9 @@ void multiply(const Gemm& job) {
   };
   for (Block block = block_at(0, 0); block.column < job.columns;) {
     const bool goes_deeper = block.end_column == job.columns && block.start + depth < job.depth;
-    const Block next = goes_deeper ? block_at(0, block.start + depth)
-                                   : block_at(block.end_column, block.end_column == job.columns ? 0 : block.start);
+    const Block next = goes_deeper
+                           ? block_at(0, block.start + depth)
+                           : block_at(block.end_column, block.end_column == job.columns ? 0 : block.start);
     multiply_block(job, block, next);
     block = next;
   }

@@ -23,7 +23,9 @@ HWY_INLINE void map_first(const MapArguments a, Function function) {
     Whole::store(even, out + done);
     Whole::store(odd, out + done + lanes());
   }
-  for_each_vector(a.count - done, [&](size_t i, auto io) HWY_ATTR { io.store(function(io.load(a.in[0].at<float>(done + i))), out + done + i); });
+  for_each_vector(a.count - done, [&](size_t i, auto io) HWY_ATTR {
+    io.store(function(io.load(a.in[0].at<float>(done + i))), out + done + i);
+  });
 }
 
 template <Vec (*function)(Vec)>
@@ -42,7 +44,8 @@ void binary(const MapArguments& arguments) {
 
 template <Vec (*function)(Vec, float, float)>
 HWY_FLATTEN void parametric(const MapArguments& arguments) {
-  map_first(arguments, [parameters = arguments.parameters](Vec x) HWY_ATTR { return function(x, parameters[0], parameters[1]); });
+  map_first(arguments, [parameters = arguments.parameters](Vec x)
+                           HWY_ATTR { return function(x, parameters[0], parameters[1]); });
 }
 
 void where(const MapArguments& arguments) {

@@ -93,7 +93,8 @@ HWY_INLINE Vec exp_in_range(Vec x) {
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves that, with the exponent's bias, in the low bits.
   constexpr float kRounder = 12582912 + 127;
   const Vec rounded = hn::MulAdd(x, splat(1.44269504F), splat(kRounder));
-  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
+  const Vec power =
+      hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
   return hn::Mul(reduced_exp(x, hn::Sub(rounded, splat(kRounder))), power);
 }
 

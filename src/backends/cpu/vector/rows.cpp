@@ -87,11 +87,14 @@ void softmax(const float* row, size_t count, float* out) {
                   [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(out + i), scale), out + i); });
 }
 
-// All rows go through one pass before the next, so that their reductions overlap. A NaN reaches the sum by itself.
+// All rows go through one pass before the next, so that their reductions overlap. A NaN reaches the sum by
+// itself.
 void exponentiate(float* block, size_t rows, size_t count, float* sums) {
   for (size_t row = 0; row < rows; ++row) {
     Vec best = splat(-INFINITY);
-    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR { best = hn::Max(best, io.load(block + row * count + i, -INFINITY)); });
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+      best = hn::Max(best, io.load(block + row * count + i, -INFINITY));
+    });
     sums[row] = hn::ReduceMax(Floats(), best);
   }
   for (size_t row = 0; row < rows; ++row) {
@@ -119,7 +122,8 @@ void exponentiate(float* block, size_t rows, size_t count, float* sums) {
 void divide(float* block, size_t rows, size_t count, size_t stride, const float* sums) {
   for (size_t row = 0; row < rows; ++row, block += stride) {
     const Vec scale = splat(1 / sums[row]);
-    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(block + i), scale), block + i); });
+    for_each_vector(
+        count, [&](size_t i, auto io) HWY_ATTR { io.store(hn::Mul(io.load(block + i), scale), block + i); });
   }
 }
 

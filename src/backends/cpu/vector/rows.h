@@ -16,7 +16,8 @@ void combine_rows(Combine combine, const float* const* rows, size_t row_count, s
                   float* out);
 
 void softmax_row(const float* row, size_t count, float* out);
-/// The two halves of a softmax over dense rows: e^(x - the row's largest) in place, and a division by the sums.
+/// The two halves of a softmax over dense rows: e^(x - the row's largest) in place, and a division by the
+/// sums.
 void exponentiate_rows(float* block, size_t rows, size_t count, float* sums);
 void divide_rows(float* block, size_t rows, size_t count, size_t stride, const float* sums);
 void log_softmax_row(const float* row, size_t count, float* out);

@@ -112,10 +112,12 @@ HWY_INLINE void apply_twice(In in, Out out) {
 }
 
 template <int kTile>
-HWY_FLATTEN void weights_of(const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+HWY_FLATTEN void weights_of(const float* taps, int64_t tap_stride, int64_t count, float* out,
+                            int64_t stride) {
   for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
     apply_twice<Filter<kTile>>([&](int tap) HWY_ATTR { return io.load(taps + tap * tap_stride + i); },
-                               [&](int point, Vec value) HWY_ATTR { io.store(value, out + point * stride + i); });
+                               [&](int point, Vec value)
+                                   HWY_ATTR { io.store(value, out + point * stride + i); });
   });
 }
 
@@ -135,7 +137,8 @@ HWY_FLATTEN bool input_of(const float* const* pixels, int64_t channels, float* o
 }
 
 template <int kTile>
-HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& given, float* out) {
+HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
+                           const Finish& given, float* out) {
   const Finish finish = given;
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
     const Vec bias = finish.bias ? io.load(finish.bias + i) : splat(0);
@@ -144,7 +147,8 @@ HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels
                                  const int64_t offset = offsets[result];
                                  if (offset < 0) return;
                                  sum = hn::Add(sum, bias);
-                                 if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
+                                 if (finish.residual)
+                                   sum = hn::Add(sum, io.load(finish.residual + offset + i));
                                  io.store(clamp(sum, finish.low, finish.high), out + offset + i);
                                });
   });
@@ -152,7 +156,8 @@ HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels
 
 }  // namespace
 
-void transform_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+void transform_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
+                       int64_t stride) {
   (tile == 2 ? weights_of<2> : weights_of<4>)(taps, tap_stride, count, out, stride);
 }
 
@@ -160,7 +165,8 @@ bool transform_input(int tile, const float* const* pixels, int64_t channels, flo
   return (tile == 2 ? input_of<2> : input_of<4>)(pixels, channels, out, stride);
 }
 
-void transform_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out) {
+void transform_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
+                      const Finish& finish, float* out) {
   (tile == 2 ? output_of<2> : output_of<4>)(points, stride, channels, offsets, finish, out);
 }
 
@@ -174,7 +180,8 @@ HWY_EXPORT(transform_weights);
 HWY_EXPORT(transform_input);
 HWY_EXPORT(transform_output);
 
-void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride) {
+void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
+                      int64_t stride) {
   HWY_DYNAMIC_DISPATCH(transform_weights)(tile, taps, tap_stride, count, out, stride);
 }
 
@@ -182,7 +189,8 @@ bool winograd_input(int tile, const float* const* pixels, int64_t channels, floa
   return HWY_DYNAMIC_DISPATCH(transform_input)(tile, pixels, channels, out, stride);
 }
 
-void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out) {
+void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
+                     const Finish& finish, float* out) {
   HWY_DYNAMIC_DISPATCH(transform_output)(tile, points, stride, channels, offsets, finish, out);
 }
 

@@ -6,9 +6,9 @@
 
 #include "backends/cpu/vector/finish.h"
 
-// Winograd's F(m x m, 3x3), channels last, for m of 2 or 4. A patch of m + 2 pixels a side gives m x m results in one
-// product for each pixel and channel pair: 16 in place of 36, or 36 in place of 144. Between the two transforms of
-// patches stand that many matrix products, one for each point.
+// Winograd's F(m x m, 3x3), channels last, for m of 2 or 4. A patch of m + 2 pixels a side gives m x m
+// results in one product for each pixel and channel pair: 16 in place of 36, or 36 in place of 144. Between
+// the two transforms of patches stand that many matrix products, one for each point.
 namespace skewline::cpu {
 
 inline constexpr int kMostWinogradPoints = 36;
@@ -18,12 +18,15 @@ inline constexpr float kNearPoint = 0.625F;
 inline constexpr float kFarPoint = 1.5F;
 
 /// The nine taps of each of `count` filters are `tap_stride` apart. Point p goes to out + p * stride.
-void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out, int64_t stride);
+void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
+                      int64_t stride);
 
 /// Point p of the patch goes to out + p * stride. Returns whether all of them are finite.
 bool winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride);
 
-/// Finishes the results, which are at `offsets` from `out` and from the residual. A negative offset skips one.
-void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets, const Finish& finish, float* out);
+/// Finishes the results, which are at `offsets` from `out` and from the residual. A negative offset skips
+/// one.
+void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
+                     const Finish& finish, float* out);
 
 }  // namespace skewline::cpu
