@@ -81,14 +81,13 @@ TEST(CpuFusion, BiasActivationAndResidualJoinTheirProduct) {
 }
 
 TEST(CpuFusion, LayoutChangesOnlyAtTheEnds) {
-  EXPECT_EQ(
-      kernels_of(R"(
+  EXPECT_EQ(kernels_of(R"(
     g (float[N, 2, H, W] x) => (float[] y) <float[2, 2, 1, 1] v = {1, -2, 3, 4}, float[2, 2, 1, 1] w = {5, 6, -7, 8}> {
       a = Conv (x, v)  s = Sigmoid (a)  b = Mul (a, s)
       c = Conv (b, w)  d = Add (c, b)  e = Relu (d)
       y = MaxPool <kernel_shape = [2, 2]> (e)
     })"),
-      "Transpose, ChannelsLastConv+Sigmoid+Mul, ChannelsLastConv+Add+Relu, ChannelsLastMaxPool, Transpose");
+            "Transpose, ChannelsLastConv+Swish, ChannelsLastConv+Add+Relu, ChannelsLastMaxPool, Transpose");
 }
 
 TEST(CpuFusion, AttentionIsOneKernel) {

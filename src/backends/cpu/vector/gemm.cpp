@@ -23,6 +23,7 @@ constexpr int64_t kMaxBlockDepth = 1024;
 constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 
 constexpr int kUnrolled = 8;
+constexpr int64_t kLeastDepthToFetch = 48;
 
 /// A few rows against some panels, over some of the depth.
 struct Strip {
@@ -33,7 +34,9 @@ struct Strip {
   int64_t panel_count;
   float* c;
   int64_t c_stride;
-  int64_t depth;
+  /// The depth, in unrolled turns and what is left.
+  int64_t turns;
+  int64_t single_steps;
   /// Of each panel.
   size_t columns;
   bool is_first_block;
@@ -62,7 +65,8 @@ HWY_INLINE void multiply_add(const float* a, Vec left, Vec right, Vec& sum_left,
 }
 
 /// Keeps the compiler from trading the pointer for more registers than there are.
-HWY_INLINE void advance(const float*& pointer, int64_t count) {
+template <class Float>
+HWY_INLINE void advance(Float*& pointer, int64_t count) {
   pointer += count;
   asm("" : "+r"(pointer));
 }
@@ -87,8 +91,11 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
   const int64_t c_stride = strip.c_stride;
   float* const c = strip.c + column;
   const float* const residual = strip.finish.residual ? strip.finish.residual + column : nullptr;
-  Vec l0 = splat(0), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;
-  Vec r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
+  const float* const bias =
+      kWidth != Width::Ragged && strip.finish.bias ? strip.finish.bias + column : nullptr;
+  Vec l0 = bias ? Whole::load(bias) : splat(0);
+  Vec r0 = bias && kWidth == Width::Whole ? Whole::load(bias + lanes()) : splat(0);
+  Vec l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0, r1 = r0, r2 = r0, r3 = r0, r4 = r0, r5 = r0;
   const float *a0 = strip.a, *a1 = a0 + strip.a_stride, *a2 = a1 + strip.a_stride;
   const float *a3 = a2 + strip.a_stride, *a4 = a3 + strip.a_stride, *a5 = a4 + strip.a_stride;
   const auto each_row = [&](auto visit) HWY_ATTR {
@@ -112,20 +119,22 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
     advance(panel, 2 * sizeof...(k) * lanes());
   };
 
-  each_row([&](Vec&, Vec&, const float*, int row) HWY_ATTR { __builtin_prefetch(c + row * c_stride, 1); });
-  if (residual)
-    each_row([&](Vec&, Vec&, const float*, int row)
-                 HWY_ATTR { __builtin_prefetch(residual + row * c_stride); });
+  const auto fetch = [&](const float* line) HWY_ATTR {
+    for (int row = 0; row < kRows; ++row, advance(line, c_stride)) __builtin_prefetch(line);
+  };
+  // A shallow tile would end before the lines arrive.
+  if (strip.turns >= kLeastDepthToFetch / kUnrolled) fetch(c);
+  if (residual) fetch(residual);
   const int64_t fetch_step = strip.fetch_step;
   const float* upcoming = strip.upcoming + index * strip.panel_stride;
-  for (int64_t left = strip.depth / kUnrolled; left > 0; --left) {
+  for (int64_t left = strip.turns; left > 0; --left) {
     __builtin_prefetch(upcoming, 0, 2);
     advance(upcoming, fetch_step);
     __builtin_prefetch(upcoming, 0, 2);
     advance(upcoming, fetch_step);
     steps(std::make_integer_sequence<int, kUnrolled>());
   }
-  for (int64_t left = strip.depth % kUnrolled; left > 0; --left) steps(std::make_integer_sequence<int, 1>());
+  for (int64_t left = strip.single_steps; left > 0; --left) steps(std::make_integer_sequence<int, 1>());
 
   if constexpr (kWidth == Width::Ragged) {
     float sums[kRows][2 * hn::MaxLanes(Floats())];
@@ -141,19 +150,23 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t index) {
         if constexpr (kWidth == Width::Whole) visit(right, row, lanes());
       });
     };
-    const auto add = [&](const float* terms, int64_t stride) HWY_ATTR {
+    const auto add = [&](const float* terms) HWY_ATTR {
       each_sum([&](Vec& sum, int row, size_t at)
-                   HWY_ATTR { sum = hn::Add(sum, Whole::load(terms + row * stride + at)); });
+                   HWY_ATTR { sum = hn::Add(sum, Whole::load(terms + row * c_stride + at)); });
     };
-    if (!strip.is_first_block) add(c, c_stride);
-    if (strip.finish.bias) add(strip.finish.bias + column, 0);
-    if (residual) add(residual, c_stride);
+    if (!strip.is_first_block) add(c);
+    if (residual) add(residual);
     if (strip.finish.low > -INFINITY)
       each_sum([low = strip.finish.low](Vec& sum, int, size_t) HWY_ATTR { sum = at_least(sum, splat(low)); });
     if (strip.finish.high < INFINITY)
       each_sum([high = strip.finish.high](Vec& sum, int, size_t)
                    HWY_ATTR { sum = at_most(sum, splat(high)); });
-    each_sum([&](Vec sum, int row, size_t at) HWY_ATTR { Whole::store(sum, c + row * c_stride + at); });
+    float* to = c;
+    each_row([&](Vec left, Vec right, const float*, int) HWY_ATTR {
+      Whole::store(left, to);
+      if constexpr (kWidth == Width::Whole) Whole::store(right, to + lanes());
+      advance(to, c_stride);
+    });
   }
 }
 
@@ -204,7 +217,8 @@ void multiply_block(const Gemm& job, const Block& block, const Block& next) {
               .panel_count = 0,
               .c = nullptr,
               .c_stride = job.c_stride,
-              .depth = block.depth,
+              .turns = block.depth / kUnrolled,
+              .single_steps = block.depth % kUnrolled,
               .columns = static_cast<size_t>(edge),
               .is_first_block = block.start == 0,
               .finish = finish,
