@@ -30,5 +30,6 @@ def draw_chart(speeds: dict[str, list[float]], peers: list[str]) -> str:
                 f'<text x="{LEFT + max(ratio, 1) * UNIT + 5:.0f}" y="{y + BAR - 3}">{ratio:.2f}</text>'
             )
     shapes.append(f'<path d="M{LEFT + UNIT} {TOP - 6}V{height - 16}" stroke="black" stroke-dasharray="3"/>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" font-family="sans-serif" font-size="12">'
+    size = f'width="{width:.0f}" height="{height}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([head, *shapes, "</svg>\n"])

@@ -1,4 +1,4 @@
-"""Models that the kernels were not tuned on: `export_families.py FOLDER`. It runs in the peers' environment."""
+"""Put models of other families in a folder: `export_families.py FOLDER`, in the peers' environment."""
 
 import sys
 from collections.abc import Callable

@@ -90,7 +90,8 @@ RUNTIMES: dict[str, Callable[[Path], Runtime]] = {
 
 def draw_feed(inputs: Sequence[Any], seed: int, length: int = 128) -> Feed:
     """A batch of one. Named sizes that are not leading get `length`."""
-    random, feed = np.random.default_rng(seed), {}
+    random = np.random.default_rng(seed)
+    feed: Feed = {}
     for value in inputs:
         shape = [
             size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(value.shape)
@@ -116,7 +117,7 @@ def seconds(work: Callable[[], object]) -> float:
 def race(
     ours: Callable[[], object], peers: list[list[Callable[[], object]]], rounds: int
 ) -> tuple[float, list[list[float]]]:
-    """Our median time, and each round's ratio against each peer's best way. The first round is not counted."""
+    """Our median time, and each round's ratio against each peer's best way, after a round to warm up."""
     times = [(seconds(ours), [[seconds(way) for way in ways] for ways in peers]) for _ in range(rounds + 1)][
         1:
     ]
@@ -178,12 +179,9 @@ class Contest:
 
 def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
     peak = float(subprocess.check_output(["bench_peak"]))
-    print(
-        f"{THREADS} threads, whose multiply-adds peak at {peak / 1e9:.0f} GFLOP/s. Ratios are against ONNX Runtime; OpenVINO."
-    )
-    print(
-        "| Model | Latency | Of the peak | Latency ratios | Throughput | First result | Peak MiB, ours first |"
-    )
+    print(f"{THREADS} threads, whose multiply-adds peak at {peak / 1e9:.0f} GFLOP/s.")
+    print("Each pair of ratios is against ONNX Runtime; OpenVINO.")
+    print("| Model | Time | Of the peak | Latency | Throughput | First result | Peak MiB, ours first |")
     speeds: dict[str, list[float]] = {}
     for name in names:
         contest = Contest(name, ["onnxruntime", "openvino"], rounds)
@@ -191,10 +189,8 @@ def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
         speeds[name] = list(map(statistics.median, ratios))
         cells = ["; ".join(map(shown, row)) for row in (ratios, contest.throughput(), contest.first_result())]
         memory = "; ".join(f"{mib:.0f}" for mib in contest.peak_mib())
-        print(
-            f"| {name} | {latency * 1e3:.1f} ms | {contest.flops() / latency / peak:.0%} | {' | '.join(cells)} | {memory} |",
-            flush=True,
-        )
+        share = f"{contest.flops() / latency / peak:.0%}"
+        print("", name, f"{latency * 1e3:.1f} ms", share, *cells, memory, "", sep=" | ", flush=True)
     means = [math.prod(column) ** (1 / len(column)) for column in zip(*speeds.values(), strict=True)]
     print(
         f"Latency, as a geometric mean: {means[0]:.2f} times ONNX Runtime, and {means[1]:.2f} times OpenVINO."

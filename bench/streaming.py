@@ -14,7 +14,8 @@ def main() -> None:
     subprocess.run(["bench_streaming"], check=True)
     with tempfile.TemporaryDirectory() as scratch:
         model, inputs = Path(scratch, "m.onnx"), Path(scratch, "in.npz")
-        text = f'<ir_version: 10, opset_import: ["": 21]> g (float[{WIDTH}] x) => (float[{WIDTH}] y) {{ y = Neg(x) }}'
+        graph = f"g (float[{WIDTH}] x) => (float[{WIDTH}] y) {{ y = Neg(x) }}"
+        text = f'<ir_version: 10, opset_import: ["": 21]> {graph}'
         onnx.save(onnx.parser.parse_model(text), model)
         for count in (10_000, 1_000_000):
             np.savez(inputs, x=np.broadcast_to(np.arange(WIDTH, dtype=np.float32), (count, WIDTH)))

@@ -26,9 +26,7 @@ def main() -> None:
         report = skewline.split(fixed, options.folder, device_profile=options.profile)
 
     for part in report["parts"]:
-        print(
-            f"{part['file']}: {part['nodes']} nodes, from {', '.join(part['inputs'])} to {', '.join(part['outputs'])}"
-        )
+        print(f"{part['file']}: {part['nodes']} nodes, from {part['inputs']} to {part['outputs']}")
     for node in report["moved"]:
         print(f"{node['op']} '{node['node']}' is on {node['backend']}: {node['reason']}")
     verdict = skewline.verify(options.model, options.folder / f"{options.model.stem}.conn.json")

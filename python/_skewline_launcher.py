@@ -1,4 +1,4 @@
-"""The installed `skewline` command. It lies outside the package, which would take longer to import than most commands run."""
+"""The installed `skewline` command. It lies outside the package, which is slow to import."""
 
 import os
 import sys

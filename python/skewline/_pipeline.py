@@ -21,7 +21,7 @@ def pipeline(  # noqa: PLR0913
     carry: Carry = None,
     hints: Mapping[str, int] | None = None,
 ) -> "onnx.ModelProto | None":
-    """Write a model as a pipeline over a stack of requests. The keywords are the flags of `skewline pipeline`.
+    """Write a model as a pipeline over a stack of requests, with the flags of `skewline pipeline`.
 
     Returns an `onnx.ModelProto`; or, given `output`, writes that file, of any size, and returns None.
     """

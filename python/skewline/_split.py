@@ -69,7 +69,7 @@ def balance(  # noqa: PLR0913
 ) -> list[int]:
     """Give each node a stage, so that the heaviest stage's load is least.
 
-    A load is the stage's nodes' costs, plus `transfer[n]` once for each node whose result leaves or enters it.
+    A load is the stage's costs, plus `transfer[n]` once for each node whose result leaves or enters it.
     No edge runs backwards, each `together` group shares a stage, and stages may stay empty.
     """
     zeros = [0.0] * len(cost)

@@ -45,8 +45,8 @@ class ThreadPool {
   /// A worker's unclaimed tasks. A claim holds the job open, so only then are the other fields safe to read.
   struct alignas(kCacheLine) Share {
     struct alignas(8) Range {
-      uint32_t begin = 0;
-      uint32_t end = 0;
+      uint32_t begin;
+      uint32_t end;
     };
     std::atomic<Range> unclaimed;
 

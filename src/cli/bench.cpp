@@ -150,7 +150,7 @@ int bench(const BenchFlags& flags) {
     const std::vector<KernelTime> kernels = measure_kernels(session, feed);
     if (flags.kernels) figures.kernels = sum_by_label(kernels);
     if (!flags.costs.empty())
-      write_costs(attribute_costs(load(flags.model), figures.sizes, kernels), flags.costs);
+      write_costs(attribute_costs(load(flags.model, name_open_sizes), figures.sizes, kernels), flags.costs);
   }
   fmt::print("{}", flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
   return 0;

@@ -45,6 +45,16 @@ class Balancer {
     return fewest;
   }
 
+  /// Each stage takes all that fits, whatever the loads.
+  std::vector<int> fill(double max_weight_bytes) const {
+    std::vector<int> stages(units_.size());
+    for (int place = 0, stage = 0; const int end : cutter_.fill_greedily(order_, max_weight_bytes)) {
+      for (; place < end; ++place) stages[order_[place]] = stage;
+      ++stage;
+    }
+    return by_node(stages);
+  }
+
   std::vector<int> balance(const StageLimits& limits) {
     const int stages = static_cast<int>(limits.speeds.size());
     if (!limits.may_be_empty && stages > units_.size())
@@ -67,12 +77,15 @@ class Balancer {
         best = std::move(*cuts);
       }
     }
-    std::vector<int> by_node;
-    for (const int unit : units_.unit_of) by_node.push_back(best.stages[unit]);
-    return by_node;
+    return by_node(best.stages);
   }
 
  private:
+  std::vector<int> by_node(const std::vector<int>& by_unit) const {
+    std::vector<int> stages;
+    for (const int unit : units_.unit_of) stages.push_back(by_unit[unit]);
+    return stages;
+  }
   int below(size_t bound) { return static_cast<int>(random_() % bound); }
 
   /// A low bound makes cutting quick, so it is raised only as far as it must be.
@@ -167,7 +180,10 @@ std::vector<int> balance_into_fewest(const Dataflow& flow, double max_weight_byt
   const size_t least = least_conceivable_parts(flow, max_weight_bytes);
   Balancer balancer(flow, effort);
   const size_t count = balancer.pack(max_weight_bytes, least);
-  return balancer.balance({std::vector<double>(count, 1), max_weight_bytes});
+  // Balancing takes memory in the square of the stages.
+  constexpr size_t kMostBalanced = 256;
+  return count > kMostBalanced ? balancer.fill(max_weight_bytes)
+                               : balancer.balance({std::vector<double>(count, 1), max_weight_bytes});
 }
 
 }  // namespace skewline

@@ -30,7 +30,7 @@ class ClassSet {
       CopyToNextStage, CopyToIo,           IoAfter,  InlineIoAfter,  HelperAfter,   InlineHelperAfter};
 
   template <class Iterator>
-  Verdict first_among(Iterator begin, Iterator end) const {
+  Verdict first_among(const Iterator& begin, const Iterator& end) const {
     const Iterator found = std::find_if(begin, end, [&](OpClass candidate) { return has(candidate); });
     return found == end ? Verdict() : *found;
   }

@@ -66,6 +66,12 @@ Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
   return module;
 }
 
+void name_open_sizes(Module& module) {
+  const Signature signature(*module.graph);
+  for (size_t index = 0; Value* input : module.graph->inputs())
+    input->shape = signature.ports()[index++].declared.shape;
+}
+
 int given_stages(const Module& module) {
   int count = 0;
   for (const Node* node : module.graph->nodes()) count = std::max(count, node->placement.stage + 1);

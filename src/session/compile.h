@@ -12,6 +12,10 @@ namespace skewline {
 /// infers its facts.
 Module load(ModelSource source, const std::function<void(Module&)>& adjust = {});
 
+/// For `load`, where costs will be estimated: gives the inputs' sizes the names of `Signature::ports`, and
+/// leaves their declarations alone.
+void name_open_sizes(Module& module);
+
 /// How many stages the nodes have been put in already, as those of joined parts have.
 int given_stages(const Module& module);
 

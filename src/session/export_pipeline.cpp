@@ -35,6 +35,7 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   Module module = load(std::move(source), [](Module& read) {
     const auto has_our_name = [](const Function& function) { return function.name.starts_with("stage"); };
     if (std::ranges::any_of(read.functions, has_our_name)) inline_functions(read);
+    name_open_sizes(read);
   });
   if (module.opset() < kLeastOpset)
     fail<ModelError>(

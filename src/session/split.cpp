@@ -118,7 +118,7 @@ SplitReport split(ModelSource source, const std::optional<std::filesystem::path>
   if (is_connections_file(file))
     fail<OptionError>("{} lists parts; split the model that they came from", file);
   const auto measured = options.costs.empty() ? std::nullopt : std::optional(read_costs(options.costs));
-  Module module = load(std::move(source));
+  Module module = load(std::move(source), name_open_sizes);
   NamedSizes hints = options.hints;
   if (measured) hints.insert(measured->sizes.begin(), measured->sizes.end());
   const NamedSizes sizes = Signature(*module.graph).typical_sizes(hints);

@@ -245,6 +245,12 @@ def test_a_weight_limit_gives_the_fewest_parts_and_combines_with_backends(tmp_pa
     ]
 
 
+def test_thousands_of_parts_and_a_hint_for_a_size_without_a_name():
+    assert len(skewline.split(layers(3000), max_weights=128)["parts"]) == 1500
+    unnamed = graph("y = MatMul(x, w)", inputs="float[?, 4] x", w=draw(4, 4))
+    assert skewline.split(unnamed, stages=1, hints={"x[0]": 10})["parts"][0]["flops"] == 320
+
+
 def test_functions_go_with_their_callers_and_their_results_have_types(tmp_path):
     model = skewline.outline(layers(4))
     report = split_and_check(model, X, tmp_path, cut="x2")

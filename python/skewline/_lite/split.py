@@ -32,7 +32,7 @@ class _Splitter:
             for index, tensor in enumerate(source.graph.tensors)
             if source.weight_bytes(tensor) and not tensor.isVariable and index not in self.producers
         } - set(source.inputs)
-        # Work on constants alone, such as widening half-precision weights, is copied into each part that needs it.
+        # Work on constants alone, such as widening weights, is copied into each part that needs it.
         self.copied: set[int] = set()
         for place, operator in enumerate(self.operators):
             is_fixed = all(
