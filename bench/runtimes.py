@@ -190,7 +190,7 @@ def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
         cells = ["; ".join(map(shown, row)) for row in (ratios, contest.throughput(), contest.first_result())]
         memory = "; ".join(f"{mib:.0f}" for mib in contest.peak_mib())
         share = f"{contest.flops() / latency / peak:.0%}"
-        print("", name, f"{latency * 1e3:.1f} ms", share, *cells, memory, "", sep=" | ", flush=True)
+        print(f"| {name} | {latency * 1e3:.1f} ms | {share} | {' | '.join(cells)} | {memory} |", flush=True)
     means = [math.prod(column) ** (1 / len(column)) for column in zip(*speeds.values(), strict=True)]
     print(
         f"Latency, as a geometric mean: {means[0]:.2f} times ONNX Runtime, and {means[1]:.2f} times OpenVINO."

@@ -80,6 +80,13 @@ TEST(CpuFusion, BiasActivationAndResidualJoinTheirProduct) {
             "MatMul+Add+Gelu+Add");
 }
 
+TEST(CpuFusion, AnInvertedResidualOnALargeMapIsOneKernel) {
+  EXPECT_EQ(kernels_of(R"(g (float[n, 1, 300, 300] x) => (float[] y)
+      <float[2, 1, 1, 1] wide = {1, -2}, float[2, 1, 1, 1] each = {3, 4}, float[1, 2, 1, 1] narrow = {5, -6}> {
+      a = Conv (x, wide)  b = Relu (a)  c = Conv <group = 2> (b, each)  d = Relu (c)  y = Conv (d, narrow) })"),
+            "Transpose, ChannelsLastConv+Relu+ChannelsLastConv+Relu+ChannelsLastConv, Transpose");
+}
+
 TEST(CpuFusion, LayoutChangesOnlyAtTheEnds) {
   EXPECT_EQ(kernels_of(R"(
     g (float[N, 2, H, W] x) => (float[] y) <float[2, 2, 1, 1] v = {1, -2, 3, 4}, float[2, 2, 1, 1] w = {5, 6, -7, 8}> {

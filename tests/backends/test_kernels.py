@@ -223,6 +223,24 @@ def test_conv_with_a_residual_keeps_nan_and_infinity_in_place(attributes, weight
         assert_same(native(model).run(None, feed), ReferenceEvaluator(model).run(None, feed))
 
 
+@pytest.mark.parametrize(
+    "window", ["pads=[1,1,1,1]", "pads=[1,0,1,1], strides=[2,2]", "pads=[2,1,4,1], dilations=[3,1]"]
+)
+@pytest.mark.parametrize(
+    "before", ["e = Conv(x, wide, b) s = Sigmoid(e) a = Mul(e, s)", "a = Tile(x, copies)"]
+)
+@pytest.mark.parametrize("after", ["p = Conv(r, narrow) y = Tanh(p)", "y = Transpose(r)"])
+def test_a_depthwise_conv_between_pointwise_ones_on_a_large_map(window, before, after, draw):
+    weights = {
+        "wide": draw(120, 10, 1, 1),
+        "b": draw(120),
+        "w": draw(120, 1, 3, 3),
+        "narrow": draw(19, 120, 1, 1) / 30,
+    }
+    body = f"{before} d = Conv<group=120, {window}>(a, w, b) r = Relu(d) {after}"
+    check(body, {"x": draw(2, 10, 71, 69)}, dynamic=False, copies=np.array([1, 12, 1, 1]), **weights)
+
+
 @pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
 @pytest.mark.parametrize(
     "window",

@@ -14,7 +14,17 @@ struct ConvForm {
   const Value* weights() const { return conv->input(1); }
   const Value* bias() const { return conv->input(2); }
   int64_t groups() const { return conv->attributes.integer("group", 1); }
+  bool has_constant_weights() const { return weights()->is_constant() && weights()->tensor.size() > 0; }
+  /// Both with constant weights. A pointwise one may have strides, but no padding.
+  bool is_depthwise() const;
+  bool is_pointwise() const;
 };
+
+/// One for each convolution in the node, in order.
+std::vector<ConvForm> conv_forms(Node& node);
+
+/// A depthwise convolution of two spatial axes, with an unstrided pointwise one before it, after it, or both.
+Kernel load_conv_block(const std::vector<ConvForm>& forms, ThreadPool& pool);
 
 // The algorithms. Each of the first returns an empty kernel for a convolution that it does not suit.
 Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool);

@@ -22,10 +22,8 @@ std::optional<StridedCopy> subsampling(const Window& window) {
 
 // With channels last, a 1x1 convolution is a product of the pixels and the weights.
 Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
+  if (!form.is_pointwise()) return {};
   const Sizes& sizes = form.weights()->tensor.shape();
-  const bool is_padded =
-      std::ranges::any_of(form.conv->attributes.integers("pads"), [](int64_t pad) { return pad != 0; });
-  if (form.groups() != 1 || volume(sizes, 2) != 1 || is_padded) return {};
   const auto weights = PackedWeights::of(form.weights()->tensor, sizes[1], sizes[0], true, pool);
   const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Step {
     return [picker = subsampling(Window(*form.conv, shapes)),

@@ -38,7 +38,7 @@ struct UnfoldedConv {
       auto* rows = frame.device().scratch<float>(worker, count * depth);
       unfold(image, task * block, task * block + count, rows);
       weights.multiply_block(frame, rows, {task * block, count, 0, weights.columns()}, epilogue,
-                             frame.write<float>(result));
+                             frame.write<float>(result) + task * block * weights.columns());
     });
   }
 

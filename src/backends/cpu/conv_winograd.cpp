@@ -118,7 +118,7 @@ class Block {
     for (int result = 0; result < weights_.tile * weights_.tile; ++result) {
       if (offsets[result] < 0) continue;
       if (is_finite_[patch] == 0) convolve_directly(pixels_of(patch), result, finish, offsets[result], out);
-      epilogue.complete(frame, offsets[result], 1, channels, channels, out);
+      epilogue.complete(frame, offsets[result], 1, channels, channels, out + offsets[result]);
     }
   }
 

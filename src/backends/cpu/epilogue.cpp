@@ -44,8 +44,8 @@ Finish Epilogue::finish(const Frame& frame, int64_t offset, int64_t column) cons
 }
 
 void Epilogue::complete(const Frame& frame, int64_t offset, int64_t rows, int64_t columns, int64_t stride,
-                        float* result) const {
-  if (rest_) rest_->run_rows(frame, offset, rows, columns, stride, result + offset);
+                        float* block) const {
+  if (rest_) rest_->run_rows(frame, offset, rows, columns, stride, block);
 }
 
 }  // namespace skewline::cpu

@@ -18,9 +18,9 @@ class Epilogue {
   /// For the block whose first element is at `offset` in the result, in column `column`.
   Finish finish(const Frame& frame, int64_t offset, int64_t column) const;
 
-  /// Completes a block of the result, whose rows are `stride` apart.
+  /// Completes a block that belongs at `offset` in the result, and whose rows are `stride` apart.
   void complete(const Frame& frame, int64_t offset, int64_t rows, int64_t columns, int64_t stride,
-                float* result) const;
+                float* block) const;
 
  private:
   /// Takes what `Finish` can do off the front of `nodes`. Returns the value that the rest starts from.

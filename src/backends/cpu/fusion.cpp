@@ -1,6 +1,7 @@
 #include "backends/cpu/fusion.h"
 
 #include "backends/cpu/chain.h"
+#include "backends/cpu/conv_form.h"
 #include "backends/cpu/matmul_form.h"
 #include "ops/axes.h"
 #include "ops/fused.h"
@@ -71,6 +72,26 @@ std::string choose_strides(Node& producer, Node& consumer, size_t slot) {
                          : "");
 }
 
+std::string choose_block(Node& producer, Node& consumer, size_t slot) {
+  // A smaller tensor stays in the cache anyway.
+  constexpr int64_t kLeastElements = 140'000;
+  const Value& between = *producer.output();
+  if (!is_conv(producer) || !is_conv(consumer) || between.rank() != 4) return "";
+  const Dim elements = product(std::span(*between.shape).subspan(1));
+  std::vector<ConvForm> forms = conv_forms(producer);
+  const std::vector<ConvForm> later = conv_forms(consumer);
+  const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
+  if (!elements.at_least(kLeastElements) || read != later.front().data() || !read->sole_user()) return "";
+
+  forms.insert(forms.end(), later.begin(), later.end());
+  std::string kinds;
+  for (const ConvForm& form : forms) {
+    const bool is_unstrided = form.conv->attributes.integers("strides", {1, 1}) == Ints{1, 1};
+    kinds += form.is_depthwise() ? 'd' : form.is_pointwise() && is_unstrided ? 'p' : '?';
+  }
+  return std::string(kinds == "pd" || kinds == "dp" || kinds == "pdp" ? kConvKind : "");
+}
+
 /// A constant's Transpose goes first, since it decides which kernel a product gets.
 std::string choose_transposed_weights(Node& producer, Node& consumer, size_t slot) {
   return std::string(producer.is("Transpose") && producer.input(0)->is_constant() && consumer.is("MatMul") &&
@@ -92,7 +113,9 @@ std::vector<RuleSet> fusion_rounds() {
        fusion_rule("fuse-attention", "Scores go through Softmax into the next product, a block at a time",
                    choose_attention)},
       {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",
-                   choose_strides)},
+                   choose_strides),
+       fusion_rule("fuse-block", "A depthwise convolution and the pointwise ones around it go row by row",
+                   choose_block)},
   };
 }
 

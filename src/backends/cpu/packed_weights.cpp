@@ -69,7 +69,7 @@ void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t coun
     multiply_block(
         frame, rows + row * depth_,
         {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column},
-        epilogue, result);
+        epilogue, result + row * columns_ + column);
   });
 }
 
@@ -79,7 +79,7 @@ void PackedWeights::multiply_block(const Frame& frame, const float* rows, const 
   gemm({.a = rows,
         .a_stride = depth_,
         .panels = panels_.as<float>() + block.column * depth_,
-        .c = result + offset,
+        .c = result,
         .c_stride = columns_,
         .rows = block.rows,
         .columns = block.columns,

@@ -28,7 +28,8 @@ class PackedWeights {
     int64_t column;
     int64_t columns;
   };
-  /// The same for one block of the result, on the calling thread. `rows` starts at the block's first.
+  /// The same for one block of the result, on the calling thread. `rows` and `result` start where the block
+  /// does.
   void multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue,
                       float* result) const;
 

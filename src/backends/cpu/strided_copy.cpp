@@ -83,7 +83,14 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows)
     return;
   }
   constexpr int64_t kColumnsAtOnce = 64;
+  constexpr int64_t kFewColumns = 4;
   with_width(width_, [&](auto bytes) {
+    // An image's three channels are too few for an inner loop.
+    for (int64_t c = 0; column.size <= kFewColumns && c < column.size; ++c) {
+      for (int64_t r = 0; r < rows; ++r)
+        std::memcpy(to + r * row.to + c * column.to, from + r * row.from + c * column.from, bytes);
+    }
+    if (column.size <= kFewColumns) return;
     for (int64_t first = 0; first < column.size; first += kColumnsAtOnce) {
       const int64_t end = std::min(column.size, first + kColumnsAtOnce);
       for (int64_t r = 0; r < rows; ++r) {

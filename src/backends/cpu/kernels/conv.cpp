@@ -1,14 +1,14 @@
 #include "backends/cpu/conv_form.h"
-#include "ops/fused.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {
 namespace {
 
 Kernel load_conv(Node& node, ThreadPool& pool) {
-  const std::vector<Node*> members = members_of(node);
-  const ConvForm form{members.front(), {members.begin() + 1, members.end()}, node.output()};
-  if (form.weights()->is_constant() && form.weights()->tensor.size() > 0) {
+  const std::vector<ConvForm> forms = conv_forms(node);
+  if (forms.size() > 1) return load_conv_block(forms, pool);
+  const ConvForm& form = forms.front();
+  if (form.has_constant_weights()) {
     for (const auto load :
          {load_pointwise_conv, load_depthwise_conv, load_winograd_conv, load_unfolded_conv}) {
       if (Kernel kernel = load(form, pool); kernel.plan) return kernel;
