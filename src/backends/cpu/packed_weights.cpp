@@ -42,7 +42,7 @@ void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t coun
   const int64_t width = panel_width();
   const int64_t panels = divide_up(columns_, width);
   const int64_t worthwhile = count * columns_ / divide_up(kMinTaskProducts, depth_ + 1);
-  const int64_t tasks = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
+  const int64_t tasks = std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
   // As many for each thread, and no smaller than `least` unless a thread would have none.
   const auto share_out = [&](int64_t wanted, int64_t size, int64_t least) {
     return wanted == 1 ? 1 : std::max(threads, std::min(wanted, size / least) / threads * threads);
