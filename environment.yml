@@ -12,6 +12,7 @@ dependencies:
   - nlohmann_json=3
   - libzip=1
   - zlib=1
+  - mpich=5
   # The Python package
   - python=3.11
   - nanobind=2
@@ -35,5 +36,6 @@ dependencies:
   - mypy=2
   # The examples
   - pillow
+  - scikit-learn
   - huggingface_hub
   - tokenizers

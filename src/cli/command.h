@@ -49,7 +49,14 @@ class SessionFlags {
   std::vector<std::string> carries_;
   std::string backend_ = "auto";
   std::vector<std::string> hints_;
+  std::string max_memory_;
+  std::string ort_library_;
+  std::vector<std::string> ort_plugins_;
+  std::vector<std::string> provider_options_;
 };
+
+Argument ort_library_argument(std::string& path);
+Argument ort_plugin_argument(std::vector<std::string>& paths);
 
 /// An array of a .npz file has its input's name. That of a .npy file has none, and is the model's only input.
 std::string input_named(const std::string& array, const std::string& path,
@@ -66,5 +73,6 @@ Command inline_command();
 Command split_command();
 Command pipeline_command();
 Command verify_command();
+Command devices_command();
 
 }  // namespace skewline::cli
