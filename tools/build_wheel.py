@@ -3,6 +3,7 @@
 import platform
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,20 @@ def libraries_behind(binary: Path) -> dict[str, Path]:
     }
 
 
+def demote_unique_symbols(binary: Path) -> None:
+    """The loader merges GNU's unique symbols across a process, whatever their libraries are called. Our C++
+    library would then number its locale facets by the system's counters."""
+    dynamic_symbols, symbol_size, info_offset, unique, weak = 11, 24, 4, 10, 2
+    image = bytearray(binary.read_bytes())
+    table, header_size, count = struct.unpack_from("<Q10xHH", image, 0x28)
+    for header in range(table, table + header_size * count, header_size):
+        kind, start, size = struct.unpack_from("<4xI16xQQ", image, header)
+        for info in range(start + info_offset, start + size, symbol_size) if kind == dynamic_symbols else ():
+            if image[info] >> 4 == unique:
+                image[info] = weak << 4 | image[info] & 0xF
+    binary.write_bytes(image)
+
+
 def add_binaries(build: Path, package: Path) -> None:
     extension = next((build / "python" / "skewline").glob("_native.*.so"))
     onnx_runtime = ENVIRONMENT / "lib" / "libonnxruntime.so"
@@ -51,6 +66,7 @@ def add_binaries(build: Path, package: Path) -> None:
         shutil.copy(original, copy)
         copy.chmod(0o755)
         output_of("strip", "--strip-unneeded", copy)
+        demote_unique_symbols(copy)
         needed = [name for name in output_of("patchelf", "--print-needed", copy).split() if name in libraries]
         changes = [word for name in needed for word in ("--replace-needed", name, private_name(name))]
         changes += [] if copy in ours else ["--set-soname", copy.name]
