@@ -6,6 +6,7 @@
 #include "backends/cpu/vector/targets.h"
 #include "bindings.h"
 #include "formats/onnx.h"
+#include "train/gradient_rule.h"
 
 namespace skewline::python {
 namespace {
@@ -65,6 +66,7 @@ NB_MODULE(_native, module) {
   module.def("vector_targets", cpu::vector_targets);
   module.def("force_vector_target", cpu::force_vector_target);
   module.def("native_operators", cpu::native_operators);
+  module.def("differentiable_operators", train::differentiable_operators);
   bind_datum(module);
   bind_session(module);
   bind_optimize(module);
@@ -73,4 +75,5 @@ NB_MODULE(_native, module) {
   bind_foreign_split(module);
   bind_balance(module);
   bind_functions(module);
+  bind_trainer(module);
 }

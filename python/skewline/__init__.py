@@ -7,6 +7,7 @@ from skewline._optimize import Verdict, optimize, verify
 from skewline._pipeline import pipeline
 from skewline._session import InferenceSession, ValueInfo
 from skewline._split import balance, split
+from skewline._trainer import Trainer, grad
 
 __all__ = [
     "Error",
@@ -14,10 +15,12 @@ __all__ = [
     "InputError",
     "ModelError",
     "OptionError",
+    "Trainer",
     "ValueInfo",
     "Verdict",
     "__version__",
     "balance",
+    "grad",
     "inline",
     "optimize",
     "outline",

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,3 +130,55 @@ def pipeline(
     /,
 ) -> bytes | None: ...
 def verify(a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, /) -> tuple[str, str] | None: ...
+def grad(
+    model: str | bytes, output: str | os.PathLike[str] | None, loss: str, wrt: list[str], /
+) -> bytes | None: ...
+def differentiable_operators() -> list[str]: ...
+
+class TrainOptions:
+    loss: str
+    prediction: str
+    target: str
+    wrt: list[str]
+    optimizer: str
+    learning_rate: float
+    momentum: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+    clip_norm: float
+    schedule: str
+    warmup_steps: int
+    total_steps: int
+    seed: int
+    dropout: bool
+    freeze_batch_norm: bool
+    accumulate: int
+    recompute: str
+    max_memory: str
+    devices: list[str]
+    stages: int
+    threads: int
+    replicas: int
+
+class Trainer:
+    def __init__(self, model: str | bytes, options: TrainOptions, /) -> None: ...
+    def inputs(self) -> list[ValueInfo]: ...
+    def step(self, batch: dict[str, Datum], /) -> float: ...
+    def fit(
+        self,
+        data: dict[str, Datum],
+        batch_size: int,
+        epochs: int,
+        checkpoint: str | os.PathLike[str] | None,
+        checkpoint_every: int,
+        on_step: Callable[[int, int, float], None],
+        /,
+    ) -> None: ...
+    def steps(self) -> int: ...
+    def rank(self) -> int: ...
+    def weights(self) -> dict[str, Datum]: ...
+    def save(self, path: str | os.PathLike[str], /) -> None: ...
+    def save_checkpoint(self, path: str | os.PathLike[str], /) -> None: ...
+    def load_checkpoint(self, path: str | os.PathLike[str], /) -> None: ...
+    def describe(self) -> str: ...

@@ -72,6 +72,8 @@ Command outline_command();
 Command inline_command();
 Command split_command();
 Command pipeline_command();
+Command grad_command();
+Command train_command();
 Command verify_command();
 Command devices_command();
 

@@ -47,7 +47,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   const std::vector<Command> commands{run_command(),      plan_command(),     bench_command(),
                                       optimize_command(), outline_command(),  inline_command(),
-                                      split_command(),    pipeline_command(), verify_command()};
+                                      split_command(),    pipeline_command(), grad_command(),
+                                      train_command(),    verify_command()};
   for (const Command& command : commands) {
     CLI::App& parser =
         *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);

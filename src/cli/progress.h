@@ -18,13 +18,13 @@ class Progress {
     if (shown_ != start_) std::fputs("\r\x1b[K", stderr);
   }
 
-  void show(int64_t done) {
+  void show(int64_t done, std::string_view note = {}) {
     constexpr int64_t kWidth = 30;
     if (!is_on_terminal_ || Clock::now() - shown_ < std::chrono::milliseconds(100)) return;
     shown_ = Clock::now();
     const double rate = static_cast<double>(done) / std::chrono::duration<double>(shown_ - start_).count();
-    fmt::print(stderr, "\r[{:<{}}] {} of {} {}, {:.1f} a second\x1b[K",
-               std::string(done * kWidth / total_, '#'), kWidth, done, total_, unit_, rate);
+    fmt::print(stderr, "\r[{:<{}}] {} of {} {}, {:.1f} a second{}\x1b[K",
+               std::string(done * kWidth / total_, '#'), kWidth, done, total_, unit_, rate, note);
   }
 
  private:

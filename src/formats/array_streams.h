@@ -73,4 +73,7 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 NamedTensors read_arrays(const std::filesystem::path& path);
 
+/// A .npz archive of arrays that are in memory. It is on the disk, whole, before it replaces anything.
+void write_archive(const NamedTensors& arrays, const std::filesystem::path& path);
+
 }  // namespace skewline

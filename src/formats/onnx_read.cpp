@@ -112,6 +112,7 @@ class Reader {
         if (module_.ir_version >= kFirstIrWithDefaults) return nullptr;
       }
       Value* constant = graph.add_constant(tensor, name);
+      constant->is_initializer = true;
       define(constant);
       return constant;
     };

@@ -11,6 +11,14 @@ void copy_description(const Value& source, Value& copy) {
   copy.declared = source.declared;
   copy.unparsed = source.unparsed;
   copy.sparse_form = source.sparse_form;
+  copy.is_initializer = source.is_initializer;
+}
+
+bool is_reusable(const Value& value) {
+  if (value.producer()) return false;
+  const std::vector<Value*> inputs = value.graph().inputs();
+  const auto found = std::ranges::find(inputs, &value);
+  return found != inputs.end() && value.graph().input_ports()[found - inputs.begin()].is_reusable;
 }
 
 }  // namespace
@@ -22,7 +30,8 @@ Value* Copier::operator[](Value* source) {
 }
 
 Value* Copier::add_input_for(const Value* source) {
-  Value* input = target_.add_input({source->name, *source});
+  Value* input =
+      target_.add_input({.name = source->name, .declared = *source, .is_reusable = is_reusable(*source)});
   input->set_facts(*source);
   input->tensor = {};
   return values_[source] = input;

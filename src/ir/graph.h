@@ -40,6 +40,8 @@ class Value : public Facts {
   std::string unparsed;
   /// ONNX's encoding of a constant that the file holds as a sparse tensor.
   std::string sparse_form;
+  /// Whether the file holds this constant as an initializer, and not as a Constant node.
+  bool is_initializer = false;
 
   Graph& graph() const { return *graph_; }
   Node* producer() const { return producer_; }
@@ -177,6 +179,9 @@ struct Port {
   /// For an input that callers may leave out.
   Tensor fallback{};
   std::string unparsed{};
+  /// A program may write a result over such an input, and use the memory of such an output again once its
+  /// caller has let go of it.
+  bool is_reusable = false;
 };
 
 class Graph {

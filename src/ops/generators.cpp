@@ -62,6 +62,8 @@ Dim range_length(const OpView& op) {
 
 void range(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, Shape{range_length(op)}}}; }
 
+void dropout_mask(const OpView& op, std::span<Facts> out) { out[0] = {{DType::Bool, op.dims("", 0)}}; }
+
 }  // namespace
 
 std::vector<OpInfo> generator_ops() {
@@ -70,6 +72,7 @@ std::vector<OpInfo> generator_ops() {
       {"Size", size, Trait::ReadsShape},
       {"ConstantOfShape", constant_of_shape, Trait::None, slots(0)},
       {"Range", range, Trait::None, slots(0, 1, 2)},
+      {kDropoutMask, dropout_mask, Trait::None, slots(0)},
   };
 }
 

@@ -72,6 +72,10 @@ const OpInfo* find_op(const Operator& op);
 bool has_trait(const Operator& op, Trait trait);
 bool is_shape_operand(const Operator& op, size_t slot);
 
+/// Takes a shape, a key and a ratio, and gives a mask that is false at about that ratio of its elements. It
+/// depends only on those and on the attribute `stream`, so a copy of the node repeats it.
+inline constexpr std::string_view kDropoutMask = "skewline.DropoutMask";
+
 /// Whether the same inputs always give the same outputs, as far as is known.
 bool is_deterministic(const Node& node);
 

@@ -107,6 +107,13 @@ Dim conv_flops(const OpView& op, const Facts& output) {
   return product(*output.shape) * product(std::span(*op[1].shape).subspan(1)) * 2;
 }
 
+template <size_t slot>
+void gradient_of(const OpView& op, std::span<Facts> out) {
+  out[0] = {{op[slot].dtype, op[slot].shape}};
+}
+
+Dim conv_gradient_flops(const OpView& op, const Facts&) { return conv_flops(op, op[2]); }
+
 Dim transposed_conv_flops(const OpView& op, const Facts&) {
   if (!op[0].shape || op[1].rank() < 1) return Dim::unknown();
   return product(*op[0].shape) * product(std::span(*op[1].shape).subspan(1)) * 2;
@@ -159,6 +166,10 @@ std::vector<OpInfo> window_ops() {
       {"AveragePool", pool},
       {kChannelsLastMaxPool, pool},
       {kChannelsLastAveragePool, pool},
+      {.type = kConvDataGradient, .infer = gradient_of<0>, .flops = conv_gradient_flops},
+      {.type = kConvWeightGradient, .infer = gradient_of<1>, .flops = conv_gradient_flops},
+      {kMaxPoolGradient, gradient_of<0>},
+      {kAveragePoolGradient, gradient_of<0>},
       {"GlobalAveragePool", global_pool},
       {"GlobalMaxPool", global_pool},
   };

@@ -13,6 +13,13 @@ inline constexpr std::string_view kChannelsLastConv = "skewline.ChannelsLastConv
 inline constexpr std::string_view kChannelsLastMaxPool = "skewline.ChannelsLastMaxPool";
 inline constexpr std::string_view kChannelsLastAveragePool = "skewline.ChannelsLastAveragePool";
 
+// Their gradients. Each takes the operator's data and weights, and last the gradient of its result. The
+// rules in train/ spell each in standard ONNX too.
+inline constexpr std::string_view kConvDataGradient = "skewline.ConvDataGradient";
+inline constexpr std::string_view kConvWeightGradient = "skewline.ConvWeightGradient";
+inline constexpr std::string_view kMaxPoolGradient = "skewline.MaxPoolGradient";
+inline constexpr std::string_view kAveragePoolGradient = "skewline.AveragePoolGradient";
+
 /// How a convolution or a pool slides along one spatial axis.
 struct WindowAxis {
   int64_t kernel = 1;

@@ -21,7 +21,9 @@ class CpuProgram final : public Program {
   CpuProgram(Module part, Device& device)
       : part_(std::move(part)), device_(device), listing_(*part_.graph, device.pool()) {}
 
-  std::vector<Datum> run(std::span<const Datum> inputs) override { return specialize(inputs).run(inputs); }
+  std::vector<Datum> run(std::span<const Datum> inputs) override {
+    return specialize(inputs).run(inputs, &spares_);
+  }
 
  private:
   using Cache = std::list<std::pair<std::string, Specialization>>;
@@ -62,6 +64,7 @@ class CpuProgram final : public Program {
   Module part_;
   Device& device_;
   Listing listing_;
+  SpareBuffers spares_;
   Cache recent_;
   std::unordered_map<std::string_view, Cache::iterator> index_;
   size_t cached_bytes_ = 0;

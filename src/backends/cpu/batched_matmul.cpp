@@ -137,7 +137,9 @@ class BatchedMatMul {
                   width,
                   depth};
       if (left_.column_stride != 1) {
-        for (int64_t k = 0; k < depth; ++k) {
+        if (left_.row_stride == 1)
+          transpose_matrix(left, left_.column_stride, depth, rows, left_block, depth);
+        for (int64_t k = 0; k < depth && left_.row_stride != 1; ++k) {
           for (int64_t r = 0; r < rows; ++r)
             left_block[r * depth + k] = left[r * left_.row_stride + k * left_.column_stride];
         }

@@ -73,21 +73,24 @@ int64_t Chain::Input::offset_of(int64_t row) const {
   return offset;
 }
 
-Stream Chain::Input::fetch(const Frame& frame, int64_t begin, int64_t count, std::byte* tile) const {
+Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
+                           std::byte* tile) const {
   if (!repeated.empty()) return {repeated.data(), 0};
-  const auto* data = frame.read<std::byte>(slot);
+  const auto piece = std::ranges::find(pieces, slot, &Piece::slot);
+  const std::byte* data = piece == pieces.end() ? frame.read<std::byte>(slot) : piece->data;
+  const int64_t skipped = piece == pieces.end() ? 0 : piece->first;
   const bool repeats = strides[0] == 0;
   int64_t row = sizes.size() == 1 ? 0 : begin / sizes[0];
   int64_t column = begin - row * sizes[0];
   if (column + count <= sizes[0]) {
-    const std::byte* first = data + (offset_of(row) + column * strides[0]) * width;
+    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
     if (!repeats) return {first};
     fill_elements(tile, first, width, kMaxVectorBytes / width);
     return {tile, 0};
   }
   for (int64_t done = 0; done < count; ++row, column = 0) {
     const int64_t length = std::min(count - done, sizes[0] - column);
-    const std::byte* first = data + (offset_of(row) + column * strides[0]) * width;
+    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
     if (repeats)
       fill_elements(tile + done * width, first, width, length);
     else
@@ -113,7 +116,8 @@ void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t co
   }
 }
 
-void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out) const {
+void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
+                std::span<const Piece> pieces) const {
   if (empty()) return;
   alignas(kCacheLine) std::byte tiles[kMaxRegisters][kTileBytes];
   // Left unset, since this runs for every row of a product: each register is written before it is read.
@@ -127,7 +131,7 @@ void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out) con
     std::byte* result = static_cast<std::byte*>(out) + done * result_width_;
     data[kSeedRegister] = result;
     for (const Input& input : inputs_) {
-      const Stream stream = input.fetch(frame, position, length, tiles[input.target]);
+      const Stream stream = input.fetch(frame, pieces, position, length, tiles[input.target]);
       data[input.target] = stream.data;
       masks[input.target] = stream.mask;
     }

@@ -21,9 +21,17 @@ class Chain {
 
   bool empty() const { return instructions_.empty(); }
 
+  /// Some elements of an input that the frame does not hold, from the one at `first`.
+  struct Piece {
+    Slot slot;
+    const std::byte* data;
+    int64_t first;
+  };
+
   /// Computes elements [begin, begin + count) of the result into `out`, which holds those of the seed
   /// beforehand.
-  void run(const Frame& frame, int64_t begin, int64_t count, void* out) const;
+  void run(const Frame& frame, int64_t begin, int64_t count, void* out,
+           std::span<const Piece> pieces = {}) const;
 
   /// The same for `rows` runs of `count` floats that are `stride` apart, both in the result and in `out`.
   void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
@@ -45,7 +53,8 @@ class Chain {
     std::vector<uint64_t> repeated{};
 
     int64_t offset_of(int64_t row) const;
-    Stream fetch(const Frame& frame, int64_t begin, int64_t count, std::byte* tile) const;
+    Stream fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
+                 std::byte* tile) const;
   };
 
   struct Instruction {

@@ -33,4 +33,7 @@ Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_onednn_conv(const ConvForm& form);
 
+/// For the gradient of a convolution's data, and for that of its weights.
+Step plan_conv_gradient(const Node& node, const Shapes& shapes);
+
 }  // namespace skewline::cpu

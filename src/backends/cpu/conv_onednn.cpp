@@ -1,72 +1,15 @@
-#include <oneapi/dnnl/dnnl.hpp>
-#include <oneapi/dnnl/dnnl_threadpool.hpp>
-
 #include <mutex>
 
 #include "backends/cpu/chain.h"
 #include "backends/cpu/conv_form.h"
+#include "backends/cpu/onednn.h"
 #include "backends/cpu/shared_packing.h"
-#include "backends/cpu/window.h"
 #include "base/fail.h"
 
 namespace skewline::cpu {
 namespace {
 
-using Layout = dnnl::memory::desc;
-using Tag = dnnl::memory::format_tag;
-constexpr auto kFloat = dnnl::memory::data_type::f32;
-
-/// Lends our threads to oneDNN.
-class PoolAdapter final : public dnnl::threadpool_interop::threadpool_iface {
- public:
-  explicit PoolAdapter(ThreadPool& pool) : pool_(pool) {}
-
-  int get_num_threads() const override { return pool_.size(); }
-  bool get_in_parallel() const override { return in_parallel_; }
-  uint64_t get_flags() const override { return 0; }
-  void wait() override {}
-
-  void parallel_for(int count, const std::function<void(int, int)>& task) override {
-    in_parallel_ = true;
-    pool_.run(count, [&](int64_t index, int) { task(static_cast<int>(index), count); });
-    in_parallel_ = false;
-  }
-
- private:
-  ThreadPool& pool_;
-  bool in_parallel_ = false;
-};
-
-const dnnl::engine& engine() {
-  static const auto& kEngine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return kEngine;
-}
-
-dnnl::memory memory_at(const Layout& layout, const void* data) {
-  return {layout, engine(), const_cast<void*>(data)};
-}
-
-/// oneDNN's way to one device.
-class Queue {
- public:
-  explicit Queue(ThreadPool& pool)
-      : adapter_(pool), stream_(dnnl::threadpool_interop::make_stream(engine(), &adapter_)) {}
-
-  const dnnl::stream& stream() const { return stream_; }
-
-  /// oneDNN splits its work when a primitive is made, for as many threads as it has been told of.
-  void announce_threads() const { dnnl_threadpool_interop_set_max_concurrency(adapter_.get_num_threads()); }
-
-  void reorder(const Layout& from, const float* source, const Layout& to, void* target) const {
-    dnnl::memory plain = memory_at(from, source);
-    dnnl::memory packed = memory_at(to, target);
-    dnnl::reorder(plain, packed).execute(stream_, plain, packed);
-  }
-
- private:
-  PoolAdapter adapter_;
-  dnnl::stream stream_;
-};
+using namespace onednn;
 
 /// Constant weights, packed when a shape first asks for a layout. Most shapes ask for the same.
 class Packings {
@@ -91,53 +34,18 @@ class Packings {
   mutable std::vector<std::pair<Layout, Buffer>> packings_;
 };
 
-struct Description {
-  Description(const Window& window, int64_t groups, bool has_bias) {
-    Sizes source{window.batch, window.input_channels};
-    Sizes result{window.batch, window.output_channels};
-    Sizes weights{window.output_channels / groups, window.input_channels / groups};
-    if (groups > 1) weights.insert(weights.begin(), groups);
-    Sizes strides, gaps, before, after;
-    for (const Window::Axis& axis : std::span(window.axes).last(window.spatial_rank)) {
-      source.push_back(axis.input);
-      result.push_back(axis.output);
-      weights.push_back(axis.kernel);
-      strides.push_back(axis.stride);
-      gaps.push_back(axis.dilation - 1);
-      before.push_back(axis.pad_before);
-      after.push_back(axis.pad_after);
-    }
-    const Tag channels_last = std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}.at(window.spatial_rank - 1);
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    plain_weights = Layout(weights, kFloat, dense_strides(weights));
-    conv = {engine(),
-            dnnl::prop_kind::forward_inference,
-            dnnl::algorithm::convolution_direct,
-            Layout(source, kFloat, channels_last),
-            Layout(weights, kFloat, Tag::any),
-            has_bias ? Layout({window.output_channels}, kFloat, Tag::x) : Layout(),
-            Layout(result, kFloat, channels_last),
-            strides,
-            gaps,
-            before,
-            after,
-            attributes};
-  }
-
-  Layout plain_weights;
-  dnnl::convolution_forward::primitive_desc conv;
-};
-
 Step plan_convolution(const ConvForm& form, const Shapes& shapes) try {
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
   queue->announce_threads();
-  const Description description(Window(*form.conv, shapes), form.groups(), form.bias() != nullptr);
+  const Window window(*form.conv, shapes);
+  const Convolution description(window, form.groups());
+  const auto conv =
+      description.forward(dnnl::prop_kind::forward_inference,
+                          form.bias() ? Layout({window.output_channels}, kFloat, Tag::x) : Layout());
   const bool is_constant = form.weights()->is_constant();
-  return [=, primitive = dnnl::convolution_forward(description.conv), source = shapes.slot(form.data()),
+  return [=, primitive = dnnl::convolution_forward(conv), source = shapes.slot(form.data()),
           weights = shapes.slot(form.weights()), bias = shapes.slot(form.bias()),
           result = shapes.slot(form.result)](const Frame& frame) {
-    const auto& conv = description.conv;
     queue->announce_threads();
     const std::byte* packed = is_constant ? frame.weights<Packings>().in_layout(description.plain_weights,
                                                                                 conv.weights_desc(), *queue)

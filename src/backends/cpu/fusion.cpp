@@ -92,6 +92,27 @@ std::string choose_block(Node& producer, Node& consumer, size_t slot) {
   return std::string(kinds == "pd" || kinds == "dp" || kinds == "pdp" ? kConvKind : "");
 }
 
+bool sums_rows(const Node& node) {
+  if (fused_kind(node) == kRowsKind) return true;
+  if (!node.is("ReduceSum") && !node.is("ReduceMean")) return false;
+  const auto reduced = reduced_axes(OpView(node));
+  return reduced && reduced->size() > 1 && reduced->back() && std::ranges::count(*reduced, true) == 1 &&
+         node.attributes.integer("keepdims", 1) != 0 && is_float32(node.output()) &&
+         (!node.input(1) || node.input(1)->is_constant());
+}
+
+std::string choose_rows(Node& producer, Node& consumer, size_t) {
+  const bool suit = sums_rows(producer) ? sums_rows(consumer) || is_chain(consumer)
+                                        : is_chain(producer) && sums_rows(consumer);
+  const Value& between = *producer.output();
+  const Value& result = *consumer.output();
+  const bool same_rows = suit && between.rank() > 1 && between.rank() == result.rank() && !between.elements &&
+                         std::equal(between.shape->begin(), between.shape->end() - 1, result.shape->begin());
+  return std::string(
+      same_rows && members_of(producer).size() + members_of(consumer).size() <= Chain::kMaxNodes ? kRowsKind
+                                                                                                 : "");
+}
+
 /// A constant's Transpose goes first, since it decides which kernel a product gets.
 std::string choose_transposed_weights(Node& producer, Node& consumer, size_t slot) {
   return std::string(producer.is("Transpose") && producer.input(0)->is_constant() && consumer.is("MatMul") &&
@@ -115,7 +136,9 @@ std::vector<RuleSet> fusion_rounds() {
       {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",
                    choose_strides),
        fusion_rule("fuse-block", "A depthwise convolution and the pointwise ones around it go row by row",
-                   choose_block)},
+                   choose_block),
+       fusion_rule("fuse-rows", "Sums along the last axis and the chains around them go a few rows at a time",
+                   choose_rows)},
   };
 }
 

@@ -16,7 +16,7 @@ std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
        {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
-        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels}) {
+        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, row_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

@@ -97,6 +97,8 @@ struct Kernel {
   std::function<Step(const Shapes&)> plan{};
   /// Packed. A Step finds them in its frame, and several threads may read them at once.
   std::shared_ptr<const void> weights{};
+  /// The one operand whose place the result may take, for a kernel that does not work in place on all.
+  const Value* overwrites = nullptr;
 };
 
 struct KernelInfo {
@@ -149,10 +151,12 @@ std::vector<KernelInfo> normalization_kernels();
 std::vector<KernelInfo> matmul_kernels();
 std::vector<KernelInfo> conv_kernels();
 std::vector<KernelInfo> pool_kernels();
+std::vector<KernelInfo> row_kernels();
 
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";
 inline constexpr std::string_view kMatMulKind = "matmul";
 inline constexpr std::string_view kConvKind = "conv";
+inline constexpr std::string_view kRowsKind = "rows";
 
 }  // namespace skewline::cpu

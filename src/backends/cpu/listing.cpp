@@ -23,6 +23,12 @@ Listing::Listing(const Graph& graph, ThreadPool& pool) : is_deciding(graph.input
   for (const Value* input : graph.inputs()) number(input);
   for (Node* node : graph.nodes()) add_instruction(*node, pool);
   for (const Value* output : graph.outputs()) outputs.push_back(number(output));
+  is_reusable.resize(homes.size());
+  for (size_t id = 0; id < is_deciding.size(); ++id) is_reusable[id] = graph.input_ports()[id].is_reusable;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (const ValueId id = homes[outputs[index]]; id >= is_deciding.size())
+      is_reusable[id] = graph.output_ports()[index].is_reusable;
+  }
   find_static_instructions();
   find_routines();
 }

@@ -39,6 +39,8 @@ struct Listing {
   /// The inputs are the first values. For each, whether its elements decide a shape.
   std::vector<bool> is_deciding;
   std::vector<ValueId> outputs;
+  /// By value: whether it is the memory of a reusable input or output.
+  std::vector<bool> is_reusable;
 
  private:
   ValueId number(const Value* value);

@@ -29,6 +29,17 @@ Frame::Place place_of_constant(const Tensor& constant) {
   return {.writable = static_cast<std::byte*>(const_cast<void*>(TensorStorage::aligned(constant)))};
 }
 
+bool may_overwrite(const Instruction& instruction, ValueId read, const std::vector<ValueId>& homes) {
+  const Value* named = instruction.kernel.overwrites;
+  if (!named) return instruction.works_in_place;
+  return instruction.values[instruction.slots.at(named)] == read &&
+         std::ranges::count(instruction.reads, homes[read], [&](ValueId id) { return homes[id]; }) == 1;
+}
+
+Frame::Place place_to_write(const Tensor& tensor) {
+  return {.writable = const_cast<std::byte*>(tensor.bytes().data())};
+}
+
 /// Fills in the facts of the members' results, which `results` then owns.
 void infer(const Instruction& instruction, Shapes& shapes, std::deque<Facts>& results) {
   for (const Node* member : instruction.members) {
@@ -197,15 +208,30 @@ void Specialization::plan_memory(const Forms& forms) {
 
   ArenaPlan arena;
   std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
+  std::map<ValueId, ValueId> lenders;                        // likewise
+  for (ValueId id = 0; id < std::ssize(listing_.is_deciding); ++id) {
+    if (listing_.is_reusable[id]) lenders[id] = id;
+  }
   for (const auto& [instruction, plan] : calls_) {
     const auto dies_here = [&](ValueId id) {
       return offsets[homes[id]] && last_use[homes[id]] == instruction;
     };
     for (const ValueId id : instruction->writes) {
-      if (escapes[id]) continue;
-      const auto donor = std::ranges::find_if(instruction->reads, [&](ValueId read) {
-        return instruction->works_in_place && dies_here(read) && forms.of[read] == forms.of[id];
+      const auto suits = [&](ValueId read) {
+        return last_use[homes[read]] == instruction && forms.of[read] == forms.of[id] &&
+               may_overwrite(*instruction, read, homes);
+      };
+      const auto lent = std::ranges::find_if(instruction->reads, [&](ValueId read) {
+        return lenders.contains(homes[read]) && !escapes[homes[read]] && suits(read);
       });
+      if (lent != instruction->reads.end()) {
+        loans_.emplace_back(id, lenders[id] = lenders.extract(homes[*lent]).mapped());
+        std::erase_if(escaping_, [&](const Result& result) { return result.id == id; });
+        continue;
+      }
+      if (escapes[id]) continue;
+      const auto donor = std::ranges::find_if(instruction->reads,
+                                              [&](ValueId read) { return dies_here(read) && suits(read); });
       offsets[id] = donor == instruction->reads.end() ? arena.allocate(forms.bytes(id))
                                                       : std::exchange(offsets[homes[*donor]], {});
       arena_offsets_.emplace_back(id, *offsets[id]);
@@ -224,17 +250,21 @@ void Specialization::make_call(const Instruction& instruction, const Step& step)
           [&] { step(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
 }
 
-std::vector<Datum> Specialization::run(std::span<const Datum> inputs) {
+std::vector<Datum> Specialization::run(std::span<const Datum> inputs, SpareBuffers* spares) {
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
     for (size_t id = 0; id < self->listing_.is_deciding.size(); ++id) self->tensors_[id] = {};
     for (const Result& result : self->escaping_) self->tensors_[result.id] = {};
+    for (const auto& [id, lender] : self->loans_) self->tensors_[id] = {};
   });
   for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
   for (const Result& result : escaping_) {
-    tensors_[result.id] = Tensor(result.dtype, result.sizes);
-    places_[result.id] = {.writable = tensors_[result.id].mutable_bytes().data()};
+    tensors_[result.id] = spares && listing_.is_reusable[result.id]
+                              ? spares->take(result.id, result.dtype, result.sizes)
+                              : Tensor(result.dtype, result.sizes);
+    places_[result.id] = place_to_write(tensors_[result.id]);
   }
+  for (const auto& [id, lender] : loans_) places_[id] = place_to_write(tensors_[id] = tensors_[lender]);
   device_.arena().reserve(arena_size_);
   for (const auto& [id, offset] : arena_offsets_) places_[id] = {.writable = device_.arena().data() + offset};
   for (const ValueId id : views_) places_[id] = places_[listing_.homes[id]];

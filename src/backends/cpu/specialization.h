@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/listing.h"
+#include "backends/cpu/spare_buffers.h"
 
 namespace skewline::cpu {
 
@@ -16,7 +17,8 @@ class Specialization {
   /// Throws, naming the node, if the shapes do not fit.
   Specialization(const Listing& listing, std::span<const Datum> inputs, Device& device);
 
-  std::vector<Datum> run(std::span<const Datum> inputs);
+  /// Reusable outputs come from the `spares`, if there are any.
+  std::vector<Datum> run(std::span<const Datum> inputs, SpareBuffers* spares = nullptr);
 
   /// Roughly the memory that keeping this costs.
   size_t footprint() const;
@@ -57,6 +59,8 @@ class Specialization {
   std::vector<Tensor> tensors_;
   std::vector<Frame::Place> places_;
   std::vector<std::pair<ValueId, size_t>> arena_offsets_;
+  /// Values, and the reusable inputs that they are written over.
+  std::vector<std::pair<ValueId, ValueId>> loans_;
   std::vector<ValueId> views_;
   size_t arena_size_ = 0;
   size_t static_bytes_ = 0;

@@ -20,7 +20,8 @@ Kernel load_conv(Node& node, ThreadPool& pool) {
 }  // namespace
 
 std::vector<KernelInfo> conv_kernels() {
-  return {{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv}};
+  return {{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv},
+          {{kConvDataGradient, kConvWeightGradient}, has_only_float32, load_nothing<plan_conv_gradient>}};
 }
 
 }  // namespace skewline::cpu

@@ -1,6 +1,8 @@
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/strided_copy.h"
+#include "base/fail.h"
 #include "ir/dtype.h"
+#include "ops/random.h"
 
 namespace skewline::cpu {
 namespace {
@@ -34,6 +36,28 @@ Step plan_range(const Node& node, const Shapes& shapes) {
       };
 }
 
+// Each 64 bits serve two elements.
+Step plan_dropout_mask(const Node& node, const Shapes& shapes) {
+  if (shapes.count(node.input(2)) != 1)
+    fail("its ratio has {} elements, not one", shapes.count(node.input(2)));
+  return [key_slot = shapes.slot(node.input(1)), ratio_slot = shapes.slot(node.input(2)),
+          result = shapes.slot(node.output()), count = shapes.count(node.output()),
+          stream = node.attributes.integer("stream", 0)](const Frame& frame) {
+    const float ratio = *frame.read<float>(ratio_slot);
+    if (!(ratio >= 0 && ratio < 1)) fail("its ratio is {}, but must be at least 0 and below 1", ratio);
+    const auto threshold = static_cast<uint32_t>(ratio * 0x1p32);
+    const uint64_t key = random_bits(*frame.read<int64_t>(key_slot), stream);
+    auto* kept = frame.write<uint8_t>(result);
+    frame.pool().run_ranges(count, kParallelElements, [=](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; i += 2) {
+        const uint64_t bits = random_bits(key, i / 2);
+        kept[i] = static_cast<uint32_t>(bits) >= threshold;
+        if (i + 1 < end) kept[i + 1] = bits >> 32 >= threshold;
+      }
+    });
+  };
+}
+
 bool has_plain_result(const Node& node) { return is_byte_sized(node.output()->dtype); }
 bool has_common_type(const Node& node) { return is_float32(node.input(0)) || is_index(node.input(0)->dtype); }
 
@@ -44,6 +68,7 @@ std::vector<KernelInfo> generator_kernels() {
       {{"Shape", "Size"}, has_plain_result, load_nothing<plan_sizes>},
       {{"ConstantOfShape"}, has_plain_result, load_nothing<plan_constant_of_shape>},
       {{"Range"}, has_common_type, load_nothing<plan_range>},
+      {{kDropoutMask}, has_plain_result, load_nothing<plan_dropout_mask>},
   };
 }
 

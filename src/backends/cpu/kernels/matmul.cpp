@@ -1,4 +1,5 @@
 #include "backends/cpu/batched_matmul.h"
+#include "backends/cpu/computed_matmul.h"
 #include "backends/cpu/packed_weights.h"
 #include "ops/axes.h"
 
@@ -7,6 +8,7 @@ namespace {
 
 Kernel load_matmul(Node& node, ThreadPool& pool) {
   const MatMulForm form(node);
+  if (!form.has_packed_weights() && has_computed_matrix(form)) return load_computed_matmul(node, form);
   if (!form.has_packed_weights())
     return {[form](const Shapes& shapes) { return plan_batched_matmul(form, shapes); }};
 

@@ -31,8 +31,10 @@ struct Pool {
                             });
   }
 
-  void pool_row(const Frame& frame, int64_t row, std::vector<const float*>& rows,
-                std::vector<const float*>& pixels) const {
+  /// Calls visit(offset in the result, what an average is divided by), with `pixels` those of the window.
+  template <class Visit>
+  void for_each_window(const Frame& frame, int64_t row, std::vector<const float*>& rows,
+                       std::vector<const float*>& pixels, Visit visit) const {
     const auto& [depth, height, width] = window.axes;
     const int64_t channels = window.input_channels;
     rows.clear();
@@ -47,27 +49,70 @@ struct Pool {
       for (const float* from : rows) {
         for (int64_t tap = first; tap < end; ++tap) pixels.push_back(from + width.source(x, tap) * channels);
       }
-      float* out = frame.write<float>(result) + (row * width.output + x) * channels;
-      const int64_t divisor = counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels);
-      if (pixels.empty())
-        std::fill_n(out, channels, combine == Combine::Max ? -INFINITY : 0);
-      else
-        combine_rows(combine, pixels.data(), pixels.size(), channels,
-                     combine == Combine::Sum ? 1 / static_cast<float>(divisor) : 1, out);
+      visit((row * width.output + x) * channels,
+            static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels)));
     }
+  }
+
+  void pool_row(const Frame& frame, int64_t row, std::vector<const float*>& rows,
+                std::vector<const float*>& pixels) const {
+    for_each_window(frame, row, rows, pixels, [&](int64_t offset, float divisor) {
+      float* out = frame.write<float>(result) + offset;
+      if (pixels.empty())
+        std::fill_n(out, window.input_channels, combine == Combine::Max ? -INFINITY : 0);
+      else
+        combine_rows(combine, pixels.data(), pixels.size(), window.input_channels,
+                     combine == Combine::Sum ? 1 / divisor : 1, out);
+    });
+  }
+
+  /// Hands the gradient of each window of one image to its pixels: of a maximum, to the first that equals it.
+  void spread(const Frame& frame, Slot gradient, int64_t image) const {
+    const int64_t channels = window.input_channels;
+    const int64_t image_size = window.axes[0].input * window.axes[1].input * window.width().input * channels;
+    std::fill_n(frame.write<float>(result) + image * image_size, image_size, 0.0F);
+    std::vector<const float*> rows;
+    std::vector<const float*> pixels;
+    std::vector<float> largest(channels);
+    std::vector<float> unclaimed(channels);
+    const auto* data = frame.read<float>(source);
+    const auto hand_out = [&](int64_t offset, float divisor) {
+      std::copy_n(frame.read<float>(gradient) + offset, channels, unclaimed.data());
+      if (combine == Combine::Max && !pixels.empty())
+        combine_rows(combine, pixels.data(), pixels.size(), channels, 1, largest.data());
+      for (const float* pixel : pixels) {
+        float* out = frame.write<float>(result) + (pixel - data);
+        for (int64_t c = 0; c < channels && combine == Combine::Sum; ++c) out[c] += unclaimed[c] / divisor;
+        for (int64_t c = 0; c < channels && combine == Combine::Max; ++c) {
+          const float claimed = unclaimed[c] * static_cast<float>(pixel[c] == largest[c]);
+          out[c] += claimed;
+          unclaimed[c] -= claimed;
+        }
+      }
+    };
+    const int64_t image_rows = window.output_rows() / window.batch;
+    for (int64_t row = 0; row < image_rows; ++row)
+      for_each_window(frame, image * image_rows + row, rows, pixels, hand_out);
   }
 };
 
 Step plan_pool(const Node& node, const Shapes& shapes) {
-  return Pool{Window(node, shapes), node.is(kChannelsLastMaxPool) ? Combine::Max : Combine::Sum,
-              node.attributes.integer("count_include_pad", 0) != 0, shapes.slot(node.input(0)),
-              shapes.slot(node.output())};
+  const bool is_max = node.is(kChannelsLastMaxPool) || node.is(kMaxPoolGradient);
+  const Pool pool{Window(node, shapes), is_max ? Combine::Max : Combine::Sum,
+                  node.attributes.integer("count_include_pad", 0) != 0, shapes.slot(node.input(0)),
+                  shapes.slot(node.output())};
+  if (!node.input(1)) return pool;
+  return [pool, gradient = shapes.slot(node.input(1))](const Frame& frame) {
+    frame.pool().run(pool.window.batch, [&](int64_t image, int) { pool.spread(frame, gradient, image); });
+  };
 }
 
 }  // namespace
 
 std::vector<KernelInfo> pool_kernels() {
-  return {{{kChannelsLastMaxPool, kChannelsLastAveragePool}, has_only_float32, load_nothing<plan_pool>}};
+  return {{{kChannelsLastMaxPool, kChannelsLastAveragePool, kMaxPoolGradient, kAveragePoolGradient},
+           has_only_float32,
+           load_nothing<plan_pool>}};
 }
 
 }  // namespace skewline::cpu

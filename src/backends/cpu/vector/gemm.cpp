@@ -245,11 +245,11 @@ void multiply_block(const Gemm& job, const Block& block, const Block& next) {
 }
 
 /// For any strides. Where the source is dense down its columns, they are transposed four by four.
-void pack_transposed(const MatrixView& matrix, const std::byte* first_column, int64_t columns, float* panel) {
+void pack_transposed(const MatrixView& matrix, const std::byte* first_column, int64_t columns, float* panel,
+                     int64_t width) {
   const hn::FixedTag<float, 4> quad;
   const hn::Repartition<uint8_t, decltype(quad)> bytes;
   const hn::Repartition<uint64_t, decltype(quad)> pairs;
-  const auto width = static_cast<int64_t>(2 * lanes());
   const int64_t whole_rows = matrix.row_stride == 1 ? matrix.rows / 4 * 4 : 0;
   const int64_t whole_columns = columns / 4 * 4;
   const auto address = [&](int64_t row, int64_t column) HWY_ATTR {
@@ -300,7 +300,17 @@ void pack(const MatrixView& matrix, float* panels) {
     float* panel = panels + column * matrix.rows;
     const int64_t columns = std::min(width, matrix.columns - column);
     if (columns < width) std::fill_n(panel, matrix.rows * width, 0.0F);
-    pack_transposed(matrix, matrix.data + column * matrix.column_stride * 4, columns, panel);
+    pack_transposed(matrix, matrix.data + column * matrix.column_stride * 4, columns, panel, width);
+  }
+}
+
+// In strips of a cache line of each row of the result.
+void turn_over(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride) {
+  const MatrixView turned{nullptr, columns, rows, 1, from_stride};
+  for (int64_t row = 0; row < rows; row += kLineFloats) {
+    pack_transposed(turned, reinterpret_cast<const std::byte*>(from + row * from_stride),
+                    std::min(kLineFloats, rows - row), to + row, to_stride);
   }
 }
 
@@ -330,10 +340,15 @@ namespace skewline::cpu {
 
 HWY_EXPORT(width_of_panels);
 HWY_EXPORT(pack);
+HWY_EXPORT(turn_over);
 HWY_EXPORT(multiply);
 
 int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(width_of_panels)(); }
 void pack_panels(const MatrixView& matrix, float* panels) { HWY_DYNAMIC_DISPATCH(pack)(matrix, panels); }
+void transpose_matrix(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                      int64_t to_stride) {
+  HWY_DYNAMIC_DISPATCH(turn_over)(from, from_stride, rows, columns, to, to_stride);
+}
 void gemm(const Gemm& job) { HWY_DYNAMIC_DISPATCH(multiply)(job); }
 
 }  // namespace skewline::cpu

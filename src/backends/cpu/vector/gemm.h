@@ -26,6 +26,10 @@ struct MatrixView {
 /// Fills rows * round_up(columns, panel_width()) floats.
 void pack_panels(const MatrixView& matrix, float* panels);
 
+/// Writes the `columns` of a matrix of `rows` as the rows of `to`. Strides count elements.
+void transpose_matrix(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                      int64_t to_stride);
+
 /// c = finish(a * b), on the calling thread.
 struct Gemm {
   const float* a;

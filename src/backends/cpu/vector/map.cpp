@@ -60,6 +60,21 @@ void where(const MapArguments& arguments) {
   });
 }
 
+template <hn::Mask<Floats> (*holds)(Vec, Vec)>
+void comparison(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  const hn::RebindToSigned<Floats> words;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    const auto mask =
+        hn::RebindMask(words, holds(io.load(a.in[0].at<float>(i)), io.load(a.in[1].at<float>(i))));
+    hn::StoreN(hn::DemoteTo(bytes, hn::IfThenElseZero(mask, hn::Set(words, 1))), bytes,
+               static_cast<uint8_t*>(a.out) + i, io.size());
+  });
+}
+
+HWY_INLINE hn::Mask<Floats> is_less(Vec a, Vec b) { return hn::Lt(a, b); }
+HWY_INLINE hn::Mask<Floats> is_greater(Vec a, Vec b) { return hn::Gt(a, b); }
 HWY_INLINE Vec add(Vec a, Vec b) { return hn::Add(a, b); }
 HWY_INLINE Vec subtract(Vec a, Vec b) { return hn::Sub(a, b); }
 HWY_INLINE Vec multiply(Vec a, Vec b) { return hn::Mul(a, b); }
@@ -103,6 +118,8 @@ MapFunction find_map(std::string_view name) {
       {"Min", binary<minimum>},
       {"PRelu", binary<prelu>},
       {"Where", where},
+      {"Less", comparison<is_less>},
+      {"Greater", comparison<is_greater>},
       {"Identity", unary<identity>},
       {"Abs", unary<absolute>},
       {"Neg", unary<negate>},

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/memory.h"
+#include "skewline/tensor.h"
+
+namespace skewline::cpu {
+
+/// Memory that comes back when the last copy of its tensor goes, on whichever thread. Each key so gets a ring
+/// that is as deep as its tensors overlap in time, and pays for fresh pages only once.
+class SpareBuffers {
+ public:
+  /// Its elements are unset.
+  Tensor take(int key, DType dtype, const Sizes& sizes);
+
+ private:
+  struct Shelf {
+    std::mutex mutex;
+    std::map<int, std::vector<Buffer>> buffers;
+  };
+  struct Loan;
+
+  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+};
+
+}  // namespace skewline::cpu
