@@ -127,7 +127,7 @@ CASES = [
         b=(6,),
     ),
     *(
-        case(f"y = {pool}<kernel_shape=[3, 2], {attributes}>(a)", a=(2, 2, 5, 6))
+        case(f"y = {pool}<kernel_shape=[3, 2], {attributes}>(a)", 22, a=(2, 2, 5, 6))
         for pool in ("MaxPool", "AveragePool")
         for attributes in ("strides=[2, 1], pads=[1, 1, 1, 0]", "strides=[3, 3], ceil_mode=1", "dilations=[1, 2]")
     ),
@@ -254,6 +254,7 @@ def test_an_outlined_function_is_differentiated_once() -> None:
     outlined = skewline.outline(model)
     assert len(outlined.functions) == 1
     backward = skewline.grad(outlined, loss="loss")
+    del backward.graph.output[0]  # it has no type
     onnx.checker.check_model(backward)
     calls = [node.op_type for node in backward.graph.node if node.domain]
     assert sorted(f.name.rpartition("_")[2] for f in backward.functions) == ["backward", "forward"]

@@ -1,0 +1,231 @@
+"""Training beside eager PyTorch: losses, speed, memory and stages. It runs in the peers' environment."""
+
+import argparse
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+import transformers
+from numpy.typing import NDArray
+
+import skewline
+from export_models import MINILM, Exported
+from measure import MODELS
+
+Batch = dict[str, NDArray[Any]]
+Module = Any
+CLASSES = 10
+VOCABULARY = 4000
+ADAMW = {"optimizer": "adamw", "learning_rate": 1e-4, "weight_decay": 0.01}
+
+
+def classifier(dropout: float = 0, attention: str = "eager", **sizes: int) -> Module:
+    rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+    config = transformers.BertConfig(num_labels=CLASSES, attn_implementation=attention, **rates, **sizes)
+    return transformers.BertForSequenceClassification(config)
+
+
+def small_gpt2() -> Module:
+    """Its first and last layers share a weight."""
+    sizes = {"vocab_size": VOCABULARY, "n_embd": 256, "n_layer": 4, "n_head": 4, "n_positions": 128}
+    rates = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+    config = transformers.GPT2Config(attn_implementation="eager", use_cache=False, **sizes, **rates)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def sentences(seed: int, count: int, length: int) -> Batch:
+    random = np.random.default_rng(seed)
+    tokens = random.integers(1, VOCABULARY, (count, length))
+    mask = np.arange(length) < random.integers(length // 2, length + 1, (count, 1))
+    return {"data": tokens, "mask": mask.astype(np.int64), "target": tokens[:, 1] % CLASSES}
+
+
+def texts(seed: int, count: int, length: int) -> Batch:
+    batch = sentences(seed, count, length)
+    batch["data"] = np.cumsum(batch["data"] % 3, axis=1)
+    return batch | {"target": np.where(batch["mask"], np.roll(batch["data"], -1, 1), -100)}
+
+
+def images(seed: int, count: int, side: int) -> Batch:
+    random = np.random.default_rng(seed)
+    labels = random.integers(CLASSES, size=count)
+    patterns = np.random.default_rng(0).standard_normal((CLASSES, 3, side, side), np.float32)
+    return {"data": patterns[labels] + random.standard_normal((count, 3, side, side), np.float32), "target": labels}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    make: Callable[[], Module]
+    batch: Callable[[int, int, int], Batch]
+    options: dict[str, Any]
+
+    def model(self) -> Module:
+        torch.manual_seed(0)
+        return Exported(self.make()).train()
+
+    def file(self, folder: Path) -> Path:
+        path = folder / f"train_{self.name}.onnx"
+        if path.exists():
+            return path
+        folder.mkdir(parents=True, exist_ok=True)
+        inputs = {name: torch.from_numpy(array) for name, array in self.batch(0, 2, 64).items() if name != "target"}
+        open_axes = {0: "batch", 1: "seq"} if "mask" in inputs else {0: "batch", 2: "height", 3: "width"}
+        torch.onnx.export(
+            self.model(),
+            tuple(inputs.values()),
+            str(path.with_suffix(".draft")),
+            input_names=list(inputs),
+            dynamic_axes=dict.fromkeys(inputs, open_axes),
+            dynamo=False,
+            opset_version=17,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+        )
+        return path.with_suffix(".draft").rename(path)
+
+
+TASKS = {
+    task.name: task
+    for task in [
+        Task("minilm", lambda: classifier(**MINILM), sentences, ADAMW),
+        Task("minilm_dropout", lambda: classifier(0.1, **MINILM), sentences, ADAMW),
+        Task("bert", classifier, sentences, ADAMW),
+        Task("gpt2", small_gpt2, texts, ADAMW | {"learning_rate": 1e-3, "clip_norm": 1}),
+        Task(
+            "resnet18",
+            lambda: torchvision.models.resnet18(num_classes=CLASSES),
+            images,
+            {"optimizer": "sgd", "learning_rate": 1e-3, "weight_decay": 1e-4},
+        ),
+    ]
+}
+
+
+class TorchTrainer:
+    """The same step, with PyTorch's fastest optimizer."""
+
+    def __init__(self, model: Module, options: dict[str, Any], accumulate: int = 1) -> None:
+        self.model, self.clip_norm, self.accumulate = model, options.get("clip_norm"), accumulate
+        settings = {"lr": options["learning_rate"], "weight_decay": options["weight_decay"], "fused": True}
+        self.optimizer = (
+            torch.optim.AdamW(model.parameters(), **settings)
+            if options["optimizer"] == "adamw"
+            else torch.optim.SGD(model.parameters(), momentum=0.9, **settings)
+        )
+
+    def step(self, batch: Batch) -> float:
+        labels, total = int((batch["target"] >= 0).sum()), 0.0
+        dtype = next(self.model.parameters()).dtype
+        for *inputs, target in zip(*(torch.from_numpy(a).chunk(self.accumulate) for a in batch.values()), strict=True):
+            logits = self.model(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), target.flatten(), reduction="sum")
+            (loss / labels).backward()
+            total += loss.item() / labels
+        if self.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return total
+
+
+def compare_losses(folder: Path, names: list[str]) -> None:
+    print("| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |\n|---|---|---|---|")
+    for task in (TASKS[name] for name in names or ["minilm", "gpt2", "resnet18"]):
+        batches = [task.batch(seed, *((32, 64) if task.batch is images else (8, 32))) for seed in range(20)]
+
+        def losses(trainer: skewline.Trainer | TorchTrainer, batches: list[Batch] = batches) -> NDArray[Any]:
+            return np.array([trainer.step(batch) for batch in batches])
+
+        theirs = losses(TorchTrainer(task.model(), task.options, 4))
+        ours = np.array(
+            [
+                losses(skewline.Trainer(task.file(folder), accumulate=4, stages=n, recompute=way, **task.options))
+                for n, way in [(1, "none"), (1, "layer"), (2, "none"), (2, "stage"), (4, "none"), (4, "layer")]
+            ]
+        )
+        from_torch, between = (np.abs(ours / reference - 1).max() for reference in (theirs, ours[0]))
+        print(f"| {task.name} | {theirs[0]:.3f}, {theirs[-1]:.3f} | {from_torch:.1e} | {between:.1e} |")
+
+
+def interleaved(trainers: list[Any], batch: Batch, rounds: int) -> tuple[list[float], list[float]]:
+    """Each one's median seconds for a step, and the median of the first's time over its own."""
+    seconds: list[list[float]] = [[] for _ in trainers]
+    for _ in range(rounds + 1):
+        for times, trainer in zip(seconds, trainers, strict=True):
+            time.sleep(0.2)  # for the threads of the one before to stop spinning
+            start = time.perf_counter()
+            trainer.step(batch)
+            times.append(time.perf_counter() - start)
+    warm = np.array(seconds)[:, 1:]
+    return [statistics.median(row) for row in warm], [statistics.median(warm[0] / row) for row in warm]
+
+
+def compare_speed(folder: Path, names: list[str]) -> None:
+    print("| Model | Batch | PyTorch | Skewline | Speed-up |\n|---|---|---|---|---|")
+    sizes = [("minilm", 8, 128), ("minilm", 1, 128), ("minilm_dropout", 8, 128), ("gpt2", 8, 128), ("resnet18", 8, 128)]
+    for name, count, size in (entry for entry in sizes if not names or entry[0] in names):
+        task, model = TASKS[name], TASKS[name].model()
+        if task.batch is images:
+            model = model.to(memory_format=torch.channels_last)
+        else:
+            model.model.set_attn_implementation("sdpa")
+        trainers = [TorchTrainer(model, task.options), skewline.Trainer(task.file(folder), **task.options)]
+        (theirs, ours), (_, ratio) = interleaved(trainers, task.batch(0, count, size), 7)
+        print(f"| {name} | {count} of {size} | {theirs * 1e3:.0f} ms | {ours * 1e3:.0f} ms | {ratio:.2f} |")
+
+
+def resident_mib() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def compare_memory(folder: Path, names: list[str]) -> None:
+    """Activations are what the process gains when a batch of one short sentence is followed by a real one."""
+    task = TASKS[names[0] if names else "bert"]
+    batch, gains = task.batch(0, 8, 128), []
+    trainers = [skewline.Trainer(task.file(folder), recompute=way, **task.options) for way in ("none", "layer")]
+    for trainer in trainers:
+        trainer.step(task.batch(0, 1, 4))
+        before = resident_mib()
+        trainer.step(batch)
+        gains.append(resident_mib() - before)
+    (kept, recomputed), (_, ratio) = interleaved(trainers, batch, 5)
+    print(f"{task.name}, 8 of 128, keeping all: {gains[0]:.0f} MiB of activations, {kept:.2f} s")
+    print(f"recomputing each layer: {gains[1]:.0f} MiB, {recomputed:.2f} s")
+    print(f"{gains[0] / gains[1]:.1f} times less memory for {1 / ratio - 1:.0%} more time")
+
+
+def compare_stages(folder: Path, names: list[str]) -> None:
+    task = TASKS[names[0] if names else "minilm"]
+    layouts = {"one core": ["cpu:0"], "two stages": ["cpu:0", "cpu:1"], "two threads": ["cpu:0-1"]}
+    trainers = [
+        skewline.Trainer(task.file(folder), accumulate=16, devices=devices, **task.options)
+        for devices in layouts.values()
+    ]
+    for name, seconds, ratio in zip(layouts, *interleaved(trainers, task.batch(0, 16, 128), 7), strict=True):
+        print(f"{task.name}, 16 micro-batches of 128, {name}: {seconds:.2f} s, {ratio:.2f} times one core")
+
+
+PARTS = {"losses": compare_losses, "speed": compare_speed, "memory": compare_memory, "stages": compare_stages}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="default: all")
+    parser.add_argument("--model", action="append", choices=TASKS, default=[])
+    parser.add_argument("--folder", type=Path, default=MODELS, help="where the exported models are kept")
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    for part in options.part or PARTS:
+        PARTS[part](options.folder, options.model)
+
+
+if __name__ == "__main__":
+    main()
