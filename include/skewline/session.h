@@ -32,11 +32,12 @@ enum class BackendChoice : uint8_t {
 };
 
 struct SessionOptions {
-  /// Such as "cpu:0" or "cpu:2-3". Cores count within those that the process may use. Empty for all of them.
+  /// Such as "cpu:0", "cpu:2-3" or "ort:cuda:0"; or "mpi" alone, for the ranks of the job. Cores count within
+  /// those that the process may use. Empty for all of them.
   std::vector<std::string> devices{};
   /// 0 for one on each device.
   int stages = 0;
-  /// In all. 0 for one on each core.
+  /// In all, in this process. 0 for one on each core.
   int threads = 0;
   BackendChoice backend = BackendChoice::Auto;
   /// Typical values of the model's named sizes. They steer the plan, and fix no shape.
@@ -47,6 +48,15 @@ struct SessionOptions {
   /// From outputs to the inputs that they are in the next request. A request that gives such an input starts
   /// anew from it, and the first must.
   std::map<std::string, std::string> carry{};
+  /// The bytes that weights and activations may take in this process, or 0 for any. Weights that do not fit
+  /// are read from their file again for each few requests.
+  int64_t max_memory = 0;
+  /// By provider, as devices name it: what ONNX Runtime is to tell it.
+  std::map<std::string, std::map<std::string, std::string>> provider_options{};
+  /// A build of ONNX Runtime to use instead of our own. A process can use only one.
+  std::filesystem::path ort_library{};
+  /// Libraries of providers to add to it.
+  std::vector<std::filesystem::path> ort_plugins{};
 };
 
 /// An input or an output, as the model declares it.
@@ -83,6 +93,11 @@ class Session {
 
   const std::vector<ValueInfo>& inputs() const;
   const std::vector<ValueInfo>& outputs() const;
+
+  /// In an MPI job, every rank makes the session, and rank 0 alone makes requests. The others do their share
+  /// in the background: there `run` and `submit` give no results, `map` calls nothing, and closing waits
+  /// until rank 0 has closed. Without MPI, this is 0.
+  int rank() const;
 
   Results run(const Feed& feed);
 

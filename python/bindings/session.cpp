@@ -31,10 +31,21 @@ Results await(Ticket& ticket) {
 
 void construct(Session* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
                std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
-               std::map<std::string, std::string> carry) {
+               std::map<std::string, std::string> carry, std::string_view max_memory,
+               std::map<std::string, std::map<std::string, std::string>> provider_options,
+               const std::string& ort_library, const std::vector<std::string>& ort_plugins) {
   ModelSource source = source_from(model);
-  const SessionOptions options{std::move(devices), stages,   threads,         backend_named(backend),
-                               std::move(hints),   replicas, std::move(carry)};
+  const SessionOptions options{std::move(devices),
+                               stages,
+                               threads,
+                               backend_named(backend),
+                               std::move(hints),
+                               replicas,
+                               std::move(carry),
+                               parse_budget(max_memory, "max_memory"),
+                               std::move(provider_options),
+                               ort_library,
+                               {ort_plugins.begin(), ort_plugins.end()}};
   const nb::gil_scoped_release unlocked;
   new (self) Session(std::move(source), options);
 }
@@ -55,6 +66,8 @@ void bind_session(nb::module_& module) {
       .def("inputs", &Session::inputs, nb::rv_policy::copy)
       .def("outputs", &Session::outputs, nb::rv_policy::copy)
       .def("describe", &Session::describe, Unlocked())
+      .def("rank", &Session::rank)
+      .def("is_spread", SessionInternals::is_spread)
       .def("close", &Session::close, Unlocked())
       .def("stream_depth", SessionInternals::stream_depth)
       .def("run", &Session::run, Unlocked())

@@ -1,5 +1,7 @@
 """Running a model."""
 
+import os
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
@@ -15,6 +17,7 @@ from skewline._prefetch import prefetch
 from skewline._values import from_datum, to_datum
 
 Feed = Mapping[str, Any]
+File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,18 @@ class InferenceSession:
 
     Args:
         model: a path, bytes or an `onnx.ModelProto`.
-        devices: such as `["cpu:0", "cpu:1"]`. By default, all cores that the process may use.
+        devices: such as `["cpu:0", "ort:cuda:0"]`, or "mpi". By default, all cores that the process may use.
         stages: how many pipeline stages to cut the model into. By default, one for each device.
         threads: how many in all. By default, one for each core.
         backend: "auto"; "native", which refuses a model that needs ONNX Runtime; or "ort".
         hints: typical values of named sizes, such as `{"seq": 256}`. They steer the plan and fix no shape.
         replicas: copies of the pipeline. By default, streams get one for each thread where that pays.
         carry: from outputs to the inputs that they are in the next request, such as `{"next": "h"}`.
-        providers: for scripts that were written for onnxruntime. Only its CPU provider may be named.
+        providers: for scripts that were written for onnxruntime. The first is the device, and must be present.
+        max_memory: bytes, or such as "2GiB". Weights that do not fit are streamed from their file.
+        provider_options: by provider, such as `{"openvino": {"device_type": "GPU"}}`.
+        ort_library: a build of ONNX Runtime to use instead of our own. A process can use only one.
+        ort_plugins: libraries of providers to add to it.
     """
 
     def __init__(  # noqa: PLR0913
@@ -56,14 +63,36 @@ class InferenceSession:
         hints: Mapping[str, int] | None = None,
         replicas: int | None = None,
         carry: Carry = None,
-        providers: Sequence[str] = (),
+        providers: Sequence[str | tuple[str, Mapping[str, object]]] = (),
+        max_memory: int | str | None = None,
+        provider_options: Mapping[str, Mapping[str, object]] | None = None,
+        ort_library: File | None = None,
+        ort_plugins: File | Sequence[File] = (),
     ) -> None:
-        if others := [provider for provider in providers or () if provider != "CPUExecutionProvider"]:
-            raise _native.OptionError(f"the only provider is CPUExecutionProvider, not {others[0]}")
-        layout = listed(devices), count("stages", stages), count("threads", threads)
+        names, settings = listed(devices), dict(provider_options or {})
+        if providers and (first := providers[0]) != "CPUExecutionProvider":
+            if names:
+                raise _native.OptionError("give either devices or providers")
+            name, given = (first, {}) if isinstance(first, str) else first
+            names, settings = [f"ort:{name}"], {name: given} | settings
+        plugins = [ort_plugins] if isinstance(ort_plugins, str | os.PathLike) else ort_plugins
         self._session = _native.Session(
-            to_source(model), *layout, backend, dict(hints or {}), count("replicas", replicas), carries(carry)
+            to_source(model),
+            names,
+            count("stages", stages),
+            count("threads", threads),
+            backend,
+            dict(hints or {}),
+            count("replicas", replicas),
+            carries(carry),
+            "" if max_memory is None else str(max_memory),
+            {name: {key: str(value) for key, value in given.items()} for name, given in settings.items()},
+            os.fspath(ort_library or ""),
+            [os.fspath(plugin) for plugin in plugins],
         )
+        if self._session.is_spread():
+            # The other ranks wait for this one, even if the interpreter ends without freeing it.
+            weakref.finalize(self, self._session.close)
         self._collector: Collector[list[Any]] = Collector()
         self._inputs = {info.name: info for info in self._session.inputs()}
         self._outputs = self._session.outputs()
@@ -78,6 +107,15 @@ class InferenceSession:
         """Wait for the steps that are running, and end all threads. The other requests fail."""
         self._session.close()
 
+    @property
+    def rank(self) -> int:
+        """This process's place in its MPI job, or 0.
+
+        Every rank makes the session, and rank 0 alone makes requests. On the others `run` returns an empty
+        list, `map` yields nothing, and closing waits until rank 0 has closed.
+        """
+        return self._session.rank()
+
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that a request must have."""
         return [_public(info) for info in self._inputs.values() if not info.has_default]
@@ -91,6 +129,8 @@ class InferenceSession:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[Any]:
         """Run one request. Returns the named outputs, or with `None` all of them."""
+        if self.rank != 0:
+            return []
         chosen, held = self._choose(output_names), dict(input_feed)
         results = self._session.run(self._convert(held, borrow=True))
         return [from_datum(results[index]) for index in chosen]
@@ -106,6 +146,8 @@ class InferenceSession:
             raise TypeError("map takes an iterable of feeds; for a single one, use run")
 
         def stream() -> Iterator[list[Any]]:
+            if self.rank != 0:
+                return
             with closing(prefetch(feeds, self._start, self._session.stream_depth())) as tickets:
                 for ticket in tickets:
                     yield self._finish(ticket, chosen)
@@ -119,11 +161,11 @@ class InferenceSession:
         return self._collector.future_of(partial(self._finish, ticket, chosen))
 
     def _start(self, feed: Feed) -> _native.Ticket:
-        return self._session.submit(self._convert(feed, borrow=False))
+        return self._session.submit(self._convert(feed, borrow=False) if self.rank == 0 else {})
 
     def _finish(self, ticket: _native.Ticket, chosen: Sequence[int]) -> list[Any]:
         results = ticket.result()
-        return [from_datum(results[index]) for index in chosen]
+        return [from_datum(results[index]) for index in chosen] if self.rank == 0 else []
 
     def _convert(self, feed: Feed, borrow: bool) -> dict[str, _native.Datum]:
         converted = {}

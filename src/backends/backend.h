@@ -19,6 +19,11 @@ class Program {
   /// Inputs and outputs are in the order of the part's graph. An output may share its elements with an input
   /// or with a weight. A failure leaves the program usable.
   virtual std::vector<Datum> run(std::span<const Datum> inputs) = 0;
+
+  /// Whether its device has memory of its own, to which `upload` may copy while another request runs.
+  virtual bool uploads() const { return false; }
+  /// Returns a handle on the copies, which `run` takes after the same inputs.
+  virtual Datum upload(std::span<const Datum> /*inputs*/) { return {}; }
 };
 
 class Backend {

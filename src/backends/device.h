@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,12 +10,25 @@
 
 namespace skewline {
 
+/// One of ONNX Runtime's execution providers.
+struct Provider {
+  /// In lower case, and without "ExecutionProvider".
+  std::string name;
+  /// Which of its devices.
+  int id = 0;
+  std::map<std::string, std::string> options{};
+};
+
 struct DeviceSpec {
   /// As users write it: "cpu:0-3".
   std::string name;
   int threads = 1;
   /// The system's numbers for the cores that its threads stay on. Empty if they are free to move.
   std::vector<int> cores{};
+  /// Set if all its work goes to that.
+  std::optional<Provider> provider{};
+  /// Of the whole device for each of its threads, where a core of the reference has 1.
+  double speed = 1;
 };
 
 /// How long one kernel, or one call of ONNX Runtime, took.
@@ -34,7 +49,8 @@ class Device {
       : spec_(std::move(spec)), pool_(spec_.threads, spec_.cores), scratch_(spec_.threads) {}
 
   const DeviceSpec& spec() const { return spec_; }
-  ThreadPool& pool() { return pool_; }
+  ThreadPool& pool() { return std::this_thread::get_id() == loader ? alone_ : pool_; }
+  std::atomic<std::thread::id> loader{};
 
   /// For the activations of the running program.
   Buffer& arena() { return arena_; }
@@ -59,6 +75,7 @@ class Device {
  private:
   DeviceSpec spec_;
   ThreadPool pool_;
+  ThreadPool alone_{1};
   Buffer arena_;
   std::vector<Buffer> scratch_;
   Buffer shared_scratch_;

@@ -47,6 +47,11 @@ bool MappedFile::is_still_at_path() const {
   return stat(path_.c_str(), &status) == 0 && status.st_ino == inode_;
 }
 
+void MappedFile::prefetch(std::span<const std::byte> range) const {
+  const size_t lead = reinterpret_cast<uintptr_t>(range.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(range.data()) - lead, lead + range.size(), MADV_WILLNEED);
+}
+
 void MappedFile::release(std::span<const std::byte> range) const {
   static const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());

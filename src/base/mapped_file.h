@@ -24,6 +24,9 @@ class MappedFile {
   /// Whether the path still leads to the file that was mapped.
   bool is_still_at_path() const;
 
+  /// Has the system start to read `range` from the disk, if it does not hold it.
+  void prefetch(std::span<const std::byte> range) const;
+
   /// Drops the pages of `range` from this process. They come back if they are read again.
   void release(std::span<const std::byte> range) const;
 

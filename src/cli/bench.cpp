@@ -133,6 +133,10 @@ int bench(const BenchFlags& flags) {
   const SessionOptions options = flags.session.options();
   const Stopwatch loading;
   Session session(flags.model, options);
+  if (session.rank() != 0) {
+    session.close();
+    return 0;
+  }
   double first_result = loading.seconds();
   const Signature& signature = SessionInternals::signature(session);
   const Feed feed = flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)

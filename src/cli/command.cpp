@@ -37,12 +37,21 @@ std::map<std::string, std::string> parse_carries(const std::vector<std::string>&
   return pairs;
 }
 
+Argument ort_library_argument(std::string& path) {
+  return {"--ort-library", &path, "Use this build of ONNX Runtime, such as one with more providers", "FILE"};
+}
+
+Argument ort_plugin_argument(std::vector<std::string>& paths) {
+  return {"--ort-plugin", &paths, "Add the providers in this library to ONNX Runtime", "FILE"};
+}
+
 std::vector<Argument> SessionFlags::added_to(std::vector<Argument> arguments) {
   arguments.insert(
       arguments.end(),
       {
           {"--devices", &devices_,
-           "Where to run, such as cpu:0,cpu:1 or cpu:0-3 (default: all allowed cores)", "LIST"},
+           "Where to run, such as cpu:0,cpu:1, cpu:0-3, ort:cuda:0 or mpi (default: all allowed cores)",
+           "LIST"},
           {"--stages", &stages_, "Cut the model into this many pipeline stages (default: one per device)",
            "N"},
           {"--replicas", &replicas_,
@@ -51,6 +60,12 @@ std::vector<Argument> SessionFlags::added_to(std::vector<Argument> arguments) {
           {"--threads", &threads_, "Threads in all (default: one per core)", "N"},
           {"--backend", &backend_, "auto; native, which refuses to fall back; or ort", "NAME"},
           hint_argument(hints_),
+          {"--max-memory", &max_memory_, "Stream the weights that do not fit into this, such as 2GiB",
+           "BYTES"},
+          {"--provider-option", &provider_options_,
+           "Tell a provider something, such as openvino:device_type=GPU", "PROVIDER:KEY=VALUE"},
+          ort_library_argument(ort_library_),
+          ort_plugin_argument(ort_plugins_),
       });
   return arguments;
 }
@@ -61,6 +76,17 @@ SessionOptions SessionFlags::options() const {
   options.hints = parse_hints(hints_);
   options.replicas = replicas_;
   options.carry = parse_carries(carries_);
+  options.max_memory = parse_budget(max_memory_, "--max-memory");
+  for (const std::string& option : provider_options_) {
+    const size_t colon = option.find(':');
+    const size_t equals = option.find('=');
+    if (equals == std::string::npos || colon > equals)
+      fail<OptionError>("--provider-option takes PROVIDER:KEY=VALUE, not '{}'", option);
+    const std::string key(trimmed(option.substr(colon + 1, equals - colon - 1)));
+    options.provider_options[option.substr(0, colon)][key] = trimmed(option.substr(equals + 1));
+  }
+  options.ort_library = ort_library_;
+  options.ort_plugins.assign(ort_plugins_.begin(), ort_plugins_.end());
   return options;
 }
 

@@ -1,10 +1,15 @@
 
+#include "backends/ort/setup.h"
 #include "base/atomic_file.h"
+#include "base/limits.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "formats/json_file.h"
+#include "session/forecast.h"
 #include "session/plan_page.h"
 #include "session/plan_summary.h"
+#include "session/sample_inputs.h"
 
 namespace skewline::cli {
 namespace {
@@ -12,6 +17,9 @@ namespace {
 struct PlanFlags {
   std::string model;
   std::string html;
+  std::string ranks;
+  std::string link;
+  std::string input;
   bool json = false;
   bool stream = false;
   SessionFlags session;
@@ -32,12 +40,69 @@ std::string to_json(const PlanSummary& summary) {
                               {"parts", stage.parts},
                               {"fallback", stage.fallback}});
   }
+  if (summary.streaming)
+    plan["streaming"] = {{"resident_bytes", summary.streaming->resident_bytes},
+                         {"loaded_bytes", summary.streaming->loaded_bytes},
+                         {"requests_per_load", summary.streaming->group}};
   return to_text(plan);
+}
+
+/// In bytes a second, from "125MB", "125MB/s", "1Gbit/s" or "1Gbps".
+double parse_link(const std::string& given) {
+  std::string speed = lower_case(trimmed(given));
+  if (speed.ends_with("/s")) speed.resize(speed.size() - 2);
+  const bool is_in_bits = speed.ends_with("bit") || speed.ends_with("bps");
+  if (is_in_bits) speed.resize(speed.size() - 2);
+  if (!is_in_bits && given.find("b/") != std::string::npos && given != lower_case(given))
+    fail<OptionError>("--link '{}' could mean bits or bytes; write Gbit/s or GB/s", given);
+  return parse_bytes(speed, "--link") / (is_in_bits ? 8 : 1);
+}
+
+int forecast_ranks(const PlanFlags& flags, const SessionOptions& options, const Prepared& prepared) {
+  if (flags.link.empty())
+    fail<OptionError>("a forecast for ranks needs the speed of their link, such as --link 1Gbit/s");
+  const double link = parse_link(flags.link);
+  std::vector<int> counts;
+  for (const std::string& word : split_list(flags.ranks.empty() ? "2,4,8,16,32,64" : flags.ranks, ',')) {
+    const int64_t count = parse_integer(word, "--ranks");
+    if (count < 1 || count > limits::kThreads)
+      fail<OptionError>("--ranks must be between 1 and {}, not {}", limits::kThreads, count);
+    counts.push_back(static_cast<int>(count));
+  }
+  const Signature& signature = prepared.signature;
+  const std::vector<Datum> inputs =
+      signature.bind(flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)
+                                         : read_feed(flags.input, signature.inputs()));
+  const std::vector<Forecast> forecasts = forecast(prepared, options, inputs, counts, link);
+
+  Json report{
+      {"sizes", signature.sizes_of(inputs)}, {"link_bytes_per_second", link}, {"forecasts", Json::array()}};
+  Table table({"ranks>", "requests/s>", "memory of a rank>", "bound by"});
+  for (const Forecast& entry : forecasts) {
+    const char* bound = entry.is_bound_by_link ? "link" : "compute";
+    report["forecasts"].push_back({{"ranks", entry.ranks},
+                                   {"requests_per_second", entry.requests_per_second},
+                                   {"bytes_per_rank", entry.bytes_per_rank},
+                                   {"bound_by", bound}});
+    table.add({text("{}", entry.ranks), text("{:.1f}", entry.requests_per_second),
+               show_bytes(entry.bytes_per_rank), bound});
+    std::erase(counts, entry.ranks);
+  }
+  std::string notes =
+      text("Timed here on {} of this machine's threads for each rank", std::max(options.threads, 1));
+  if (const NamedSizes sizes = signature.sizes_of(inputs); !sizes.empty())
+    notes += ", for " + show_sizes(sizes);
+  if (!counts.empty()) notes += text(".\nThe model has too few kernels for {} ranks", join(counts));
+  fmt::print("{}", flags.json ? to_text(report) : table.to_string() + notes + ".\n");
+  return 0;
 }
 
 int plan(const PlanFlags& flags) {
   const SessionOptions options = flags.session.options();
+  choose_onnx_runtime(options.ort_library, options.ort_plugins);
   const Prepared prepared = prepare(flags.model, options.carry);
+  if (asks_for_ranks(options) || !flags.ranks.empty() || !flags.link.empty())
+    return forecast_ranks(flags, options, prepared);
   Plan plan = make_plan(prepared, options, prepared.signature.typical_sizes(options.hints));
   if (flags.stream) plan = for_throughput(plan, options);
   const PlanSummary summary(plan);
@@ -62,6 +127,12 @@ Command plan_command() {
                "Plan for the throughput of a stream, not for the latency of a lone request"},
               {"--html", &flags->html, "Also write a page that shows the graph, the cuts and the schedule",
                "FILE"},
+              {"--link", &flags->link,
+               "Forecast a stream on MPI ranks that are joined at this speed, such as 1Gbit/s", "SPEED"},
+              {"--ranks", &flags->ranks, "The numbers of ranks to forecast for (default: 2,4,8,16,32,64)",
+               "LIST"},
+              {"--input", &flags->input,
+               "The request to time for a forecast (default: random values, at the hinted sizes)", "FILE"},
               {"--json", &flags->json, "Print JSON"},
           }),
           [flags] { return plan(*flags); }};

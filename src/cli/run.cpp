@@ -141,6 +141,10 @@ void run_stream(Session& session, const SessionOptions& options, Requests reques
 int run(const RunFlags& flags) {
   const SessionOptions options = flags.session.options();
   Session session(flags.model, options);
+  if (session.rank() != 0) {
+    session.close();
+    return 0;
+  }
   if (!flags.trace.empty()) SessionInternals::trace(session).start();
   Outputs outputs(flags.output, session.outputs());
   if (flags.stream) {

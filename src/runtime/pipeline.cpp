@@ -29,6 +29,7 @@ Pipeline::Pipeline(std::vector<Lane> lanes, std::vector<std::vector<Stage>> repl
       if (before) before->target = add_queue(stage.depth, lanes_[before->stage.lane].has_work);
       LaneState& lane = lanes_[stage.lane];
       before = &steps_.emplace_back(std::move(stage), before ? before->target : entrance);
+      runs_on_caller_ = runs_on_caller_ && before->stage.group == 1;
       before->source->readers.push_back(&lane.has_work);
       lane.steps.push_back(before);
     }
@@ -60,7 +61,7 @@ void Pipeline::close() {
 }
 
 std::future<Pipeline::Values> Pipeline::submit(Values values, int64_t number) {
-  Request request{std::move(values), number};
+  Request request{{std::move(values)}, number};
   std::future<Values> result = request.result.get_future();
   Queue& entrance = queues_.front();
   std::unique_lock lock(mutex_);
@@ -75,8 +76,12 @@ std::future<Pipeline::Values> Pipeline::submit(Values values, int64_t number) {
 
 Pipeline::Values Pipeline::run(Values values, int64_t number) {
   if (!runs_on_caller_) return submit(std::move(values), number).get();
-  for (const Step& step : steps_) work(step, values, number);
-  return values;
+  Job job{std::move(values)};
+  for (const Step& step : steps_) {
+    work(step, {&job, 1}, number);
+    if (job.failure) std::rethrow_exception(job.failure);
+  }
+  return std::move(job.values);
 }
 
 // Requests never overtake, so the earliest is at the latest stage.
@@ -87,43 +92,67 @@ const Pipeline::Step* Pipeline::next_step(const LaneState& lane) {
   return ready == lane.steps.rend() ? nullptr : *ready;
 }
 
-void Pipeline::work(const Step& step, Values& values, int64_t number) {
+void Pipeline::take_requests(const Step& step, std::vector<Request>& taken,
+                             std::unique_lock<std::mutex>& lock) {
+  // The rest of a burst is worth this wait, beside a cost that is worth sharing.
+  constexpr std::chrono::milliseconds kLinger(2);
+  // Only this lane fills the next ring, so the room that it sees stays.
+  const size_t most = std::min(step.stage.group, step.target ? step.target->ring.room() : SIZE_MAX);
+  const auto has_another = [&] { return !step.source->ring.empty(); };
+  do {
+    taken.push_back(*step.source->ring.pop());
+    if (most > 1) step.source->writer->notify_one();
+  } while (taken.size() < most && lanes_[step.stage.lane].has_work.wait_for(lock, kLinger, has_another));
+}
+
+void Pipeline::work(const Step& step, std::span<Job> jobs, int64_t number) try {
   LaneState& lane = lanes_[step.stage.lane];
   const std::scoped_lock lock(lane.busy);
   if (is_closed_) throw Error(kClosed);
-  trace_.time(lane.lane.name, step.stage.name, number, [&] { step.stage.work(values); });
+  trace_.time(lane.lane.name, step.stage.name, number, [&] {
+    step.stage.work_together ? step.stage.work_together(jobs) : step.stage.work(jobs.front().values);
+  });
+} catch (...) {
+  for (Job& job : jobs) job.failure = std::current_exception();
 }
 
-/// Returns whether the request goes on to another stage.
-bool Pipeline::advance(const Step& step, Request& request) {
-  try {
-    work(step, request.values, request.number);
-    if (step.target) return true;
-    request.result.set_value(std::move(request.values));
-  } catch (...) {
-    request.values.clear();
-    request.result.set_exception(std::current_exception());
-  }
-  --unfinished_;
-  return false;
+/// Leaves the requests that go on to another stage.
+void Pipeline::advance(const Step& step, std::vector<Request>& requests, std::vector<Job>& jobs) {
+  for (Request& request : requests) jobs.push_back(std::move(request.job));
+  work(step, jobs, requests.front().number);
+  for (size_t index = 0; index < jobs.size(); ++index) requests[index].job = std::move(jobs[index]);
+  jobs.clear();
+  std::erase_if(requests, [&](Request& request) {
+    if (step.target && !request.job.failure) return false;
+    if (request.job.failure) {
+      request.job.values.clear();
+      request.result.set_exception(std::exchange(request.job.failure, nullptr));
+    } else {
+      request.result.set_value(std::move(request.job.values));
+    }
+    --unfinished_;
+    return true;
+  });
 }
 
 void Pipeline::serve(LaneState& lane) {
   pin_this_thread(lane.lane.cores);
+  std::vector<Request> requests;
+  std::vector<Job> jobs;
   std::unique_lock lock(mutex_);
   while (true) {
     const Step* step = nullptr;
     await(lane.has_work, lock, [&] { return is_closed_ || (step = next_step(lane)); });
     if (is_closed_) return;
-    std::optional<Request> request = step->source->ring.pop();
+    take_requests(*step, requests, lock);
     lock.unlock();
     step->source->writer->notify_one();
 
-    if (!advance(*step, *request)) request.reset();
+    advance(*step, requests, jobs);
     lock.lock();
-    if (!request) continue;
-    // Only this lane fills that ring, so the room that it saw is still there.
-    step->target->ring.push(std::move(request));
+    if (requests.empty()) continue;
+    for (Request& request : requests) step->target->ring.push(std::move(request));
+    requests.clear();
     step->target->readers.front()->notify_one();
   }
 }

@@ -29,12 +29,20 @@ class Pipeline {
     std::string name{};
   };
 
+  struct Job {
+    Values values;
+    std::exception_ptr failure{};
+  };
+
   struct Stage {
     size_t lane;
     std::function<void(Values&)> work;
     /// How many requests may wait for it.
     size_t depth = 2;
     std::string name{};
+    /// In place of `work`, where requests share a cost: it takes up to `group` of them at once.
+    std::function<void(std::span<Job>)> work_together{};
+    size_t group = 1;
   };
 
   /// Each replica is a list of stages. A request goes to the first replica that is free.
@@ -58,7 +66,7 @@ class Pipeline {
 
  private:
   struct Request {
-    Values values;
+    Job job;
     int64_t number;
     std::promise<Values> result{};
   };
@@ -85,8 +93,9 @@ class Pipeline {
 
   void serve(LaneState& lane);
   static const Step* next_step(const LaneState& lane);
-  void work(const Step& step, Values& values, int64_t number);
-  bool advance(const Step& step, Request& request);
+  void take_requests(const Step& step, std::vector<Request>& taken, std::unique_lock<std::mutex>& lock);
+  void work(const Step& step, std::span<Job> jobs, int64_t number);
+  void advance(const Step& step, std::vector<Request>& requests, std::vector<Job>& jobs);
 
   Trace& trace_;
   std::deque<Step> steps_;

@@ -13,7 +13,8 @@ class Ring {
   explicit Ring(size_t depth) : slots_(depth) {}
 
   bool empty() const { return head_ == tail_; }
-  bool full() const { return tail_ - head_ == slots_.size(); }
+  bool full() const { return room() == 0; }
+  size_t room() const { return slots_.size() - (tail_ - head_); }
 
   void push(T item) { slots_[tail_++ % slots_.size()] = std::move(item); }
   T pop() { return std::move(slots_[head_++ % slots_.size()]); }

@@ -34,24 +34,28 @@ class Channel {
 
 }  // namespace
 
+Pending failed(const std::exception_ptr& failure) {
+  std::promise<Pipeline::Values> promise;
+  promise.set_exception(failure);
+  return promise.get_future();
+}
+
 void stream(const std::function<std::optional<Pending>()>& submit_next,
-            const std::function<void(Pipeline::Values)>& deliver, size_t depth) {
+            const std::function<void(Pending)>& deliver, size_t depth) {
   Channel channel(depth);
   std::jthread reader([&](const std::stop_token& stop) {
     try {
       for (std::optional<Pending> next; !stop.stop_requested() && (next = submit_next());)
         channel.push(std::move(*next));
     } catch (...) {
-      std::promise<Pipeline::Values> failure;
-      failure.set_exception(std::current_exception());
-      channel.push(failure.get_future());
+      channel.push(failed(std::current_exception()));
     }
     channel.push({});
   });
   try {
     for (Pending pending; (pending = channel.pop()).valid();) {
       yield_until([&] { return pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
-      deliver(pending.get());
+      deliver(std::move(pending));
     }
   } catch (...) {
     // Requests in flight may view the caller's memory.

@@ -64,11 +64,11 @@ bool passes_untyped_value(const std::vector<Part>& parts) {
   });
 }
 
+}  // namespace
+
 void fall_back(const std::vector<Node*>& nodes) {
   for (Node* node : nodes) node->placement.backend = fallback_id();
 }
-
-}  // namespace
 
 std::span<const Backend* const> backends() {
   static const std::array kBackends{&cpu_backend(), &ort_backend()};

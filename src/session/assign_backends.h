@@ -13,6 +13,7 @@ namespace skewline {
 /// In order of preference. A node's placement holds an index into this. The last runs anything.
 std::span<const Backend* const> backends();
 
+void fall_back(const std::vector<Node*>& nodes);
 bool falls_back(const Node* node);
 /// For a node that does.
 std::string why_it_falls_back(const Node& node, BackendChoice choice);

@@ -93,7 +93,9 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
     }
     inline_functions(read);
   });
+  const ModelFiles files(*module.graph);
   simplify_for_running(module);
+  files.release_pages();
   // A part may have been simplified away.
   std::map<int, int> stages;
   for (const Node* node : module.graph->nodes()) stages.emplace(node->placement.stage, 0);
@@ -101,7 +103,7 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
     number = given == Placement::kUnassigned ? given : next++;
   for (Node* node : module.graph->nodes()) node->placement.stage = stages[node->placement.stage];
   anchor_states(module, carries);
-  return {std::move(module), std::move(*signature), std::move(carries)};
+  return {std::move(module), std::move(*signature), std::move(carries), files};
 }
 
 void simplify_for_running(Module& module) {

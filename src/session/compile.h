@@ -3,6 +3,7 @@
 #include "ir/module.h"
 #include "pipeline/carry.h"
 #include "session/devices.h"
+#include "session/model_files.h"
 #include "session/signature.h"
 
 // The steps from a file to fused kernels, in order. plan.h cuts those into stages.
@@ -24,6 +25,7 @@ struct Prepared {
   Module module;
   Signature signature;
   std::vector<Carry> carries;
+  ModelFiles files{};
 };
 
 /// `carry` leads from the names of outputs to those of inputs.

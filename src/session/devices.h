@@ -18,9 +18,12 @@ struct DeviceLayout {
     return replica * devices.size() / replicas + device_of_stage[stage];
   }
 
-  /// For each stage, the threads that it has to itself.
+  /// For each stage, the reference cores that its share of its device is worth.
   std::vector<double> speeds() const;
 };
+
+/// Whether the devices are "mpi".
+bool asks_for_ranks(const SessionOptions& options);
 
 /// `allowed` are the system's numbers for the cores that may be used. Throws an OptionError.
 /// `given_stages` is how many the model has been cut into already, or 0.

@@ -9,6 +9,7 @@
 #include "session/carried_state.h"
 #include "session/plan.h"
 #include "session/stage_timer.h"
+#include "session/weight_stream.h"
 
 namespace skewline {
 
@@ -38,13 +39,20 @@ class Executable {
     std::vector<size_t> outputs{};
     /// Values that nothing later needs.
     std::vector<size_t> released{};
+    /// Where the handle on its uploaded inputs is.
+    std::optional<size_t> upload{};
+    /// Its number in its stage's stream of weights, if it has no program of its own.
+    std::optional<size_t> load{};
   };
 
   size_t place_of(const Value* value) { return places_.try_emplace(value, places_.size()).first->second; }
   void add_call(const Part& part, size_t stage);
   void find_last_uses();
+  std::unique_ptr<Program> compile(const Part& part, size_t replica);
   void start_pipeline(Trace& trace);
-  void run_stage(size_t replica, size_t stage, Pipeline::Values& values);
+  void upload(size_t replica, const Call& call, Pipeline::Values& values) const;
+  void run_stage(size_t replica, size_t stage, std::span<Pipeline::Job> jobs);
+  static std::vector<Datum> arguments_of(const Call& call, const Pipeline::Values& values);
   Pipeline::Values collect_outputs(Pipeline::Values values) const;
 
   Plan plan_;
@@ -58,6 +66,9 @@ class Executable {
   bool has_given_measurements_ = false;
   /// A place among the values, or a constant.
   std::vector<std::variant<size_t, Tensor>> outputs_;
+  size_t value_count_ = 0;
+  /// By stage, or empty.
+  std::deque<WeightStream> weights_;
   /// Last, so that its threads end before what they use does.
   std::optional<Pipeline> pipeline_;
 };

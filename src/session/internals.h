@@ -15,6 +15,8 @@ class SessionInternals {
   /// Runs a request, and times each kernel. No other request may be in flight.
   static std::vector<KernelTime> profile(Session& session, const Feed& feed);
 
+  /// Over the ranks of an MPI job.
+  static bool is_spread(const Session& session);
   static Trace& trace(Session& session);
   /// How many requests keep every stage busy.
   static size_t stream_depth(const Session& session);

@@ -120,7 +120,13 @@ std::string table_of_stages(const Plan& plan, const PlanSummary& summary) {
 std::string table_of_fallbacks(const Plan& plan, BackendChoice choice) {
   std::map<std::pair<std::string, std::string>, std::vector<const Node*>> groups;
   for (const Node* node : plan.module->graph->nodes()) {
-    if (falls_back(node)) groups[{why_it_falls_back(*node, choice), node->type}].push_back(node);
+    if (falls_back(node))
+      groups[{why_it_falls_back(*node,
+                                plan.layout.devices[plan.layout.device_of(0, node->placement.stage)].provider
+                                    ? BackendChoice::Ort
+                                    : choice),
+              node->type}]
+          .push_back(node);
   }
   if (groups.empty()) return "<p>Nothing: every node runs natively.</p>";
   std::string list;

@@ -7,36 +7,26 @@
 #include "ir/tensor_storage.h"
 #include "pipeline/schedule.h"
 #include "session/assign_backends.h"
+#include "session/memory_plan.h"
 
 namespace skewline {
 namespace {
-
-/// The constants that a node reads, those inside its subgraphs included.
-std::vector<Value*> weights_of(const Node& node) {
-  std::vector<Value*> weights = node.operands();
-  std::erase_if(weights, [](const Value* value) { return !value->is_constant(); });
-  for (const Subgraph& inner : node.subgraphs()) {
-    inner.graph->for_each_graph(
-        [&](const Graph& graph) { std::ranges::copy(graph.constants(), std::back_inserter(weights)); });
-  }
-  return weights;
-}
 
 PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
   const CostModel costs(plan.sizes);
   const DeviceSpec& device = plan.layout.devices[plan.layout.device_of(0, stage)];
   PlanSummary::Stage summary{device.name, device.threads};
   std::unordered_set<const void*> counted;
-  std::unordered_map<const Value*, size_t> unread;
-  double alive = 0;
+  summary.activation_bytes = peak_activation_bytes(plan.stages[stage], costs);
   for (const Part& part : plan.stages[stage]) {
     const Backend* backend = backends()[part.front()->placement.backend];
-    summary.parts.emplace_back(backend->name());
+    if (!plan.streaming || summary.parts.empty() || summary.parts.back() != backend->name())
+      summary.parts.emplace_back(backend->name());
     for (const Node* node : part) {
       ++summary.nodes;
       const Cost cost = costs.of(*node);
       summary.flops += cost.flops;
-      summary.seconds += cost.seconds() / device.threads;
+      summary.seconds += cost.seconds() / device.threads / device.speed;
       if (backend == &ort_backend()) ++summary.fallback[node->type];
       for (const Value* weight : weights_of(*node)) {
         if (counted.insert(TensorStorage::identity(weight->tensor)).second)
@@ -49,15 +39,6 @@ PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
           summary.input_bytes += costs.bytes(*operand);
           summary.inputs.push_back(operand->name + ": " + operand->to_string());
         }
-      }
-      for (const Value* output : node->outputs()) {
-        alive += costs.bytes(*output);
-        unread[output] = output->uses().size();
-      }
-      summary.activation_bytes = std::max(summary.activation_bytes, alive);
-      for (const Value* operand : node->operands()) {
-        if (const auto found = unread.find(operand); found != unread.end() && --found->second == 0)
-          alive -= costs.bytes(*operand);
       }
     }
   }
@@ -72,7 +53,7 @@ std::string describe_backends(const PlanSummary::Stage& stage) {
 }  // namespace
 
 PlanSummary::PlanSummary(const Plan& plan)
-    : replicas(plan.layout.replicas), reason(plan.reason), sizes(plan.sizes) {
+    : replicas(plan.layout.replicas), reason(plan.reason), sizes(plan.sizes), streaming(plan.streaming) {
   for (size_t stage = 0; stage < plan.stages.size(); ++stage) stages.push_back(summarize(plan, stage));
 }
 
@@ -94,6 +75,11 @@ std::string PlanSummary::to_string() const {
   }
   std::string result = table.to_string();
   result += text("{} {}: {}.\n", replicas, replicas == 1 ? "replica" : "replicas", reason);
+  if (streaming)
+    result += text("{} of weights stay in memory, and {} are loaded in {} pieces for each {}.\n",
+                   show_bytes(streaming->resident_bytes), show_bytes(streaming->loaded_bytes),
+                   streaming->parts.size(),
+                   streaming->group == 1 ? "request" : text("group of up to {} requests", streaming->group));
   if (!fallback.empty())
     result +=
         text("In ONNX Runtime: {}\n",

@@ -43,6 +43,7 @@ struct PlanSummary {
   size_t replicas;
   std::string reason;
   NamedSizes sizes;
+  std::optional<Streaming> streaming;
 };
 
 }  // namespace skewline

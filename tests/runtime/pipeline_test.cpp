@@ -127,11 +127,39 @@ TEST(Pipeline, ClosingReleasesASenderWhoWaitsForRoom) {
   pipeline.close();
 }
 
+TEST(Pipeline, GivesAStageTheWaitingRequestsTogetherAndFailsEachAlone) {
+  std::latch has_begun(1);
+  std::latch all_are_queued(1);
+  std::vector<size_t> groups;
+  const auto work = [&](std::span<Pipeline::Job> jobs) {
+    if (groups.empty()) has_begun.count_down();
+    all_are_queued.wait();
+    groups.push_back(jobs.size());
+    for (Pipeline::Job& job : jobs) {
+      if (number_in(job.values) == 2) job.failure = std::make_exception_ptr(Error("two is bad"));
+    }
+  };
+  Pipeline pipeline({{}}, {{{.lane = 0, .work = {}, .depth = 8, .work_together = work, .group = 4}}},
+                    no_trace);
+  std::vector<std::future<Values>> results;
+  for (int64_t request = 0; request < 7; ++request) {
+    results.push_back(pipeline.submit(number(request)));
+    has_begun.wait();
+  }
+  all_are_queued.count_down();
+  expect_error([&] { results[2].get(); }, "two is bad");
+  for (const int64_t request : {0, 1, 3, 4, 5, 6}) EXPECT_EQ(number_in(results[request].get()), request);
+  EXPECT_EQ(groups, (std::vector<size_t>{1, 4, 2}));
+}
+
 TEST(Stream, DeliversInOrderUpToTheFirstFailure) {
   Pipeline pipeline({{}, {}}, {{failing_on(0, 40), appending(1, 0)}}, no_trace);
   int64_t sent = 0;
   int64_t received = 0;
-  const auto deliver = [&](const Values& values) { EXPECT_EQ(number_in(values), 10 * received++); };
+  const auto deliver = [&](std::future<Values> result) {
+    EXPECT_EQ(number_in(result.get()), 10 * received);
+    ++received;
+  };
   expect_error([&] { stream([&] { return pipeline.submit(number(sent++)); }, deliver, 4); },
                "request 40 is bad");
   EXPECT_EQ(received, 40);

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "backends/ort/adapt.h"
+#include "backends/ort/providers.h"
 #include "backends/ort/values.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
@@ -32,6 +33,7 @@ Ort::SessionOptions options_for(const DeviceSpec& device) {
       processors.push_back(device.cores[worker % device.cores.size()] + 1);
     options.AddConfigEntry("session.intra_op_thread_affinities", join(processors, {}, ";").c_str());
   }
+  if (device.provider) append_provider(*device.provider, options);
   return options;
 }
 
@@ -87,27 +89,35 @@ class OrtProgram final : public Program {
     options.SetGraphOptimizationLevel(level);
     weights.lend_to(options);
     session_ = Ort::Session(env, model.data(), model.size(), options);
+    if (device.spec().provider) require_work_for(device.spec(), session_);
   } catch (const Ort::Exception& error) {
-    fail<ModelError>("ONNX Runtime cannot load the model: {}", error.what());
+    fail<ModelError>("ONNX Runtime cannot load the model{}: {}",
+                     device.spec().provider ? " on " + device.spec().name : "", error.what());
+  }
+
+  bool uploads() const override {
+    return device_.spec().provider && binds_during_runs(*device_.spec().provider);
+  }
+
+  Datum upload(std::span<const Datum> inputs) override try {
+    const auto bound =
+        std::make_shared<Bound>(std::vector(inputs.begin(), inputs.end()), Ort::IoBinding(session_));
+    const Arguments arguments = convert(bound->inputs);
+    for (size_t index = 0; index < arguments.names.size(); ++index)
+      bound->binding.BindInput(arguments.names[index], arguments.values[index]);
+    bound->binding.SynchronizeInputs();
+    const auto host = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+    for (const std::string& name : outputs_) bound->binding.BindOutput(name.c_str(), host);
+    return Tensor::view(DType::UInt8, {sizeof(Bound)}, bound.get(), bound);
+  } catch (const Ort::Exception& error) {
+    fail("ONNX Runtime: {}", error.what());
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs) override try {
-    std::vector<const char*> input_names;
-    std::vector<Ort::Value> values;
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      // An optional that holds nothing is left out.
-      if (inputs[index].kind() == Datum::Kind::None || inputs_[index].empty()) continue;
-      input_names.push_back(inputs_[index].c_str());
-      values.push_back(to_ort(inputs[index]));
-    }
-    std::vector<const char*> output_names;
-    for (const std::string& name : outputs_) output_names.push_back(name.c_str());
-
     device_.pool().park();
     const auto start = std::chrono::steady_clock::now();
     std::vector<Ort::Value> results =
-        session_.Run(Ort::RunOptions(nullptr), input_names.data(), values.data(), values.size(),
-                     output_names.data(), output_names.size());
+        inputs.size() > inputs_.size() ? run_bound(inputs.back()) : run_unbound(inputs);
     if (device_.profile)
       device_.profile->push_back(
           {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0,
@@ -120,6 +130,41 @@ class OrtProgram final : public Program {
   }
 
  private:
+  struct Arguments {
+    std::vector<const char*> names;
+    std::vector<Ort::Value> values;
+  };
+  struct Bound {
+    /// Those that stay on the host are not copied.
+    std::vector<Datum> inputs;
+    Ort::IoBinding binding;
+  };
+
+  Arguments convert(std::span<const Datum> inputs) const {
+    Arguments arguments;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      // An optional that holds nothing is left out.
+      if (inputs[index].kind() == Datum::Kind::None || inputs_[index].empty()) continue;
+      arguments.names.push_back(inputs_[index].c_str());
+      arguments.values.push_back(to_ort(inputs[index]));
+    }
+    return arguments;
+  }
+
+  std::vector<Ort::Value> run_unbound(std::span<const Datum> inputs) {
+    const Arguments arguments = convert(inputs);
+    std::vector<const char*> output_names;
+    for (const std::string& name : outputs_) output_names.push_back(name.c_str());
+    return session_.Run(Ort::RunOptions(nullptr), arguments.names.data(), arguments.values.data(),
+                        arguments.values.size(), output_names.data(), output_names.size());
+  }
+
+  std::vector<Ort::Value> run_bound(const Datum& handle) {
+    const Ort::IoBinding& binding = reinterpret_cast<const Bound*>(handle.tensor().bytes().data())->binding;
+    session_.Run(Ort::RunOptions(), binding);
+    return binding.GetOutputValues();
+  }
+
   Device& device_;
   std::string label_;
   std::vector<int32_t> origins_;

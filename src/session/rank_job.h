@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/ranks.h"
+#include "session/devices.h"
+
+// What the ranks of a job settle among themselves before they plan.
+namespace skewline {
+
+/// Equal for equal models. It covers the graph and small weights whole, and samples the large ones, since a
+/// rank does not read the weights of others.
+std::string digest_of(const ModelSource& model);
+
+/// Throws on every rank unless all have the same release, model and options. Threads and memory may differ.
+void require_same_job(Ranks& ranks, const std::string& model_digest, const SessionOptions& options);
+
+/// A device for each rank, with its threads and its measured speed. `given_stages` is how many parts the
+/// model is in already, or 0.
+DeviceLayout lay_out_ranks(Ranks& ranks, const SessionOptions& options, int given_stages);
+
+}  // namespace skewline

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backends/device.h"
+#include "base/trace.h"
+#include "session/signature.h"
+#include "skewline/session.h"
+
+namespace skewline {
+
+/// What is behind a session. It takes inputs that its signature has bound, and `number` is for the trace.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual const Signature& signature() const = 0;
+  virtual Results run(std::vector<Datum> inputs, int64_t number) = 0;
+  virtual std::future<Results> submit(std::vector<Datum> inputs, int64_t number) = 0;
+  virtual std::vector<KernelTime> profile(std::vector<Datum> inputs) = 0;
+  /// How many requests keep every stage busy.
+  virtual size_t stream_depth() const = 0;
+  virtual std::string describe() const = 0;
+  virtual void close() = 0;
+
+  virtual bool is_spread() const { return false; }
+  virtual int rank() const { return 0; }
+};
+
+/// On the devices of this process.
+std::unique_ptr<Runner> run_locally(ModelSource model, const SessionOptions& options, Trace& trace);
+
+/// On the ranks of an MPI job, each of which calls this.
+std::unique_ptr<Runner> run_on_ranks(ModelSource model, const SessionOptions& options, Trace& trace);
+
+}  // namespace skewline

@@ -1,0 +1,84 @@
+"""Stages on ONNX Runtime's providers. Its CPU provider, which every build has, takes the path of an accelerator."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import skewline
+from helpers import Draw, assert_same, command, oracle, parse
+
+MODEL = parse(
+    """g (float[n, 4, 6, 6] x, int64[1] i) => (float[n, 4, 6, 1] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, k)  b = Tanh(a)  c = MatMul(b, w)  d = Relu(c)
+        e = Conv<pads = [1, 1, 1, 1]>(d, k)  f = Add(e, b)  y = Gather<axis = 3>(f, i) }""",
+    k=Draw(1)(4, 4, 3, 3) / 6,
+    w=Draw(2)(6, 6),
+)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"devices": "ort:cpu"},
+        {"devices": " ORT:CPUExecutionProvider:0 , cpu:0"},
+        {"devices": ["cpu:0", "ort:cpu"], "stages": 4},
+        {"devices": ["ort:cpu", "ort:cpu"], "replicas": 2},
+    ],
+)
+def test_a_mixed_pipeline_gives_the_same_results(options, draw):
+    feeds = [{"x": draw(1 + index % 3, 4, 6, 6), "i": np.array([index % 6])} for index in range(12)]
+    session = skewline.InferenceSession(MODEL, **options)
+    with pytest.raises(skewline.Error, match="out of"):
+        session.run(None, feeds[0] | {"i": np.array([6])})
+    assert_same(list(session.map(feeds)), [oracle(MODEL).run(None, feed) for feed in feeds])
+
+
+def test_a_provider_gets_its_whole_stage_and_copies_have_a_lane(tmp_path, draw):
+    onnx.save(MODEL, model := tmp_path / "m.onnx")
+    first, second = json.loads(command("plan", model, "--devices", "cpu:0,ort:cpu", "--json").stdout)[
+        "stages"
+    ]
+    assert (first["parts"], second["parts"], second["device"]) == (["cpu"], ["ort"], "ort:cpu")
+    np.savez(tmp_path / "in.npz", x=draw(3, 1, 4, 6, 6), i=np.ones((3, 1), np.int64))
+    files = (
+        "--input",
+        tmp_path / "in.npz",
+        "--output",
+        tmp_path / "out.npz",
+        "--trace",
+        tmp_path / "trace.json",
+    )
+    command("run", model, "--stream", "--devices", "cpu:0,ort:cpu", *files)
+    assert "copies to ort:cpu" in (tmp_path / "trace.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"devices": "ort:cuda:1"}, "no device ort:cuda:1, only ort:cpu:0"),
+        ({"devices": "cpu:0,ort:openvino"}, "no device ort:openvino:0"),
+        ({"devices": "ort"}, "write a provider as"),
+        ({"devices": "ort:cpu:1"}, "has one device"),
+        ({"devices": "ort:cpu,cpu:0", "stages": 1}, "cannot share a stage"),
+        ({"devices": "ort:cpu,cpu:0", "replicas": 2}, "of the same kinds"),
+        ({"devices": "ort:cpu", "backend": "native"}, "native backend"),
+        ({"provider_options": {"cuda": {"use_tf32": 1}}}, "no device ort:cuda"),
+    ],
+)
+def test_nothing_runs_on_the_cpu_in_place_of_what_was_asked(options, message):
+    with pytest.raises(skewline.OptionError, match=message):
+        skewline.InferenceSession(MODEL, **options)
+
+
+def test_a_users_own_library_is_used_and_must_be_one(tmp_path):
+    onnx.save(MODEL, model := tmp_path / "m.onnx")
+    library = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))
+    refusal = command("plan", model, "--devices", "ort:cuda", "--ort-library", library, status=2).stderr
+    assert f"ONNX Runtime {onnxruntime.__version__} has no device" in refusal
+    assert "cannot open ONNX Runtime" in command("plan", model, "--ort-library", model, status=1).stderr
+    assert "cannot add the plugin" in command("plan", model, "--ort-plugin", model, status=1).stderr
+    assert "PROVIDER:KEY=VALUE" in command("plan", model, "--provider-option", "a=b:c", status=2).stderr

@@ -1,0 +1,132 @@
+"""Running within a memory budget."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import seeded_encoder
+import skewline
+from helpers import Draw, assert_same, command, oracle, parse
+
+CONFIG = seeded_encoder.Config(layers=4, width=128, heads=4, hidden=512, vocabulary=2000)
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("memory") / "encoder.onnx"
+    onnx.save(seeded_encoder.build(CONFIG), path)
+    return path
+
+
+def sentence(length, seed=0):
+    ids = np.random.default_rng(seed).integers(0, CONFIG.vocabulary, (1, length))
+    return dict(zip(seeded_encoder.INPUTS, (ids, np.ones_like(ids), ids % 2), strict=True))
+
+
+def least_in(error):
+    return re.search(r"the least that would do is (\S+)", str(error))[1]
+
+
+@pytest.mark.parametrize("options", [{}, {"stages": 2}, {"threads": 1}])
+def test_streamed_weights_give_the_same_results_and_a_request_fails_alone(encoder, options):
+    feeds = [sentence(1 + seed % 7, seed) for seed in range(30)]
+    with skewline.InferenceSession(encoder, max_memory="4MiB", **options) as session:
+        assert_same(list(session.map(feeds)), [oracle(encoder).run(None, feed) for feed in feeds])
+        assert "are loaded in" in session.describe()
+        bad = feeds[3] | {"input_ids": feeds[3]["input_ids"] + CONFIG.vocabulary}
+        futures = [session.submit(feed) for feed in (feeds[1], bad, feeds[2])]
+        for fails in (futures[1].result, lambda: session.run(None, bad)):
+            with pytest.raises(skewline.Error, match="out of range"):
+                fails()
+        assert_same(
+            [futures[2].result(), session.run(None, feeds[2])], [oracle(encoder).run(None, feeds[2])] * 2
+        )
+
+
+def test_requests_share_loads(encoder, tmp_path):
+    np.savez(tmp_path / "in.npz", **{name: np.stack([array] * 32) for name, array in sentence(4).items()})
+    files = (
+        "--input",
+        tmp_path / "in.npz",
+        "--output",
+        tmp_path / "out.npz",
+        "--trace",
+        tmp_path / "trace.json",
+    )
+    command("run", encoder, "--stream", "--max-memory", "4MiB", *files)
+    names = [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
+    rounds = sum(name.startswith("stage 0") for name in names)
+    assert 0 < rounds < 16
+    assert sum(name.startswith("load weights") for name in names) > rounds
+
+
+def test_a_refusal_names_the_least_budget_that_works(encoder):
+    with pytest.raises(skewline.OptionError, match="too small") as refusal:
+        skewline.InferenceSession(encoder, max_memory=1000)
+    least, feed = least_in(refusal.value), sentence(128)
+    session = skewline.InferenceSession(encoder, max_memory=least)
+    assert_same(session.run(None, feed), oracle(encoder).run(None, feed))
+    with pytest.raises(skewline.OptionError, match="too small") as refusal:
+        session.run(None, sentence(512))
+    assert_same(session.run(None, sentence(9)), oracle(encoder).run(None, sentence(9)))
+    skewline.InferenceSession(encoder, max_memory=least_in(refusal.value)).run(None, sentence(512))
+    with pytest.raises(skewline.OptionError, match="too small"):
+        skewline.InferenceSession(encoder, max_memory=f"{int(least[:-3]) - 1}MiB").run(None, feed)
+
+
+def test_a_model_that_fits_is_not_streamed_and_one_in_memory_cannot_be(encoder):
+    assert "loaded" not in skewline.InferenceSession(encoder, max_memory="1GiB").describe()
+    with pytest.raises(skewline.OptionError, match="too small"):
+        skewline.InferenceSession(encoder.read_bytes(), max_memory="4MiB")
+    with pytest.raises(skewline.OptionError, match="replicas cannot stream"):
+        skewline.InferenceSession(encoder, max_memory="4MiB", replicas=2, threads=2)
+
+
+def test_convolutions_a_fallback_and_a_state_are_streamed_around(tmp_path, draw):
+    layers = " ".join(
+        f"c{k} = Conv<pads = [1, 1, 1, 1]>(x{k}, w{k})  x{k + 1} = Tanh(c{k})" for k in range(8)
+    )
+    model = parse(
+        f"""g (float[1, 64, 24, 24] x, float[1, 64, 24, 24] h) => (float[1, 64, 24, 24] y, float[1, 64, 24, 24] x8) {{
+            x0 = Add(x, h)  {layers}  y = Atan(x8) }}""",
+        **{f"w{k}": draw(64, 64, 3, 3) / 24 for k in range(8)},
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    session = skewline.InferenceSession(tmp_path / "m.onnx", max_memory="4MiB", carry={"x8": "h"})
+    assert "for each request" in session.describe()
+    xs, state = draw(3, 1, 64, 24, 24), draw(1, 64, 24, 24)
+    for x, got in zip(xs, session.map([{"x": xs[0], "h": state}, {"x": xs[1]}, {"x": xs[2]}]), strict=True):
+        y, state = oracle(model).run(None, {"x": x, "h": state})
+        assert_same(got, [y, state], 1e-4)
+
+
+def test_the_process_stays_within_the_budget(tmp_path):
+    """The weights are 200 MiB, and half of them are recipes: the scales are folded into them."""
+    matrix, nodes, weights = Draw()(1024, 1024) / 32, "", {}
+    for k in range(50):
+        weights |= {f"w{k}": np.roll(matrix, k), f"k{k}": Draw(k)(1024)}
+        nodes += (
+            f"p{k} = Gemm(x{k}, w{k})  q{k} = {'Mul' if k % 2 else 'Sub'}(p{k}, k{k})  x{k + 1} = Tanh(q{k}) "
+        )
+    onnx.save(
+        parse(f"g (float[4, 1024] x0) => (float[4, 1024] x50) {{ {nodes} }}", **weights), tmp_path / "m.onnx"
+    )
+    np.savez(tmp_path / "in.npz", x0=Draw(1)(3, 4, 1024))
+    # Unlike the peak that a parent is told, this one does not count the memory from before exec.
+    source = """
+import re, sys, numpy, skewline
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+before, session = peak(), skewline.InferenceSession(sys.argv[1], max_memory="40MiB")
+numpy.save(sys.argv[3], list(session.map({"x0": x} for x in numpy.load(sys.argv[2])["x0"])))
+print(peak() - before)
+"""
+    files = [tmp_path / name for name in ("m.onnx", "in.npz", "out.npy")]
+    grown = float(subprocess.run(["python", "-c", source, *files], capture_output=True, check=True).stdout)
+    assert grown < 40 + 25
+    assert_same(
+        list(np.load(files[2])[2]), oracle(files[0]).run(None, {"x0": np.load(files[1])["x0"][2]}), 1e-3
+    )
