@@ -57,7 +57,10 @@ def images(seed: int, count: int, side: int) -> Batch:
     random = np.random.default_rng(seed)
     labels = random.integers(CLASSES, size=count)
     patterns = np.random.default_rng(0).standard_normal((CLASSES, 3, side, side), np.float32)
-    return {"data": patterns[labels] + random.standard_normal((count, 3, side, side), np.float32), "target": labels}
+    return {
+        "data": patterns[labels] + random.standard_normal((count, 3, side, side), np.float32),
+        "target": labels,
+    }
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,9 @@ class Task:
         if path.exists():
             return path
         folder.mkdir(parents=True, exist_ok=True)
-        inputs = {name: torch.from_numpy(array) for name, array in self.batch(0, 2, 64).items() if name != "target"}
+        inputs = {
+            name: torch.from_numpy(array) for name, array in self.batch(0, 2, 64).items() if name != "target"
+        }
         open_axes = {0: "batch", 1: "seq"} if "mask" in inputs else {0: "batch", 2: "height", 3: "width"}
         torch.onnx.export(
             self.model(),
@@ -124,7 +129,9 @@ class TorchTrainer:
     def step(self, batch: Batch) -> float:
         labels, total = int((batch["target"] >= 0).sum()), 0.0
         dtype = next(self.model.parameters()).dtype
-        for *inputs, target in zip(*(torch.from_numpy(a).chunk(self.accumulate) for a in batch.values()), strict=True):
+        for *inputs, target in zip(
+            *(torch.from_numpy(a).chunk(self.accumulate) for a in batch.values()), strict=True
+        ):
             logits = self.model(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), target.flatten(), reduction="sum")
             (loss / labels).backward()
@@ -137,7 +144,9 @@ class TorchTrainer:
 
 
 def compare_losses(folder: Path, names: list[str]) -> None:
-    print("| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |\n|---|---|---|---|")
+    print(
+        "| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |\n|---|---|---|---|"
+    )
     for task in (TASKS[name] for name in names or ["minilm", "gpt2", "resnet18"]):
         batches = [task.batch(seed, *((32, 64) if task.batch is images else (8, 32))) for seed in range(20)]
 
@@ -147,8 +156,17 @@ def compare_losses(folder: Path, names: list[str]) -> None:
         theirs = losses(TorchTrainer(task.model(), task.options, 4))
         ours = np.array(
             [
-                losses(skewline.Trainer(task.file(folder), accumulate=4, stages=n, recompute=way, **task.options))
-                for n, way in [(1, "none"), (1, "layer"), (2, "none"), (2, "stage"), (4, "none"), (4, "layer")]
+                losses(
+                    skewline.Trainer(task.file(folder), accumulate=4, stages=n, recompute=way, **task.options)
+                )
+                for n, way in [
+                    (1, "none"),
+                    (1, "layer"),
+                    (2, "none"),
+                    (2, "stage"),
+                    (4, "none"),
+                    (4, "layer"),
+                ]
             ]
         )
         from_torch, between = (np.abs(ours / reference - 1).max() for reference in (theirs, ours[0]))
@@ -170,7 +188,13 @@ def interleaved(trainers: list[Any], batch: Batch, rounds: int) -> tuple[list[fl
 
 def compare_speed(folder: Path, names: list[str]) -> None:
     print("| Model | Batch | PyTorch | Skewline | Speed-up |\n|---|---|---|---|---|")
-    sizes = [("minilm", 8, 128), ("minilm", 1, 128), ("minilm_dropout", 8, 128), ("gpt2", 8, 128), ("resnet18", 8, 128)]
+    sizes = [
+        ("minilm", 8, 128),
+        ("minilm", 1, 128),
+        ("minilm_dropout", 8, 128),
+        ("gpt2", 8, 128),
+        ("resnet18", 8, 128),
+    ]
     for name, count, size in (entry for entry in sizes if not names or entry[0] in names):
         task, model = TASKS[name], TASKS[name].model()
         if task.batch is images:
@@ -190,7 +214,9 @@ def compare_memory(folder: Path, names: list[str]) -> None:
     """Activations are what the process gains when a batch of one short sentence is followed by a real one."""
     task = TASKS[names[0] if names else "bert"]
     batch, gains = task.batch(0, 8, 128), []
-    trainers = [skewline.Trainer(task.file(folder), recompute=way, **task.options) for way in ("none", "layer")]
+    trainers = [
+        skewline.Trainer(task.file(folder), recompute=way, **task.options) for way in ("none", "layer")
+    ]
     for trainer in trainers:
         trainer.step(task.batch(0, 1, 4))
         before = resident_mib()

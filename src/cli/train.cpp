@@ -39,7 +39,8 @@ TrainOptions options_from(const TrainFlags& flags) {
 }
 
 /// A run may take hours, and must not fail only then.
-void check_folder_of(const std::filesystem::path& file) {
+void check_writable(const std::filesystem::path& file) {
+  if (std::filesystem::is_directory(file)) fail("cannot write {}: it is a folder", file.string());
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
   if (access(folder.c_str(), W_OK) != 0) fail("cannot write {}: {}", file.string(), last_system_error());
 }
@@ -50,7 +51,7 @@ int run(const TrainFlags& flags) {
   Trainer trainer(flags.model, options_from(flags));
   const bool speaks = trainer.rank() == 0;
   for (const std::string& file : {flags.output, flags.checkpoint}) {
-    if (speaks && !file.empty()) check_folder_of(file);
+    if (speaks && !file.empty()) check_writable(file);
   }
   const Feed data = read_feed(flags.data, trainer.inputs());
   if (flags.resumes && std::filesystem::exists(flags.checkpoint)) trainer.load_checkpoint(flags.checkpoint);

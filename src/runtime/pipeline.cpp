@@ -87,7 +87,8 @@ Pipeline::Values Pipeline::run(Values values, int64_t number) {
 // Requests never overtake, so the earliest is at the latest stage.
 const Pipeline::Step* Pipeline::next_step(const LaneState& lane) {
   const auto ready = std::find_if(lane.steps.rbegin(), lane.steps.rend(), [](const Step* step) {
-    return !step->source->ring.empty() && !(step->target && step->target->ring.full());
+    return !step->source->ring.empty() && !(step->target && step->target->ring.full()) &&
+           (!step->stage.may_start || step->stage.may_start());
   });
   return ready == lane.steps.rend() ? nullptr : *ready;
 }

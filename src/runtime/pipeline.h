@@ -43,6 +43,8 @@ class Pipeline {
     /// In place of `work`, where requests share a cost: it takes up to `group` of them at once.
     std::function<void(std::span<Job>)> work_together{};
     size_t group = 1;
+    /// Holds its requests back while false. Only the work of its own lane may change the answer.
+    std::function<bool()> may_start{};
   };
 
   /// Each replica is a list of stages. A request goes to the first replica that is free.

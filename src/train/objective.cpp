@@ -40,8 +40,7 @@ std::vector<std::string> running_statistics(const Graph& graph) {
       if (!statistic->is_initializer || !statistic->sole_user() || statistic->dtype != DType::Float32)
         fail<ModelError>(
             "{} cannot keep running statistics in '{}', which is not a float32 initializer of its own; "
-            "freeze "
-            "batch norm, or export the model in training mode",
+            "freeze batch norm, or export the model in training mode",
             node->describe(), statistic->name);
       names.push_back(statistic->name);
     }

@@ -20,8 +20,8 @@ struct Passes {
   int turns() const { return 2 * stages - 1; }
   int backward_turn(int stage) const { return turns() - 1 - stage; }
   int stage_of_turn(int turn) const { return std::min(turn, backward_turn(turn)); }
-  /// How many micro-batches can be between the two turns of a stage.
-  int stash_depth(int stage) const { return backward_turn(stage) - stage + 1; }
+  /// How many micro-batches a stage has begun and not ended: the fewest that keep all later stages busy.
+  int stash_depth(int stage) const { return stages - stage; }
 };
 
 /// Sorts the graph: the forward pass, and then the backward pass, in which whatever needs no gradient waits

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <cstring>
+
 #include "base/text.h"
 #include "ir/copy.h"
 #include "ir/dtype.h"
@@ -39,6 +41,21 @@ bool is_setting(const Module& module, const Use& use, bool is_lone_number) {
   return is_lone_number && std::ranges::count(kReadersOfConstants, reader.type) > 0;
 }
 
+/// What is added to scores to rule some out holds minus infinity, or nearly.
+bool is_mask(const Tensor& tensor) {
+  constexpr float kRuledOut = -1e30F;
+  if (tensor.dtype() != DType::Float32) return false;
+  // A typed view would copy a weight that is not aligned.
+  const std::span<const std::byte> bytes = tensor.bytes();
+  bool rules_out = false;
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
+    float element = 0;
+    std::memcpy(&element, bytes.data() + offset, sizeof(float));
+    rules_out |= element <= kRuledOut;
+  }
+  return rules_out;
+}
+
 }  // namespace
 
 std::vector<std::string> choose_weights(const Module& module, const std::vector<std::string>& globs) {
@@ -50,7 +67,7 @@ std::vector<std::string> choose_weights(const Module& module, const std::vector<
     const std::string& name = all.emplace_back(value->name);
     const bool is_usual = !tensor.shape().empty() && std::ranges::none_of(value->uses(), [&](const Use& use) {
       return is_setting(module, use, tensor.size() == 1);
-    });
+    }) && !is_mask(tensor);
     bool is_chosen = globs.empty() && is_usual;
     for (size_t index = 0; index < globs.size(); ++index) {
       // What nobody usually trains must be named in full.

@@ -19,7 +19,7 @@ struct Weight {
 };
 
 /// The names of the floating-point initializers that match any of the `globs`. With none, all but scalars,
-/// lone factors and the like, and running statistics. Throws an OptionError if a glob matches none.
+/// lone factors and the like, masks, and running statistics. Throws an OptionError if a glob matches none.
 std::vector<std::string> choose_weights(const Module& module, const std::vector<std::string>& globs);
 
 /// Makes inputs of the initializers that have those names.

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 from PIL import Image
@@ -48,3 +50,10 @@ def test_the_custom_rule_fires(tmp_path):
     assert [(node.op_type, list(node.input)) for node in onnx.load(tmp_path / "out.onnx").graph.node] == [
         ("Sub", ["b", "a"])
     ]
+
+
+def test_digits_are_learnt(tmp_path):
+    printed = output_of(
+        sys.executable, Path(npu_split.__file__).with_name("train_digits.py"), tmp_path / "digits.onnx"
+    )
+    assert float(re.search(r"Right on ([\d.]+)% of 450 held-out", printed)[1]) >= 97

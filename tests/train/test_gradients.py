@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from helpers import Draw, command, model_of, oracle, parse
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 import skewline
+from helpers import Draw, command, model_of, oracle, parse
 from skewline import _native
 
 Arrays = dict[str, NDArray[Any]]
@@ -80,7 +80,9 @@ CASES = [
     case("y = GatherND<batch_dims=1>(a, i)", a=(2, 4, 3), i=ints(1, 1, 3, 0).reshape(2, 2, 1)),
     case("y = ScatterND(a, i, u)", a=(4, 3), i=ints(2, 0).reshape(2, 1), u=(2, 3)),
     case("y = ScatterElements<axis=1>(a, i, u)", a=(2, 4), i=ints(3, 0, 1, 2).reshape(2, 2), u=(2, 2)),
-    case('y = ScatterElements<reduction="add">(a, i, u)', a=(3, 2), i=ints(1, 0, 1, 2).reshape(2, 2), u=(2, 2)),
+    case(
+        'y = ScatterElements<reduction="add">(a, i, u)', a=(3, 2), i=ints(1, 0, 1, 2).reshape(2, 2), u=(2, 2)
+    ),
     *(case(f"y = Reduce{op}<keepdims=0>(a, x)", a=(3, 2, 4), x=ints(0, -1)) for op in REDUCTIONS.split()),
     case("y = ReduceMean<axes=[1]>(a)", 17, a=(3, 2, 4)),
     case("y = CumSum<exclusive=1>(a, x)", a=(3, 4), x=np.int64(1)),
@@ -129,7 +131,11 @@ CASES = [
     *(
         case(f"y = {pool}<kernel_shape=[3, 2], {attributes}>(a)", 22, a=(2, 2, 5, 6))
         for pool in ("MaxPool", "AveragePool")
-        for attributes in ("strides=[2, 1], pads=[1, 1, 1, 0]", "strides=[3, 3], ceil_mode=1", "dilations=[1, 2]")
+        for attributes in (
+            "strides=[2, 1], pads=[1, 1, 1, 0]",
+            "strides=[3, 3], ceil_mode=1",
+            "dilations=[1, 2]",
+        )
     ),
     case("y = AveragePool<kernel_shape=[3], pads=[2, 1], count_include_pad=1>(a)", a=(2, 3, 5)),
     *(case(f"y = Global{kind}Pool(a)", a=(2, 3, 2, 3)) for kind in ("Average", "Max")),
@@ -245,7 +251,9 @@ def layers(count: int) -> tuple[onnx.ModelProto, NDArray[Any], Arrays]:
     )
     weights = {f"w{i}": draw(4, 4) for i in range(count)} | {f"g{i}": draw(4) for i in range(count)}
     feed = {"x": draw(3, 4)}
-    model, probe = with_loss(f"h0 = MatMul(x, first) {body} y = Neg(h{count})", 21, weights | {"first": draw(4, 4)}, feed)
+    model, probe = with_loss(
+        f"h0 = MatMul(x, first) {body} y = Neg(h{count})", 21, weights | {"first": draw(4, 4)}, feed
+    )
     return model, probe, feed
 
 
@@ -303,7 +311,9 @@ def test_weights_that_look_idle_or_equal_are_kept_apart() -> None:
     ones = np.ones((2, 1), np.float32)
     arrays = {"k": draw(2, 2, 1), "ones": ones, "twin": ones, "zeros": -0.0 * ones}
     check_gradients(body, 21, arrays, {"x": draw(3, 2, 4)})
-    assert set(exported_gradients(*with_loss(body, 21, arrays, x := {"x": draw(3, 2, 4)})[:1], x)) == set(arrays)
+    assert set(exported_gradients(*with_loss(body, 21, arrays, x := {"x": draw(3, 2, 4)})[:1], x)) == set(
+        arrays
+    )
 
 
 def test_defaults_stay_inputs_and_unread_weights_get_zeros() -> None:
@@ -320,7 +330,10 @@ def test_defaults_stay_inputs_and_unread_weights_get_zeros() -> None:
     ("body", "named"),
     [
         ("m = Mul(x, w) y = Asinh(m)", "Asinh"),
-        ("m = Mul(x, w) q = QuantizeLinear(m, s) d = DequantizeLinear(q, s) y = Add(d, m)", "DequantizeLinear"),
+        (
+            "m = Mul(x, w) q = QuantizeLinear(m, s) d = DequantizeLinear(q, s) y = Add(d, m)",
+            "DequantizeLinear",
+        ),
         (
             "b = Cast<to=9>(s) y = If(b) <then_branch = t () => (float[2, 3] p) { p = Mul(x, w) },"
             " else_branch = e () => (float[2, 3] q) { q = Neg(x) }>",
@@ -345,7 +358,13 @@ def test_command(tmp_path: Any) -> None:  # noqa: ANN401
     onnx.save(model, source)
     command("grad", source, output, "--loss", "loss", "--wrt", "w*", "--wrt", "first")
     assert {o.name for o in oracle(output).get_outputs()} == {"y", "loss", "w0_grad", "w1_grad", "first_grad"}
-    np.testing.assert_array_equal(oracle(output).run(["w0_grad"], feed)[0], exported_gradients(model, feed)["w0"])
+    np.testing.assert_array_equal(
+        oracle(output).run(["w0_grad"], feed)[0], exported_gradients(model, feed)["w0"]
+    )
     assert "did you mean 'loss'" in command("grad", source, output, "--loss", "los", status=2).stderr
-    assert "matches 'firs'" in command("grad", source, output, "--loss", "y", "--wrt", "firs", status=2).stderr
-    assert "'w0_grad' already" in command("grad", output, source, "--loss", "y", "--wrt", "w0", status=1).stderr
+    assert (
+        "matches 'firs'" in command("grad", source, output, "--loss", "y", "--wrt", "firs", status=2).stderr
+    )
+    assert (
+        "'w0_grad' already" in command("grad", output, source, "--loss", "y", "--wrt", "w0", status=1).stderr
+    )

@@ -1,6 +1,5 @@
 #include "session/training/batches.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "base/memory.h"
@@ -31,13 +30,14 @@ Sizes with_examples(Sizes shape, int64_t count) {
   return shape;
 }
 
-int64_t count_labels(const Tensor& labels, const std::string& name) {
+int64_t count_labels(const Tensor& labels, const std::string& name, std::optional<int64_t> classes) {
   const std::span<const int64_t> all = labels.data<int64_t>();
-  const auto wrong =
-      std::ranges::find_if(all, [](int64_t label) { return label < 0 && label != kIgnoredLabel; });
+  const auto wrong = std::ranges::find_if(all, [&](int64_t label) {
+    return label != kIgnoredLabel && (label < 0 || (classes && label >= *classes));
+  });
   if (wrong != all.end())
-    fail<InputError>("'{}' holds the label {}; classes count from 0, and {} is ignored", name, *wrong,
-                     kIgnoredLabel);
+    fail<InputError>("'{}' holds the label {}; classes count from 0{}, and {} is ignored", name, *wrong,
+                     classes ? text(" to {}", *classes - 1) : "", kIgnoredLabel);
   return std::ssize(all) - std::ranges::count(all, kIgnoredLabel);
 }
 
@@ -110,7 +110,8 @@ std::vector<MicroBatch> divide_batch(const ForwardPass& forward, const Feed& giv
         {forward.signature->bind(piece), static_cast<float>(own) / static_cast<float>(examples)});
     if (forward.loss == Loss::OfModel) continue;
     const Tensor& wanted = piece.at(target).tensor();
-    terms += forward.loss == Loss::CrossEntropy ? count_labels(wanted, target) : wanted.size();
+    terms +=
+        forward.loss == Loss::CrossEntropy ? count_labels(wanted, target, forward.classes) : wanted.size();
   }
   // Our own losses are sums.
   for (MicroBatch& piece : pieces) {

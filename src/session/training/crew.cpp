@@ -54,6 +54,7 @@ Crew::Crew(const TrainOptions& options) {
     fail<OptionError>("stages times replicas must be the number of ranks, which is {}", size());
   const int own_share = threads_for_rank(*ranks_);
   layout_ = lay_out_devices({.threads = options.threads > 0 ? options.threads : own_share}, allowed_cores());
+  layout_.device_of_stage.assign(stages_, 0);
 }
 
 void Crew::agree(FunctionRef<void()> work) { ranks_ ? ranks_->agree(work) : work(); }

@@ -29,7 +29,7 @@ class Crew {
 
   /// The devices of this process, and which of them runs each stage that it has.
   const std::vector<DeviceSpec>& devices() const { return layout_.devices; }
-  size_t device_of(int stage) const { return ranks_ ? 0 : layout_.device_of_stage[stage]; }
+  const std::vector<size_t>& device_of_stage() const { return layout_.device_of_stage; }
   std::vector<double> speeds() const { return ranks_ ? std::vector<double>(stages_, 1) : layout_.speeds(); }
 
   /// If `work` throws on any rank, it throws on all.

@@ -46,6 +46,7 @@ Term add_target(ForwardPass& pass, Term prediction, const std::string& name) {
     fail<OptionError>("the target cannot be called '{}', which is an input of the model", name);
   Type type = *prediction.value;
   if (pass.loss == Loss::CrossEntropy) {
+    if (type.dim(-1).is_constant()) pass.classes = type.dim(-1).value();
     type.dtype = DType::Int64;
     type.shape->pop_back();
   }

@@ -20,6 +20,8 @@ struct ForwardPass {
 
   Module module;
   Loss loss = Loss::OfModel;
+  /// How many there are for cross-entropy, if the model fixes that.
+  std::optional<int64_t> classes{};
   /// Of a batch. The target is last.
   std::optional<Signature> signature{};
   /// Which input of the graph each of those is.

@@ -195,8 +195,7 @@ class StepPlanner {
     }
     fail<OptionError>(
         "training needs {} on one stage, of which {} are weights, gradients and moments, and may have {}; "
-        "use "
-        "more micro-batches or stages, or train fewer weights",
+        "use more micro-batches or stages, or train fewer weights",
         show_bytes(least), show_bytes(std::ranges::max(plan_.parameter_bytes)),
         show_bytes(limits_.max_memory));
   }

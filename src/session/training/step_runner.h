@@ -5,13 +5,12 @@
 
 namespace skewline::train {
 
-/// Takes micro-batches through all turns, one forward and then one backward on each device in the steady
-/// state.
+/// Takes micro-batches through all turns, on the lanes of this process or with the other ranks.
 class StepRunner {
  public:
   using Values = TurnPrograms::Values;
 
-  StepRunner(const StepPlan& plan, Crew& crew, std::vector<Tensor> resident, int64_t most_micro_batches);
+  StepRunner(const StepPlan& plan, Crew& crew, std::vector<Tensor> resident);
 
   const TurnPrograms& programs() const { return programs_; }
 
@@ -22,11 +21,15 @@ class StepRunner {
  private:
   void run_on_lanes(std::vector<Values>& micro_batches);
   void run_on_rank(std::vector<Values>& micro_batches);
-  void take_turn(int turn, Values& values, std::exception_ptr& failure);
+  void take_turn_on_rank(int turn, Values& values);
+  void attempt_turn(int turn, Values& values);
 
   Passes passes_;
   Crew& crew_;
   TurnPrograms programs_;
+  /// The first of this step. Only lanes need the mutex.
+  std::exception_ptr failure_;
+  std::mutex failure_mutex_;
   Trace trace_;
   /// Last, so that its threads end before what they use does.
   std::optional<Pipeline> pipeline_;

@@ -36,7 +36,7 @@ struct Compiled {
   Compiled(const ForwardPass& forward, const StepLimits& limits, Crew& crew, const Checkpoint& start)
       : plan(plan_step(forward, limits, start.sizes)),
         parameters(forward, plan, crew, limits.moments, start),
-        runner(plan, crew, parameters.inputs(), limits.micro_batches) {}
+        runner(plan, crew, parameters.inputs()) {}
 
   StepPlan plan;
   Parameters parameters;
@@ -92,16 +92,19 @@ class Trainer::State {
   }
 
   void save(const std::filesystem::path& path) {
-    std::map<std::string, Tensor> trained;
-    for (const Checkpoint::Entry& entry : entries(false)) trained[entry.name] = entry.value;
-    crew.agree([&] {
-      if (crew.rank() != 0) return;
+    write_out(path, false, [&](const Checkpoint& current) {
+      std::map<std::string, Tensor> trained;
+      for (const Checkpoint::Entry& entry : current.entries) trained[entry.name] = entry.value;
       Module result = clone(model_);
       set_inference_mode(*result.graph);
       for (const Function& function : result.functions) set_inference_mode(*function.body);
       store_weights(result, trained);
       write_onnx(result, path);
     });
+  }
+
+  void save_checkpoint(const std::filesystem::path& path) {
+    write_out(path, true, [&](const Checkpoint& current) { write_checkpoint(current, path); });
   }
 
   void load_checkpoint(const std::filesystem::path& path) {
@@ -131,10 +134,11 @@ class Trainer::State {
                   crew.replicas(), limits_.micro_batches, show_sizes(progress.sizes), plan.recomputed);
     for (int stage = 0; stage < crew.stages(); ++stage) {
       const int back = plan.passes.backward_turn(stage);
-      lines += text("stage {} on {}: {} nodes, {} of weights and their state, {} of activations\n", stage,
-                    crew.size() > 1 ? text("rank {}", stage) : crew.devices()[crew.device_of(stage)].name,
-                    plan.turns[stage].size() + (back == stage ? 0 : plan.turns[back].size()),
-                    show_bytes(plan.parameter_bytes[stage]), show_bytes(plan.activation_bytes[stage]));
+      lines +=
+          text("stage {} on {}: {} nodes, {} of weights and their state, {} of activations\n", stage,
+               crew.size() > 1 ? text("rank {}", stage) : crew.devices()[crew.device_of_stage()[stage]].name,
+               plan.turns[stage].size() + (back == stage ? 0 : plan.turns[back].size()),
+               show_bytes(plan.parameter_bytes[stage]), show_bytes(plan.activation_bytes[stage]));
     }
     return lines;
   }
@@ -181,6 +185,21 @@ class Trainer::State {
                          join(integers_of(*wanted)), skewline::describe(piece.inputs.back()));
     }
     return loss;
+  }
+
+  /// An update can overflow although its gradients did not, and that must not replace a good file.
+  void write_out(const std::filesystem::path& path, bool with_moments,
+                 FunctionRef<void(const Checkpoint&)> write) {
+    Checkpoint current = progress;
+    current.entries = entries(with_moments);
+    crew.agree([&] {
+      if (crew.rank() != 0) return;
+      for (const Checkpoint::Entry& entry : current.entries) {
+        if (!std::ranges::all_of(entry.value.data<float>(), [](float x) { return std::isfinite(x); }))
+          fail("cannot write {}: '{}' is not finite after step {}", path.string(), entry.name, current.steps);
+      }
+      write(current);
+    });
   }
 
   void require_finite(std::string_view what, double number) const {
@@ -267,11 +286,7 @@ void Trainer::save(const std::filesystem::path& path) {
 
 void Trainer::save_checkpoint(const std::filesystem::path& path) {
   const std::scoped_lock lock(state_->mutex);
-  Checkpoint checkpoint = state_->progress;
-  checkpoint.entries = state_->entries(true);
-  state_->crew.agree([&] {
-    if (rank() == 0) write_checkpoint(checkpoint, path);
-  });
+  state_->save_checkpoint(path);
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {

@@ -51,7 +51,7 @@ TurnPrograms::TurnPrograms(const StepPlan& plan, const Crew& crew, std::vector<T
     const int stage = plan.passes.stage_of_turn(turn);
     if (!crew.runs(stage)) continue;
     for (const Part& part : runs_of(plan.turns[turn]))
-      turns_[turn].push_back(compile(part, devices_[crew.device_of(stage)]));
+      turns_[turn].push_back(compile(part, devices_[crew.device_of_stage()[stage]]));
   }
   find_crossings();
   find_last_uses();
