@@ -92,7 +92,7 @@ class Trainer:
         return self._native.rank()
 
     def step(self, batch: Mapping[str, Any]) -> float:
-        """Update the weights once, and return the loss from before that. A step that fails changes nothing."""
+        """Update the weights once, and return the loss from before that. A failed step changes nothing."""
         arrays = dict(batch)
         return self._native.step(self._feed(arrays))
 

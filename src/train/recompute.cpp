@@ -46,10 +46,11 @@ class Recomputer {
  public:
   Recomputer(Graph& graph, const Passes& passes, FunctionRef<int(int, int)> segment_of)
       : graph_(graph), segments_(order_passes(graph, passes)), nodes_(graph.nodes()) {
-    // A fused node is where the last of its members was, so layers only ever go up.
+    // A fused node is where the last of its members was, so within a stage layers only ever go up.
     int layer = 0;
     for (size_t index = 0; index < segments_.size(); ++index) {
       const Node& node = *nodes_[index];
+      if (index > 0 && nodes_[index - 1]->placement.stage != node.placement.stage) layer = 0;
       if (!node.origins.empty() && !has_trait(node, Trait::ReadsShape))
         layer = std::max(layer, node.origins.front());
       segments_[index] = segment_of(layer, node.placement.stage);

@@ -88,7 +88,7 @@ TEST(Recompute, NoViewReachesPastACheckpoint) {
 
   erase_marks(module);
   apply_rules(module, view_rules(), {});
-  EXPECT_EQ(stashed(module), Names{"b"});
+  EXPECT_EQ(node_named(module, "d").input(0)->name, "b");
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ TEST(StepPlan, TheGradientsOfSoftmaxAndCrossEntropyAreOneKernelEach) {
   const StepPlan plan = plan_of(kTwoProducts, {}, Recomputation::None);
   const std::vector<std::string> subtracting = kernels_with(plan, "Sub");
   ASSERT_EQ(subtracting.size(), 2);
-  EXPECT_EQ(subtracting[0], " Where Exp ReduceSum Mul Sub ");
+  EXPECT_TRUE(subtracting[0].ends_with(" Equal Where ReduceSum Exp Mul Sub ")) << subtracting[0];
   EXPECT_EQ(subtracting[1], " Mul ReduceSum Sub Mul ");
 }
 

@@ -24,7 +24,7 @@ def positive(*shape: int) -> NDArray[np.float32]:
     return np.abs(draw(*shape)) + np.float32(0.5)
 
 
-def case(body: str, opset: int = 21, **initializers: Any) -> Any:  # noqa: ANN401
+def case(body: str, opset: int = 21, **initializers: Any) -> Any:
     """A tuple stands for a weight of that shape. The body computes `y`."""
     arrays = {k: draw(*v) if isinstance(v, tuple) else np.asarray(v) for k, v in initializers.items()}
     return pytest.param(body, opset, arrays, id=body[:70])
@@ -172,13 +172,13 @@ def finite_differences(model: onnx.ModelProto, probe: NDArray[Any], feed: Arrays
     return slopes
 
 
-def exported_gradients(model: onnx.ModelProto, feed: Arrays, **options: Any) -> Arrays:  # noqa: ANN401
+def exported_gradients(model: onnx.ModelProto, feed: Arrays, **options: Any) -> Arrays:
     session = oracle(skewline.grad(model, loss="loss", **options))
     results = zip(session.get_outputs(), session.run(None, feed), strict=True)
     return {info.name.removesuffix("_grad"): value for info, value in results if info.name.endswith("_grad")}
 
 
-def native_gradients(model: onnx.ModelProto, feed: Arrays, **options: Any) -> Arrays:  # noqa: ANN401
+def native_gradients(model: onnx.ModelProto, feed: Arrays, **options: Any) -> Arrays:
     """What one step of plain descent at a rate of 1 takes from each weight."""
     trainer = skewline.Trainer(model, loss="loss", optimizer="sgd", learning_rate=1, momentum=0, **options)
     before = trainer.weights()
@@ -267,7 +267,8 @@ def test_an_outlined_function_is_differentiated_once() -> None:
     calls = [node.op_type for node in backward.graph.node if node.domain]
     assert sorted(f.name.rpartition("_")[2] for f in backward.functions) == ["backward", "forward"]
     assert [calls.count(f.name) for f in backward.functions] == [4, 4]
-    for gradients in (exported_gradients(outlined, feed), native_gradients(outlined, feed)):
+    for differentiate in (exported_gradients, native_gradients):
+        gradients = differentiate(outlined, feed, wrt=["[wg]?", "first"])
         assert len(gradients) == 9
         for name, gradient in gradients.items():
             slopes = finite_differences(model, probe, feed, name)
@@ -352,7 +353,7 @@ def test_an_operator_without_a_rule_may_come_before_the_weights() -> None:
     check_gradients("s = Asinh(x) y = MatMul(s, w)", 21, {"w": draw(3, 2)}, {"x": draw(4, 3)})
 
 
-def test_command(tmp_path: Any) -> None:  # noqa: ANN401
+def test_command(tmp_path: Any) -> None:
     model, _, feed = layers(2)
     source, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
     onnx.save(model, source)

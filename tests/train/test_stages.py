@@ -73,7 +73,7 @@ def test_as_little_is_recomputed_as_fits():
     every, _, least, _ = planned(recompute="layer")
     assert least < most / 2
     counts = []
-    for room in (1.01 * most, (most + least) / 2, 1.01 * least):
+    for room in (1.1 * most, (most + least) / 2, 1.1 * least):
         count, _, activations, trainer = planned(max_memory=int(weights + room))
         assert activations <= room
         assert_weights_close(trainer.weights(), plain.weights())

@@ -46,12 +46,12 @@ def follow_numpy(batches, rates=None, **options):
             gradient = gradients[name] * min(1, options.get("clip_norm", np.inf) / norm)
             if options.get("optimizer") == "sgd":
                 first[name] = beta1 * first[name] + gradient + decay * weight
-                weight -= rate * first[name]
+                weights[name] -= rate * first[name]
                 continue
             first[name] = beta1 * first[name] + (1 - beta1) * gradient
             second[name] = beta2 * second[name] + (1 - beta2) * gradient**2
             spread = np.sqrt(second[name] / (1 - beta2**step)) + options.get("epsilon", 1e-8)
-            weight -= rate * (decay * weight + first[name] / (1 - beta1**step) / spread)
+            weights[name] -= rate * (decay * weight + first[name] / (1 - beta1**step) / spread)
     assert trainer.steps == len(batches)
     assert_weights_close(trainer.weights(), weights)
 
@@ -129,7 +129,7 @@ def test_the_saved_model_is_the_original_with_new_weights(tmp_path):
     trainer.save(tmp_path / "m.onnx")
     saved = onnx.load(tmp_path / "m.onnx")
     onnx.checker.check_model(saved, full_check=True)
-    assert saved.graph.node == original.graph.node
+    assert list(map(onnx.printer.to_text, saved.graph.node)) == list(map(onnx.printer.to_text, original.graph.node))
     assert (saved.graph.input, saved.graph.output) == (original.graph.input, original.graph.output)
     assert set(trainer.weights()) == {"words", "wq0", "wk0", "wq1", "wk1"}
     assert_weights_equal(weights_of(saved), weights_of(original) | trainer.weights())

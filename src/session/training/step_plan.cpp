@@ -90,7 +90,12 @@ class StepPlanner {
                           plan_.passes.stages, nodes.size());
       stages = balance(graph.flow, {limits_.speeds}, Effort::Quick);
     }
-    for (size_t index = 0; index < nodes.size(); ++index) nodes[index]->placement.stage = stages[index];
+    // Gradients are summed in the reverse of this order, and must never go to a later stage.
+    for (size_t index = 0; index < nodes.size(); ++index) {
+      nodes[index]->placement.stage = stages[index];
+      nodes[index]->position += stages[index] * std::ssize(nodes);
+    }
+    graph_.sort();
   }
 
   size_t statistic_output(size_t parameter) const {
