@@ -26,9 +26,9 @@ VOCABULARY = 4000
 ADAMW = {"optimizer": "adamw", "learning_rate": 1e-4, "weight_decay": 0.01}
 
 
-def classifier(dropout: float = 0, attention: str = "eager", **sizes: int) -> Module:
+def classifier(sizes: dict[str, int], dropout: float = 0) -> Module:
     rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-    config = transformers.BertConfig(num_labels=CLASSES, attn_implementation=attention, **rates, **sizes)
+    config = transformers.BertConfig(num_labels=CLASSES, attn_implementation="eager", **rates, **sizes)
     return transformers.BertForSequenceClassification(config)
 
 
@@ -100,9 +100,9 @@ class Task:
 TASKS = {
     task.name: task
     for task in [
-        Task("minilm", lambda: classifier(**MINILM), sentences, ADAMW),
-        Task("minilm_dropout", lambda: classifier(0.1, **MINILM), sentences, ADAMW),
-        Task("bert", classifier, sentences, ADAMW),
+        Task("minilm", lambda: classifier(MINILM), sentences, ADAMW),
+        Task("minilm_dropout", lambda: classifier(MINILM, 0.1), sentences, ADAMW),
+        Task("bert", lambda: classifier({}), sentences, ADAMW),
         Task("gpt2", small_gpt2, texts, ADAMW | {"learning_rate": 1e-3, "clip_norm": 1}),
         Task(
             "resnet18",
@@ -144,9 +144,8 @@ class TorchTrainer:
 
 
 def compare_losses(folder: Path, names: list[str]) -> None:
-    print(
-        "| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |\n|---|---|---|---|"
-    )
+    print("| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |")
+    print("|---|---|---|---|")
     for task in (TASKS[name] for name in names or ["minilm", "gpt2", "resnet18"]):
         batches = [task.batch(seed, *((32, 64) if task.batch is images else (8, 32))) for seed in range(20)]
 

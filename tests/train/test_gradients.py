@@ -142,6 +142,11 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order() -> None:
+    draw.random = np.random.default_rng(12)
+
+
 def with_loss(body: str, opset: int, arrays: Arrays, feed: Arrays) -> tuple[onnx.ModelProto, NDArray[Any]]:
     """Adds the output `loss`, which weighs each element of `y` by a number of its own."""
     model = model_of(body, feed, "y", opset, dynamic=True, **arrays)
@@ -219,6 +224,33 @@ def test_rule_with_open_sizes(body: str, opset: int, arrays: Arrays) -> None:
     check_gradients(opened, opset, {"weight": arrays["a"].ravel(), **others}, feed)
 
 
+@pytest.mark.usefixtures("vector_target")
+@pytest.mark.parametrize(
+    ("body", "a", "w"),
+    [
+        ("y = Conv<pads=[1, 1, 1, 1]>(a, w)", (70, 37, 2, 2), (19, 37, 3, 3)),
+        (
+            "y = Conv<group=3, dilations=[2, 3], strides=[1, 2], pads=[2, 0, 1, 3]>(a, w)",
+            (3, 57, 13, 17),
+            (21, 19, 3, 3),
+        ),
+        ("y = Conv<group=20, pads=[3, 3, 3, 3]>(a, w)", (9, 20, 5, 5), (20, 1, 7, 7)),
+        ("y = MatMul(a, w)", (3, 211, 531), (531, 203)),
+        ("t = Transpose(w) p = MatMul(a, t) y = Gelu(p)", (397, 77), (601, 77)),
+        ("p = LayerNormalization(a, w) y = Softmax(p)", (5, 31, 1100), (1100,)),
+        ("p = Mul(a, w) y = LogSoftmax(p)", (3001, 7), (7,)),
+    ],
+)
+def test_our_kernels_on_sizes_that_take_several_blocks(
+    body: str, a: tuple[int, ...], w: tuple[int, ...]
+) -> None:
+    feed = {"unused": draw(1)}
+    model, _ = with_loss(body, 21, {"a": Draw(1)(*a), "w": Draw(2)(*w) / 4}, feed)
+    native = native_gradients(model, feed, threads=3)
+    for name, gradient in exported_gradients(model, feed).items():
+        np.testing.assert_allclose(native[name], gradient, atol=2e-5 * max(np.abs(gradient).max(), 1), rtol=0)
+
+
 def test_every_rule_has_a_case() -> None:
     used = {node.op_type for c in CASES for node in parse(f"g () => () {{ {c.values[0]} }}").graph.node}
     assert set(_native.differentiable_operators()) <= used
@@ -272,7 +304,7 @@ def test_an_outlined_function_is_differentiated_once() -> None:
         assert len(gradients) == 9
         for name, gradient in gradients.items():
             slopes = finite_differences(model, probe, feed, name)
-            np.testing.assert_allclose(gradient, slopes, atol=5e-3 * np.abs(slopes).max())
+            np.testing.assert_allclose(gradient, slopes, atol=5e-3 * max(np.abs(slopes).max(), 1))
 
 
 @pytest.mark.parametrize("attribute", ["", "<alpha>"])

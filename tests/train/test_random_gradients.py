@@ -36,17 +36,26 @@ def check(seed):
     """Our kernels, in any stages, against ONNX Runtime on the exported gradients."""
     generator = SmoothGenerator(seed)
     model, dims = generator.scored_model()
-    wrt = ["gain", *(w.name for w in model.graph.initializer if w.data_type == TensorProto.FLOAT and len(w.dims) > 1)]
+    wrt = [
+        "gain",
+        *(w.name for w in model.graph.initializer if w.data_type == TensorProto.FLOAT and len(w.dims) > 1),
+    ]
     exported = oracle(skewline.grad(model, loss="loss", wrt=wrt))
     options = {"loss": "loss", "wrt": wrt, "optimizer": "sgd", "learning_rate": 1, "momentum": 0}
-    options |= {"freeze_batch_norm": True, "dropout": False, "recompute": ["none", "stage", "layer"][seed % 3]}
+    options |= {
+        "freeze_batch_norm": True,
+        "dropout": False,
+        "recompute": ["none", "stage", "layer"][seed % 3],
+    }
     for feed, stages in zip(generator.feeds(dims), (1 + seed % 2, 3), strict=True):
         trainer = skewline.Trainer(model, stages=stages, threads=1, **options)
         before = trainer.weights()
         loss, *gradients = exported.run(["loss", *(f"{name}_grad" for name in before)], feed)
         assert trainer.step(feed) == pytest.approx(loss, abs=1e-4)
         for (name, after), gradient in zip(trainer.weights().items(), gradients, strict=True):
-            np.testing.assert_allclose(before[name] - after, gradient, atol=1e-4 * max(np.abs(gradient).max(), 1))
+            np.testing.assert_allclose(
+                before[name] - after, gradient, atol=1e-4 * max(np.abs(gradient).max(), 1)
+            )
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -129,7 +129,9 @@ def test_the_saved_model_is_the_original_with_new_weights(tmp_path):
     trainer.save(tmp_path / "m.onnx")
     saved = onnx.load(tmp_path / "m.onnx")
     onnx.checker.check_model(saved, full_check=True)
-    assert list(map(onnx.printer.to_text, saved.graph.node)) == list(map(onnx.printer.to_text, original.graph.node))
+    assert list(map(onnx.printer.to_text, saved.graph.node)) == list(
+        map(onnx.printer.to_text, original.graph.node)
+    )
     assert (saved.graph.input, saved.graph.output) == (original.graph.input, original.graph.output)
     assert set(trainer.weights()) == {"words", "wq0", "wk0", "wq1", "wk1"}
     assert_weights_equal(weights_of(saved), weights_of(original) | trainer.weights())

@@ -1,4 +1,5 @@
 #include "backends/cpu/conv_form.h"
+#include "backends/cpu/conv_weight_products.h"
 #include "backends/cpu/onednn.h"
 #include "base/fail.h"
 #include "ops/windows.h"
@@ -42,11 +43,16 @@ Step plan_data_gradient(const Convolution& c, const Operands& slots,
   };
 }
 
-Step plan_weight_gradient(const Convolution& c, const Operands& slots,
+Step plan_weight_gradient(const Window& window, int64_t groups, const Operands& slots,
                           const std::shared_ptr<const Queue>& queue) {
+  const Convolution c(window, groups);
   const dnnl::convolution_backward_weights::primitive_desc description(
       engine(), Convolution::kDirect, c.source, c.any_weights, c.result, c.strides, c.gaps, c.before, c.after,
       c.forward(dnnl::prop_kind::forward_training), c.attributes);
+  // oneDNN has only its reference loops for some forms, such as a kernel that is larger than the map, and
+  // those are a hundred times slower.
+  if (std::string_view(description.impl_info_str()).starts_with("ref"))
+    return plan_conv_weight_products(window, groups, slots.data, slots.gradient, slots.result);
   return [=, primitive = dnnl::convolution_backward_weights(description)](const Frame& frame) {
     queue->announce_threads();
     const Layout layout = description.diff_weights_desc();
@@ -75,8 +81,9 @@ Step plan_conv_gradient(const Node& node, const Shapes& shapes) try {
   window.output_channels = shapes.sizes(node.input(1)).front();
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
   queue->announce_threads();
-  return (node.is(kConvDataGradient) ? plan_data_gradient : plan_weight_gradient)(
-      Convolution(window, node.attributes.integer("group", 1)), slots, queue);
+  const int64_t groups = node.attributes.integer("group", 1);
+  return node.is(kConvDataGradient) ? plan_data_gradient(Convolution(window, groups), slots, queue)
+                                    : plan_weight_gradient(window, groups, slots, queue);
 } catch (const dnnl::error& error) {
   fail("oneDNN cannot run it: {}", error.what());
 }
