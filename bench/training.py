@@ -74,6 +74,14 @@ class Task:
         torch.manual_seed(0)
         return Exported(self.make()).train()
 
+    def tuned_model(self) -> Module:
+        """The same on PyTorch's faster kernels."""
+        model = self.model()
+        if self.batch is images:
+            return model.to(memory_format=torch.channels_last)
+        model.model.set_attn_implementation("sdpa")
+        return model
+
     def file(self, folder: Path) -> Path:
         path = folder / f"train_{self.name}.onnx"
         if path.exists():
@@ -128,11 +136,10 @@ class TorchTrainer:
 
     def step(self, batch: Batch) -> float:
         labels, total = int((batch["target"] >= 0).sum()), 0.0
-        dtype = next(self.model.parameters()).dtype
         for *inputs, target in zip(
             *(torch.from_numpy(a).chunk(self.accumulate) for a in batch.values()), strict=True
         ):
-            logits = self.model(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
+            logits = self.model(*inputs)
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), target.flatten(), reduction="sum")
             (loss / labels).backward()
             total += loss.item() / labels
@@ -143,33 +150,36 @@ class TorchTrainer:
         return total
 
 
+def losses(trainer: skewline.Trainer | TorchTrainer, batches: list[Batch]) -> NDArray[Any]:
+    return np.array([trainer.step(batch) for batch in batches])
+
+
 def compare_losses(folder: Path, names: list[str]) -> None:
-    print("| Model | Loss, steps 1 and 20 | From PyTorch | Between stages and recomputation |")
-    print("|---|---|---|---|")
-    for task in (TASKS[name] for name in names or ["minilm", "gpt2", "resnet18"]):
+    """The largest relative gaps in 20 steps. That between PyTorch's own kernels is what rounding does."""
+    print("| Model | Rate | Loss, steps 1 and 20 | From PyTorch | Between our runs | PyTorch from itself |")
+    print("|---|---|---|---|---|---|")
+    runs = [("minilm", 1e-4), ("gpt2", 1e-3), ("resnet18", 1e-4), ("resnet18", 1e-3)]
+    layouts = [(1, "none"), (1, "layer"), (2, "none"), (2, "stage"), (4, "none"), (4, "layer")]
+    for name, rate in (run for run in runs if not names or run[0] in names):
+        task = TASKS[name]
+        options = task.options | {"learning_rate": rate}
         batches = [task.batch(seed, *((32, 64) if task.batch is images else (8, 32))) for seed in range(20)]
-
-        def losses(trainer: skewline.Trainer | TorchTrainer, batches: list[Batch] = batches) -> NDArray[Any]:
-            return np.array([trainer.step(batch) for batch in batches])
-
-        theirs = losses(TorchTrainer(task.model(), task.options, 4))
+        theirs, tuned = (
+            losses(TorchTrainer(model, options, 4), batches) for model in (task.model(), task.tuned_model())
+        )
         ours = np.array(
             [
                 losses(
-                    skewline.Trainer(task.file(folder), accumulate=4, stages=n, recompute=way, **task.options)
+                    skewline.Trainer(task.file(folder), accumulate=4, stages=n, recompute=way, **options),
+                    batches,
                 )
-                for n, way in [
-                    (1, "none"),
-                    (1, "layer"),
-                    (2, "none"),
-                    (2, "stage"),
-                    (4, "none"),
-                    (4, "layer"),
-                ]
+                for n, way in layouts
             ]
         )
-        from_torch, between = (np.abs(ours / reference - 1).max() for reference in (theirs, ours[0]))
-        print(f"| {task.name} | {theirs[0]:.3f}, {theirs[-1]:.3f} | {from_torch:.1e} | {between:.1e} |")
+        gaps = (
+            f"{np.abs(a / b - 1).max():.0e}" for a, b in [(ours, theirs), (ours, ours[0]), (tuned, theirs)]
+        )
+        print(f"| {name} | {rate} | {theirs[0]:.3f}, {theirs[-1]:.3f} | {' | '.join(gaps)} |")
 
 
 def interleaved(trainers: list[Any], batch: Batch, rounds: int) -> tuple[list[float], list[float]]:
@@ -195,12 +205,11 @@ def compare_speed(folder: Path, names: list[str]) -> None:
         ("resnet18", 8, 128),
     ]
     for name, count, size in (entry for entry in sizes if not names or entry[0] in names):
-        task, model = TASKS[name], TASKS[name].model()
-        if task.batch is images:
-            model = model.to(memory_format=torch.channels_last)
-        else:
-            model.model.set_attn_implementation("sdpa")
-        trainers = [TorchTrainer(model, task.options), skewline.Trainer(task.file(folder), **task.options)]
+        task = TASKS[name]
+        trainers = [
+            TorchTrainer(task.tuned_model(), task.options),
+            skewline.Trainer(task.file(folder), **task.options),
+        ]
         (theirs, ours), (_, ratio) = interleaved(trainers, task.batch(0, count, size), 7)
         print(f"| {name} | {count} of {size} | {theirs * 1e3:.0f} ms | {ours * 1e3:.0f} ms | {ratio:.2f} |")
 
