@@ -39,8 +39,12 @@ set_target_properties(skewline_session PROPERTIES EXPORT_NAME skewline)
 target_compile_features(skewline_session INTERFACE cxx_std_20)
 
 # Protobuf's messages change their layout where they see ThreadSanitizer, and the libraries were built without it.
-target_compile_options(skewline_formats PRIVATE -U__SANITIZE_THREAD__)
-target_compile_options(skewline_ops PRIVATE -U__SANITIZE_THREAD__)
+target_compile_options(skewline_formats PRIVATE -fno-sanitize=thread)
+target_compile_options(skewline_ops PRIVATE -fno-sanitize=thread)
+
+# MPI is opened on first use, so only its header is needed here.
+find_path(MPI_INCLUDE_DIR mpi.h REQUIRED)
+target_include_directories(skewline_runtime SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
 
 # Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.
 target_compile_definitions(skewline_backends PRIVATE

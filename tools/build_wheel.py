@@ -1,5 +1,6 @@
 """Pack the built product, with every library that it needs, into a wheel: `build_wheel.py BUILD FOLDER`."""
 
+import os
 import platform
 import re
 import shutil
@@ -71,9 +72,10 @@ def add_binaries(build: Path, package: Path) -> None:
         changes = [word for name in needed for word in ("--replace-needed", name, private_name(name))]
         changes += [] if copy in ours else ["--set-soname", copy.name]
         output_of("patchelf", *changes, copy)
-        output_of(
-            "patchelf", "--set-rpath", "$ORIGIN/libs" if copy.parent == package else "$ORIGIN/../libs", copy
-        )
+        # `pip install mpich` puts its library in the `lib` that holds `python3.x/site-packages`.
+        folders = [package / "libs", *([package.parents[2]] if copy in ours else [])]
+        search = ":".join(f"$ORIGIN/{os.path.relpath(folder, copy.parent)}" for folder in folders)
+        output_of("patchelf", "--set-rpath", search, copy)
 
 
 def add_metadata(folder: Path, version: str, tag: str) -> None:

@@ -56,6 +56,8 @@ std::optional<nb::bytes> transform(nb::handle model, const OutputPath& output,
 NB_MODULE(_native, module) {
   using namespace skewline;
   using namespace skewline::python;
+  // A daemon thread may hold a session when Python exits, which is no fault.
+  nb::set_leak_warnings(false);
   module.attr("version") = SKEWLINE_VERSION;
   const nb::object error = bind_error<Error>(module, "Error", PyExc_RuntimeError);
   bind_error<ModelError>(module, "ModelError", error);

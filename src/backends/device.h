@@ -17,6 +17,8 @@ struct Provider {
   /// Which of its devices.
   int id = 0;
   std::map<std::string, std::string> options{};
+  /// As the user wrote it.
+  std::string spelling = name;
 };
 
 struct DeviceSpec {
@@ -49,8 +51,9 @@ class Device {
       : spec_(std::move(spec)), pool_(spec_.threads, spec_.cores), scratch_(spec_.threads) {}
 
   const DeviceSpec& spec() const { return spec_; }
-  ThreadPool& pool() { return std::this_thread::get_id() == loader ? alone_ : pool_; }
-  std::atomic<std::thread::id> loader{};
+  ThreadPool& pool() { return pool_; }
+  /// For packing a program's weights.
+  ThreadPool& loading_pool() { return loads_while_running ? calling_thread_ : pool_; }
 
   /// For the activations of the running program.
   Buffer& arena() { return arena_; }
@@ -71,11 +74,13 @@ class Device {
 
   /// Where programs report their kernels, while somebody wants to know.
   std::vector<KernelTime>* profile = nullptr;
+  /// Whether programs are compiled on other threads while one runs, and so cannot have the pool.
+  bool loads_while_running = false;
 
  private:
   DeviceSpec spec_;
   ThreadPool pool_;
-  ThreadPool alone_{1};
+  ThreadPool calling_thread_{1};
   Buffer arena_;
   std::vector<Buffer> scratch_;
   Buffer shared_scratch_;

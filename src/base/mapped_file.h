@@ -36,4 +36,20 @@ class MappedFile {
   uint64_t inode_ = 0;
 };
 
+/// For one who only glances at many places in files. The system may map 2 MiB around each, which would add up
+/// to the whole file.
+class PageTrail {
+ public:
+  /// Says that `bytes` of a file, which may be null, are done with. Now and then that gives its pages back.
+  void pass(const MappedFile* file, size_t bytes) {
+    constexpr size_t kLongest = size_t{8} << 20;
+    if (!file || (passed_ += bytes) < kLongest) return;
+    file->release(file->bytes());
+    passed_ = 0;
+  }
+
+ private:
+  size_t passed_ = 0;
+};
+
 }  // namespace skewline

@@ -274,7 +274,7 @@ void refuse_lookalikes(std::span<const std::byte> bytes) {
 }
 
 Module read_from(WeightSource& weights, const std::string& label) try {
-  refuse_lookalikes(weights.model_bytes());
+  refuse_lookalikes(weights.model_bytes().bytes);
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
   if (!proto.ParseFromString(strip_raw_data(weights.model_bytes())))

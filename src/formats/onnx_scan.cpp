@@ -47,7 +47,7 @@ Message content_of(Message parent, uint64_t field) {
 
 class Scanner {
  public:
-  explicit Scanner(Bytes model) : start_(model.data()) {}
+  explicit Scanner(EncodedModel model) : start_(model.bytes.data()), file_(model.file) {}
 
   std::string strip(Bytes rest, Message kind, int graph_depth) {
     if (kind == Message::Node && ++nodes_ > limits::kNodes) fail("it has more than {} nodes", limits::kNodes);
@@ -56,6 +56,7 @@ class Scanner {
     }
     if (kind == Message::RawData) {
       const RawExtent extent{static_cast<size_t>(rest.data() - start_), rest.size()};
+      trail_.pass(file_, rest.size());
       return {reinterpret_cast<const char*>(&extent), sizeof extent};
     }
     std::string stripped;
@@ -116,12 +117,16 @@ class Scanner {
   }
 
   const std::byte* start_;
+  const MappedFile* file_;
+  PageTrail trail_;
   int64_t nodes_ = 0;
 };
 
 }  // namespace
 
-std::string strip_raw_data(Bytes model) { return Scanner(model).strip(model, Message::Model, 0); }
+std::string strip_raw_data(EncodedModel model) {
+  return Scanner(model).strip(model.bytes, Message::Model, 0);
+}
 
 std::string field_header(int number, size_t size) {
   std::array<uint8_t, 2 * kMaxVarint> header{};

@@ -14,8 +14,8 @@ WeightSource::WeightSource(const std::filesystem::path& model)
 
 WeightSource::WeightSource(std::string model) : memory_(std::make_shared<std::string>(std::move(model))) {}
 
-std::span<const std::byte> WeightSource::model_bytes() const {
-  return file_ ? file_->bytes() : std::as_bytes(std::span(*memory_));
+EncodedModel WeightSource::model_bytes() const {
+  return {file_ ? file_->bytes() : std::as_bytes(std::span(*memory_)), file_.get()};
 }
 
 Tensor WeightSource::read(const onnx::TensorProto& proto) try {

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/mapped_file.h"
+#include "formats/onnx_scan.h"
 #include "skewline/tensor.h"
 
 namespace onnx {
@@ -22,7 +23,7 @@ class WeightSource {
   explicit WeightSource(const std::filesystem::path& model);
   explicit WeightSource(std::string model);
 
-  std::span<const std::byte> model_bytes() const;
+  EncodedModel model_bytes() const;
   bool used_external_data() const { return !external_files_.empty(); }
 
   /// For a tensor that went through `strip_raw_data`.

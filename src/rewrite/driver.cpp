@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/mapped_file.h"
+#include "ir/tensor_storage.h"
 #include "ops/infer.h"
 
 namespace skewline {
@@ -21,6 +23,8 @@ struct Run {
   int64_t rewrites_left = 0;
   RuleCounts counts{};
   bool changed = false;
+  /// Rules glance at weights.
+  PageTrail trail{};
   std::unordered_map<std::string, std::vector<const Rule*>> rules_by_type{};
 
   const std::vector<const Rule*>& rules_for(const Node& node) {
@@ -80,6 +84,10 @@ class Sweep {
       front_ = node->position;
       if (!node->is_erased() && node->is_used() && !node->is_internal() && !run_.options.only_backend) {
         for (const Subgraph& inner : node->subgraphs()) Sweep(*inner.graph, run_).run();
+      }
+      for (const Value* input : node->inputs()) {
+        if (input && input->is_constant())
+          run_.trail.pass(TensorStorage::file(input->tensor), input->tensor.byte_size());
       }
       visit(*node);
       while (!woken_.empty()) {

@@ -85,7 +85,7 @@ DeviceSpec parse_provider(const std::string& name, const SessionOptions& options
     fail<OptionError>("device '{}' is not known; write a provider as ort:openvino, or ort:cuda:0", name);
   const int64_t id = fields.size() == 3 ? parse_integer(fields[2], text("device '{}'", name)) : 0;
   if (id < 0 || id > limits::kThreads) fail<OptionError>("device '{}' does not exist", name);
-  Provider provider{provider_name(fields[1]), static_cast<int>(id)};
+  Provider provider{provider_name(fields[1]), static_cast<int>(id), {}, fields[1]};
   for (const auto& [key, given] : options.provider_options) {
     if (provider_name(key) == provider.name) provider.options.insert(given.begin(), given.end());
   }

@@ -6,7 +6,7 @@
 #include "ir/copy.h"
 #include "pipeline/schedule.h"
 #include "session/assign_backends.h"
-#include "session/memory_plan.h"
+#include "session/table_reader.h"
 
 namespace skewline {
 
@@ -16,7 +16,8 @@ Executable::Executable(Plan plan, Trace& trace, bool measures)
       states_(plan_.stages.size()),
       timers_(measures ? stages_.size() : 0) {
   const Graph& graph = *plan_.module->graph;
-  for (const DeviceSpec& spec : plan_.layout.devices) devices_.emplace_back(spec);
+  for (const DeviceSpec& spec : plan_.layout.devices)
+    devices_.emplace_back(spec).loads_while_running = plan_.streaming.has_value();
   for (const Value* input : graph.inputs()) place_of(input);
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     if (plan_.streaming) weights_.emplace_back(text("weights of stage {}", stage), trace);
@@ -52,10 +53,7 @@ void Executable::add_call(const Part& part, size_t stage) {
   for (const Value* input : extracted.inputs) call.inputs.push_back(place_of(input));
   for (const Value* output : extracted.outputs) call.outputs.push_back(place_of(output));
   if (plan_.streaming && plan_.streaming->parts.contains(part.front())) {
-    call.load = weights_[stage].add([this, &part, stage] {
-      devices_[plan_.layout.device_of(0, stage)].loader = std::this_thread::get_id();
-      return compile(part, 0);
-    });
+    call.load = weights_[stage].add([this, &part] { return compile(part, 0); });
     return;
   }
   for (size_t replica = 0; replica < plan_.layout.replicas; ++replica)
@@ -63,6 +61,7 @@ void Executable::add_call(const Part& part, size_t stage) {
 }
 
 std::unique_ptr<Program> Executable::compile(const Part& part, size_t replica) {
+  if (plan_.streaming && reads_a_table(*part.front())) return compile_table_reader(*part.front());
   Module module{.graph = extract(part).graph, .opsets = plan_.module->opsets};
   const Placement& placement = part.front()->placement;
   if (plan_.streaming && plan_.streaming->parts.contains(part.front())) borrow_weights(*module.graph);
@@ -153,7 +152,6 @@ void Executable::run_stage(size_t replica, size_t stage, std::span<Pipeline::Job
     if (std::ranges::all_of(jobs, [](const Pipeline::Job& job) { return job.failure != nullptr; })) return;
     const std::unique_ptr<Program> loaded = call.load ? weights_[stage].take(*call.load) : nullptr;
     Program& program = loaded ? *loaded : *call.programs[replica];
-    const bool touches_tables = plan_.streaming && gathers_from_files(*call.part);
     for_each_request([&](Pipeline::Values& values) {
       std::vector<Datum> arguments = arguments_of(call, values);
       if (call.upload) arguments.push_back(values[*call.upload]);
@@ -162,7 +160,6 @@ void Executable::run_stage(size_t replica, size_t stage, std::span<Pipeline::Job
           timer ? timer->run(program, *call.part, arguments, device) : program.run(arguments);
       for (size_t index = 0; index < results.size(); ++index)
         values[call.outputs[index]] = std::move(results[index]);
-      if (touches_tables) plan_.files.release_pages();
     });
   }
   for_each_request([&](Pipeline::Values& values) {

@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "ops/windows.h"
+#include "ir/tensor_storage.h"
 #include "session/assign_backends.h"
+#include "session/table_reader.h"
 
 namespace skewline {
 namespace {
@@ -47,9 +48,7 @@ struct Footprint {
   double tables = 0;
 };
 
-Footprint footprint_of(const Node& node, const CostModel& costs) {
-  // The system maps this much of a file around each place that is read.
-  constexpr double kMappedAtOnce = 64 << 10;
+Footprint footprint_of(const Node& node) {
   Footprint footprint;
   for (const Value* weight : weights_of(node)) {
     const auto bytes = static_cast<double>(weight->tensor.byte_size());
@@ -57,10 +56,8 @@ Footprint footprint_of(const Node& node, const CostModel& costs) {
     if (falls_back(&node)) {
       // ONNX Runtime keeps them, and packs them too.
       footprint.held += 2 * bytes;
-    } else if (is_gathered_table(*weight)) {
+    } else if (reads_a_table(node)) {
       footprint.tables += bytes;
-      const double rows = costs.bytes(*node.input(1)) * 8 / bit_width(node.input(1)->dtype);
-      footprint.passing += std::min(bytes, rows * kMappedAtOnce + costs.bytes(*node.output()));
     } else {
       footprint.loaded += packed_bytes(*weight);
       // The source's pages, and for a recipe also its result and an aligned copy.
@@ -76,7 +73,7 @@ struct Needs {
     const CostModel costs(plan.sizes);
     for (const Part& part : plan.stages[stage]) {
       for (const Node* node : part) {
-        const Footprint& own = nodes[node] = footprint_of(*node, costs);
+        const Footprint& own = nodes[node] = footprint_of(*node);
         sum = {sum.loaded + own.loaded, std::max(sum.passing, own.passing), sum.held + own.held,
                sum.tables + own.tables};
         largest_load = std::max(largest_load, own.loaded);
@@ -109,14 +106,15 @@ struct Piece {
   double bytes = 0;
 };
 
-/// A part of ONNX Runtime's has nothing to load, and so stays whole.
+/// A part of ONNX Runtime's has nothing to load, and so stays whole. A table's reader is alone.
 std::vector<Piece> cut_into_pieces(const std::vector<Part>& parts, const Needs& needs, double limit) {
   std::vector<Piece> pieces;
   for (const Part& part : parts) {
-    pieces.emplace_back();
     for (Node* node : part) {
       const double bytes = needs.nodes.at(node).loaded;
-      if (pieces.back().bytes > 0 && pieces.back().bytes + bytes > limit) pieces.emplace_back();
+      if (node == part.front() || reads_a_table(*node) || reads_a_table(*pieces.back().nodes.back()) ||
+          (pieces.back().bytes > 0 && pieces.back().bytes + bytes > limit))
+        pieces.emplace_back();
       pieces.back().nodes.push_back(node);
       pieces.back().bytes += bytes;
     }
@@ -165,18 +163,6 @@ std::vector<Value*> weights_of(const Node& node) {
         [&](const Graph& graph) { std::ranges::copy(graph.constants(), std::back_inserter(weights)); });
   }
   return weights;
-}
-
-bool is_gathered_table(const Value& constant) {
-  const auto picks_rows = [](const Use& use) { return use.node->is("Gather") && use.slot == 0; };
-  return TensorStorage::file(constant.tensor) && constant.is_used() &&
-         std::ranges::all_of(constant.uses(), picks_rows);
-}
-
-bool gathers_from_files(const Part& part) {
-  return std::ranges::any_of(part, [](const Node* node) {
-    return node->is("Gather") && node->input(0)->is_constant() && TensorStorage::file(node->input(0)->tensor);
-  });
 }
 
 double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& costs) {

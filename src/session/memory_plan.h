@@ -8,10 +8,6 @@ namespace skewline {
 /// The constants that a node reads, those inside its subgraphs included.
 std::vector<Value*> weights_of(const Node& node);
 
-/// Whether a constant is in a file, and only ever has rows picked from it.
-bool is_gathered_table(const Value& constant);
-bool gathers_from_files(const Part& part);
-
 /// The most that is alive at once while these run, in order.
 double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& costs);
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/cores.h"
+#include "base/mapped_file.h"
 #include "base/text.h"
 #include "formats/onnx.h"
 #include "ir/tensor_storage.h"
@@ -25,7 +26,6 @@ size_t hash_samples(const Tensor& tensor) {
   std::string samples;
   for (size_t index = 0; index < kSamples; ++index)
     samples += bytes.substr((bytes.size() - kSampleBytes) * index / (kSamples - 1), kSampleBytes);
-  TensorStorage::release_pages(tensor);
   return std::hash<std::string>{}(samples);
 }
 
@@ -60,7 +60,9 @@ int count_stages(int ranks, const SessionOptions& options, int given) {
 std::string digest_of(const ModelSource& model) {
   const auto* path = std::get_if<std::filesystem::path>(&model);
   const Module module = path ? read_onnx(*path) : decode_onnx(std::get<ModelBytes>(model).bytes);
-  const auto stand_in = [](const Tensor& tensor, const std::string&, const Graph&) {
+  PageTrail trail;
+  const auto stand_in = [&](const Tensor& tensor, const std::string&, const Graph&) {
+    trail.pass(TensorStorage::file(tensor), tensor.byte_size());
     return std::optional(ExternalLocation{std::to_string(hash_samples(tensor))});
   };
   return text("{:016x}", std::hash<std::string>{}(encode_onnx(module, stand_in)));

@@ -2,7 +2,6 @@
 
 #include "base/mapped_file.h"
 #include "ir/tensor_storage.h"
-#include "session/memory_plan.h"
 
 namespace skewline {
 
@@ -40,7 +39,7 @@ void borrow_weights(Graph& graph) {
             source.dtype(), source.shape(), [source] { return TensorStorage::transient(source); }, steps);
       } else if (const MappedFile* file = TensorStorage::file(source)) {
         constant->tensor = TensorStorage::transient(source);
-        if (!is_gathered_table(*constant)) file->prefetch(source.bytes());
+        file->prefetch(source.bytes());
       }
     }
   });

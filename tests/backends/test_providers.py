@@ -82,3 +82,12 @@ def test_a_users_own_library_is_used_and_must_be_one(tmp_path):
     assert "cannot open ONNX Runtime" in command("plan", model, "--ort-library", model, status=1).stderr
     assert "cannot add the plugin" in command("plan", model, "--ort-plugin", model, status=1).stderr
     assert "PROVIDER:KEY=VALUE" in command("plan", model, "--provider-option", "a=b:c", status=2).stderr
+
+
+def test_the_devices_that_are_listed_can_be_named():
+    usable = [
+        row["device"] for row in json.loads(command("devices", "--json").stdout)["devices"] if row["usable"]
+    ]
+    assert {"ort:cpu:0", "mpi"} < set(usable)
+    for device in set(usable) - {"mpi"}:
+        assert device in skewline.InferenceSession(MODEL, devices=device).describe()

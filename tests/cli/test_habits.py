@@ -16,7 +16,7 @@ import skewline
 from helpers import assert_same, command, oracle, parse
 from seeded_encoder import Config, build
 
-COMMANDS = ["run", "plan", "bench", "optimize", "outline", "inline", "split", "pipeline", "verify"]
+COMMANDS = ["run", "plan", "bench", "optimize", "outline", "inline", "split", "pipeline", "verify", "devices"]
 HOSTILE = "</text></svg><script>document.title='run'</script>&amp;"
 
 

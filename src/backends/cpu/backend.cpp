@@ -19,7 +19,7 @@ constexpr size_t kMaxSpecializationBytes = size_t{64} << 20;
 class CpuProgram final : public Program {
  public:
   CpuProgram(Module part, Device& device)
-      : part_(std::move(part)), device_(device), listing_(*part_.graph, device.pool()) {}
+      : part_(std::move(part)), device_(device), listing_(*part_.graph, device.loading_pool()) {}
 
   std::vector<Datum> run(std::span<const Datum> inputs) override { return specialize(inputs).run(inputs); }
 

@@ -88,7 +88,7 @@ void ort::append_provider(const Provider& provider, Ort::SessionOptions& options
     };
     fail<OptionError>(
         "ONNX Runtime {} has no device ort:{}:{}, only {}. Name a build or a plugin that has it",
-        onnx_runtime_version(), provider.name, provider.id, join(provider_devices(), show));
+        onnx_runtime_version(), provider.spelling, provider.id, join(provider_devices(), show));
   }
   std::unordered_map<std::string, std::string> settings(provider.options.begin(), provider.options.end());
   if (provider.name == "cuda") settings.emplace("use_tf32", "0");
