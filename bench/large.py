@@ -1,4 +1,4 @@
-"""A transformer of 6 GB with its weights streamed through 1 GiB, beside the same with all of them in memory."""
+"""A transformer of 6 GB with its weights streamed through 1 GiB, beside the same with no budget."""
 
 import argparse
 import json
@@ -92,11 +92,13 @@ def main() -> None:
         np.testing.assert_allclose(got, want, atol=1e-3, equal_nan=False)
         ratios.append(free / bound)
         print(
-            f"{free:.1f} s in {free_peak:.0f} MiB; {bound:.1f} s in {peak:.0f} MiB; {cached_share():.0%} of the file is in the page cache",
+            f"{free:.1f} s in {free_peak:.0f} MiB; {bound:.1f} s in {peak:.0f} MiB;",
+            f"{cached_share():.0%} of the file is in the page cache",
             flush=True,
         )
     print(
-        f"{DATA.stat().st_size / 1e9:.1f} GB, {TOKENS * REQUESTS_PER_LOAD} tokens for each load: {statistics.median(ratios):.2f} of the speed with no budget"
+        f"{DATA.stat().st_size / 1e9:.1f} GB, {TOKENS * REQUESTS_PER_LOAD} tokens for each load:",
+        f"{statistics.median(ratios):.2f} of the speed with no budget",
     )
     return None
 

@@ -45,7 +45,7 @@ class InferenceSession:
         hints: typical values of named sizes, such as `{"seq": 256}`. They steer the plan and fix no shape.
         replicas: copies of the pipeline. By default, streams get one for each thread where that pays.
         carry: from outputs to the inputs that they are in the next request, such as `{"next": "h"}`.
-        providers: for scripts that were written for onnxruntime. The first is the device, and must be present.
+        providers: for scripts written for onnxruntime. The first is the device, and must be present.
         max_memory: bytes, or such as "2GiB". Weights that do not fit are streamed from their file.
         provider_options: by provider, such as `{"openvino": {"device_type": "GPU"}}`.
         ort_library: a build of ONNX Runtime to use instead of our own. A process can use only one.
