@@ -241,6 +241,28 @@ def test_a_depthwise_conv_between_pointwise_ones_on_a_large_map(window, before, 
     check(body, {"x": draw(2, 10, 71, 69)}, dynamic=False, copies=np.array([1, 12, 1, 1]), **weights)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "weights"),
+    [
+        ("strides=[8], pads=[4,4]", (5, 3, 16)),
+        ("strides=[2], pads=[3,5], output_padding=[1]", (5, 19, 6)),
+        ("strides=[2], pads=[2,0]", (5, 1, 2)),
+        ("strides=[2,2]", (17, 9, 2, 2)),
+        ("strides=[2,3], pads=[1,0,1,4]", (4, 7, 4, 6)),
+        ("pads=[1,2,0,1]", (17, 17, 3, 3)),
+        ("strides=[1,2,3], pads=[0,1,0,1,0,2]", (3, 4, 2, 4, 3)),
+    ],
+)
+@pytest.mark.parametrize("bias", ["", ", b"])
+def test_conv_transpose(attributes, weights, bias, draw):
+    feeds = [
+        {"x": draw(batch, weights[0], *sizes[: len(weights) - 2])}
+        for batch, sizes in [(1, (2, 3, 5)), (3, (21, 17, 2))]
+    ]
+    body = f"c = ConvTranspose<{attributes}>(x, w{bias}) y = LeakyRelu(c)"
+    check(body, feeds, w=draw(*weights), b=draw(weights[1]))
+
+
 @pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
 @pytest.mark.parametrize(
     "window",

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernel.h"
+#include "backends/cpu/transposed_conv.h"
 #include "ops/axes.h"
 #include "ops/windows.h"
 
@@ -92,6 +93,7 @@ struct Lowering {
 const std::vector<Lowering>& layout_lowerings() {
   static const std::vector<Lowering> kLowerings{
       {"channels-last", {"Conv", "MaxPool", "AveragePool"}, is_window, to_channels_last},
+      {"convolve-phases", {"ConvTranspose"}, has_equal_phases, convolve_phases},
       {"global-pool-as-reduction", {"GlobalAveragePool", "GlobalMaxPool"}, has_spatial_axes, to_reduction},
       {"batch-norm-as-arithmetic", {"BatchNormalization"}, is_inference_norm, batch_norm_to_arithmetic},
   };
