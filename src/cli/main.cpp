@@ -48,7 +48,7 @@ int run(int argc, char** argv) {
   const std::vector<Command> commands{run_command(),      plan_command(),     bench_command(),
                                       optimize_command(), outline_command(),  inline_command(),
                                       split_command(),    pipeline_command(), grad_command(),
-                                      train_command(),    verify_command()};
+                                      train_command(),    verify_command(),   devices_command()};
   for (const Command& command : commands) {
     CLI::App& parser =
         *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);
