@@ -59,11 +59,13 @@ class Specializer {
              std::ranges::equal(variant.body->inputs(), parameters,
                                 [](const Value* a, const Value* b) { return are_alike(*a, *b); });
     });
+    if (known != variants_.end()) {
+      static_cast<Operator&>(call) = known->call;
+      return;
+    }
     const Graph* body = function.body.get();
-    static_cast<Operator&>(call) =
-        known != variants_.end()
-            ? known->call
-            : variants_.emplace_back(&original, body, add_callee(module_, std::move(function))).call;
+    static_cast<Operator&>(call) = add_callee(module_, std::move(function));
+    variants_.push_back({&original, body, call});
   }
 
   Module& module_;

@@ -36,7 +36,8 @@ std::vector<Instance> divide_evenly(const Instance& nodes) {
   const int64_t length = std::max(std::lround(std::sqrt(std::ranges::count_if(nodes, is_heavy))), 1L);
   std::vector<Instance> layers(1);
   for (int64_t heavy = 0; Node* node : nodes) {
-    if (is_heavy(node) && heavy++ % length == 0 && heavy > 1) layers.emplace_back();
+    if (is_heavy(node) && heavy > 0 && heavy % length == 0) layers.emplace_back();
+    heavy += is_heavy(node) ? 1 : 0;
     layers.back().push_back(node);
   }
   return layers;

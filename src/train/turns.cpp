@@ -37,29 +37,36 @@ const Value* home_of(const Value* value) {
 
 /// Of one micro-batch: the most that is alive at once, and what is alive after the first `pause` nodes.
 std::pair<double, double> live_bytes(const std::vector<Node*>& nodes, size_t pause, const CostModel& costs) {
-  std::unordered_map<const Value*, std::pair<size_t, size_t>> lives;
+  struct Life {
+    double bytes;
+    size_t first;
+    size_t last;
+  };
+  std::vector<Life> lives;
+  std::unordered_map<const Value*, size_t> life_of;
   for (size_t time = 0; time < nodes.size(); ++time) {
     const Node& node = *nodes[time];
     for (const auto& touched :
          {has_trait(node, Trait::ReadsShape) ? std::vector<Value*>() : node.operands(), node.outputs()}) {
       for (const Value* value : touched) {
         // Sums of gradients are written where they were read.
-        if (const Value* home = home_of(value); home->producer() && !home->is_graph_output())
-          lives.try_emplace(home, time, time).first->second.second = time;
+        const Value* home = home_of(value);
+        if (!home->producer() || home->is_graph_output()) continue;
+        if (life_of.try_emplace(home, lives.size()).second) lives.push_back({costs.bytes(*home), time, time});
+        lives[life_of.at(home)].last = time;
       }
     }
   }
   std::vector<double> changes(nodes.size() + 1);
-  for (const auto& [value, life] : lives) {
-    changes[life.first] += costs.bytes(*value);
-    changes[life.second + 1] -= costs.bytes(*value);
+  double paused = 0;
+  for (const Life& life : lives) {
+    changes[life.first] += life.bytes;
+    changes[life.last + 1] -= life.bytes;
+    if (life.first < pause && life.last >= pause) paused += life.bytes;
   }
   double peak = 0;
   double alive = 0;
   for (const double change : changes) peak = std::max(peak, alive += change);
-  double paused = 0;
-  for (const auto& [value, life] : lives)
-    paused += life.first < pause && life.second >= pause ? costs.bytes(*value) : 0;
   return {peak, paused};
 }
 

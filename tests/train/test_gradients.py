@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 import skewline
-from helpers import Draw, command, model_of, oracle, parse
+from helpers import Draw, assert_same, command, model_of, oracle, parse
 from skewline import _native
 
 Arrays = dict[str, NDArray[Any]]
@@ -63,6 +64,12 @@ CASES = [
     case("p, q, r = Split<axis=1>(a, s) y = Mul(p, r)", a=(3, 5), s=ints(2, 1, 2)),
     case("y = Slice(a, s, e, x)", a=(4, 3, 5), s=ints(1, -4), e=ints(3, 99), x=ints(0, -1)),
     case("y = Slice(a, s, e, x, t)", a=(5, 3, 6), s=ints(-1, 1), e=ints(-9, 6), x=ints(2, 0), t=ints(-2, 3)),
+    case("y = Slice(a, s, e, x, t)", a=(2, 5), s=ints(0), e=ints(2**63 - 1), x=ints(1), t=ints(2)),
+    case(
+        "y = Slice(a, s, e, x, t)",
+        a=(2, 5),
+        **{k: np.int32([v]) for k, v in zip("sext", (1, 9, 1, 2), strict=True)},
+    ),
     case("v = ReduceSum<keepdims=0>(b) y = Pad(a, p, v)", a=(3, 4), b=(2,), p=ints(1, -1, 2, 1)),
     *(
         case(f'y = Pad<mode="{mode}">(a, p)', a=(3, 4), p=ints(1, 2, 2, 0))
@@ -195,6 +202,8 @@ def check_gradients(body: str, opset: int, arrays: Arrays, feed: Arrays) -> None
     model, probe = with_loss(body, opset, arrays, feed)
     exported = exported_gradients(model, feed)
     native = native_gradients(model, feed, freeze_batch_norm="training_mode" not in body, dropout=False)
+    stock = onnxruntime.InferenceSession(skewline.grad(model, loss="loss").SerializeToString())
+    assert_same(stock.run([f"{name}_grad" for name in exported], feed), list(exported.values()), 1e-4)
     assert exported
     for name, gradient in exported.items():
         slopes = finite_differences(model, probe, feed, name)

@@ -262,6 +262,15 @@ def test_bad_batches(change, message):
         skewline.Trainer(perceptron()).step(batch)
 
 
+def test_a_model_of_fixed_sizes_needs_micro_batches_of_that_size(draw):
+    model = model_of("y = MatMul(x, w)", {"x": draw(2, 6)}, w=draw(6, CLASSES))
+    trainer = skewline.Trainer(model, accumulate=3)
+    with pytest.raises(skewline.InputError, match=r"'x'.*\[2, 6\].*\[1, 6\]"):
+        trainer.fit(points(0, 13), batch_size=6)
+    assert trainer.steps == 0
+    assert len(trainer.fit(points(0, 12), batch_size=6)) == 2
+
+
 def test_a_target_is_never_broadcast(draw):
     model = parse(
         "g (float[n, m] x) => (float[n, k] y) { p = Mul(x, w) y = Concat<axis=1>(p, p) }", w=draw(1)

@@ -56,11 +56,16 @@ class Trainer::State {
     progress.optimizer = optimizer_.name();
   }
 
+  std::vector<MicroBatch> divide(const Feed& batch) {
+    std::vector<MicroBatch> pieces;
+    crew.agree([&] { pieces = divide_batch(forward, batch, limits_.micro_batches * crew.replicas()); });
+    return pieces;
+  }
+
   double step(const Feed& batch, int64_t total_steps) {
     const std::scoped_lock lock(mutex);
     const double rate = optimizer_.rate(progress.steps, total_steps);
-    std::vector<MicroBatch> pieces;
-    crew.agree([&] { pieces = divide_batch(forward, batch, limits_.micro_batches * crew.replicas()); });
+    const std::vector<MicroBatch> pieces = divide(batch);
     if (!compiled_) {
       Checkpoint start = progress;
       start.sizes.merge(forward.signature->sizes_of(pieces.front().inputs));
@@ -254,6 +259,8 @@ void Trainer::fit(const Feed& data, const FitOptions& options) {
       options.checkpoint_every < 0)
     fail<OptionError>("the batch size, the epochs and the steps between checkpoints must be at least 1");
   Shuffler shuffler(data, options.batch_size, state_->options.seed);
+  // A model of fixed sizes may refuse the last batch of an epoch, which is better known now.
+  state_->divide(shuffler.batch(shuffler.steps_per_epoch() - 1));
   const int64_t given = state_->options.total_steps;
   const int64_t total = given > 0 ? given : options.epochs * shuffler.steps_per_epoch();
   const int64_t period = options.checkpoint_every > 0 ? options.checkpoint_every : shuffler.steps_per_epoch();

@@ -81,7 +81,8 @@ void slice(Backward& g) {
            const auto own = [&](size_t slot) {
              return g.x(slot) ? op("Gather", {g.x(slot), all.integers({listed - axes->begin()})}) : Term();
            };
-           return op("Slice", {all, own(1), own(2), Term(), own(4)});
+           // ONNX Runtime's optimizer overlooks the steps of a Slice that has no axes.
+           return op("Slice", {all, own(1), own(2), cast(all.integers({0}), g.x(1)->dtype), own(4)});
          }));
 }
 
