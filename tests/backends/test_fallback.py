@@ -139,3 +139,19 @@ def test_an_opset_that_it_cannot_load_is_lowered_or_explained(draw):
     )
     with pytest.raises(skewline.ModelError, match=r"CumProd .* needs opset 26"):
         skewline.InferenceSession(model_of("y = CumProd(x, axis)", feed, opset=27, axis=np.int64(0)))
+
+
+SPELLED_OUT = """m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)  s = Mul(d, d)  v = ReduceMean<axes = [-1]>(s)
+    e = Add(v, small)  r = Sqrt(e)  n = Div(d, r)  p = Mul(n, scale)  y = Add(p, bias)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"), [(SPELLED_OUT, 11), (SPELLED_OUT, 17), ("y = LayerNormalization(x, scale, bias)", 21)]
+)
+def test_a_layer_norm_keeps_its_digits_far_from_zero(body, opset, draw):
+    feed, scale, bias = {"x": draw(3, 5, 64) + 300}, draw(64), draw(64)
+    model = model_of(body, feed, opset=opset, scale=scale, bias=bias, small=np.float32(1e-5))
+    x = feed["x"].astype(np.float64)
+    want = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale + bias
+    got = skewline.InferenceSession(model, backend="ort").run(None, feed)[0]
+    np.testing.assert_allclose(got, want, atol=5e-4)

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "backends/ort/adapt.h"
+#include "backends/ort/layer_norms.h"
 #include "backends/ort/providers.h"
 #include "backends/ort/values.h"
 #include "base/mapped_file.h"
@@ -178,6 +179,7 @@ class OrtBackend final : public Backend {
   std::string_view name() const override { return "ort"; }
   bool supports(const Node&) const override { return true; }
   std::unique_ptr<Program> compile(Module part, Device& device) const override {
+    if (!device.spec().provider) use_centred_layer_norms(part);
     return std::make_unique<OrtProgram>(std::move(part), device, ORT_ENABLE_ALL);
   }
 };
