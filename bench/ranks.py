@@ -19,16 +19,16 @@ def report(*words: str | Path) -> dict:  # type: ignore[type-arg]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["minilm", "bert", "gpt2", "vit", "resnet50"])
+    parser.add_argument("models", nargs="*", default=["minilm", "bert", "resnet50"])
     print(
         "| Model | Two ranks, requests a second | Over two stages | Forecast over that |\n|---|---|---|---|"
     )
     for name in parser.parse_args().models:
         model, rounds = MODELS / f"{name}.onnx", []
         for _ in range(ROUNDS):
-            stages = report("skewline", "bench", model, "--devices", "cpu:0,cpu:1")["requests_per_second"]
-            spread = "mpiexec", "-n", "2", "skewline", "bench", model, "--devices", "mpi", "--threads", "1"
-            ranks = report(*spread)["requests_per_second"]
+            bench = "skewline", "bench", model, "--seconds", "3"
+            stages = report(*bench, "--devices", "cpu:0,cpu:1")["requests_per_second"]
+            ranks = report("mpiexec", "-n", "2", *bench, "--devices", "mpi")["requests_per_second"]
             forecast = report("skewline", "plan", model, "--ranks", "2", "--link", LINK)["forecasts"][0]
             rounds.append((ranks, ranks / stages, forecast["requests_per_second"] / ranks))
         rate, *ratios = map(statistics.median, zip(*rounds, strict=True))

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <cmath>
 
 #include "base/table.h"
 #include "base/text.h"
@@ -12,14 +13,13 @@
 namespace skewline::cli {
 namespace {
 
-/// Each measurement repeats for this long, and at least so often.
-constexpr double kSeconds = 1;
 constexpr size_t kLeastRuns = 5;
 
 struct BenchFlags {
   std::string model;
   std::string input;
   std::string costs;
+  double seconds = 1;
   bool json = false;
   bool kernels = false;
   SessionFlags session;
@@ -30,7 +30,7 @@ class Stopwatch {
   double seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
-  bool wants_more(size_t runs) const { return runs < kLeastRuns || seconds() < kSeconds; }
+  bool wants_more(size_t runs, double duration) const { return runs < kLeastRuns || seconds() < duration; }
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -41,9 +41,9 @@ double quantile(std::vector<double> samples, double fraction) {
   return samples[static_cast<size_t>(fraction * static_cast<double>(samples.size()))];
 }
 
-std::vector<double> measure_latencies(Session& session, const Feed& feed) {
+std::vector<double> measure_latencies(Session& session, const Feed& feed, double duration) {
   std::vector<double> latencies;
-  for (const Stopwatch all; all.wants_more(latencies.size());) {
+  for (const Stopwatch all; all.wants_more(latencies.size(), duration);) {
     const Stopwatch one;
     session.run(feed);
     latencies.push_back(one.seconds());
@@ -51,10 +51,10 @@ std::vector<double> measure_latencies(Session& session, const Feed& feed) {
   return latencies;
 }
 
-double measure_throughput(Session& session, const Feed& feed) {
+double measure_throughput(Session& session, const Feed& feed, double duration) {
   const Stopwatch all;
   size_t sent = 0;
-  session.map([&] { return all.wants_more(sent) ? (++sent, std::optional(feed)) : std::nullopt; },
+  session.map([&] { return all.wants_more(sent, duration) ? (++sent, std::optional(feed)) : std::nullopt; },
               [](const Results&) {});
   return static_cast<double>(sent) / all.seconds();
 }
@@ -65,11 +65,11 @@ struct KernelTotal {
 };
 
 /// Each with its median time.
-std::vector<KernelTime> measure_kernels(Session& session, const Feed& feed) {
+std::vector<KernelTime> measure_kernels(Session& session, const Feed& feed, double duration) {
   std::vector<KernelTime> kernels = SessionInternals::profile(session, feed);
   std::vector<std::vector<double>> samples(kernels.size());
   const Stopwatch all;
-  for (size_t runs = 0; all.wants_more(runs); ++runs) {
+  for (size_t runs = 0; all.wants_more(runs, duration); ++runs) {
     const std::vector<KernelTime> times = SessionInternals::profile(session, feed);
     for (size_t index = 0; index < kernels.size(); ++index)
       samples[index].push_back(index < times.size() ? times[index].seconds : 0);
@@ -130,6 +130,8 @@ std::string to_text(const Figures& figures) {
 }
 
 int bench(const BenchFlags& flags) {
+  if (!std::isfinite(flags.seconds) || flags.seconds < 0)
+    fail<OptionError>("--seconds cannot be {}", flags.seconds);
   const SessionOptions options = flags.session.options();
   const Stopwatch loading;
   Session session(flags.model, options);
@@ -147,11 +149,11 @@ int bench(const BenchFlags& flags) {
 
   Figures figures{signature.sizes_of(signature.bind(feed)),
                   first_result,
-                  measure_latencies(session, feed),
-                  measure_throughput(session, feed),
+                  measure_latencies(session, feed, flags.seconds),
+                  measure_throughput(session, feed, flags.seconds),
                   {}};
   if (flags.kernels || !flags.costs.empty()) {
-    const std::vector<KernelTime> kernels = measure_kernels(session, feed);
+    const std::vector<KernelTime> kernels = measure_kernels(session, feed, flags.seconds);
     if (flags.kernels) figures.kernels = sum_by_label(kernels);
     if (!flags.costs.empty())
       write_costs(attribute_costs(load(flags.model, name_open_sizes), figures.sizes, kernels), flags.costs);
@@ -170,6 +172,7 @@ Command bench_command() {
               {"MODEL", &flags->model, "An ONNX file", "", true},
               {"--input", &flags->input,
                "The request to repeat (default: random values, at the hinted sizes)", "FILE"},
+              {"--seconds", &flags->seconds, "How long to repeat each measurement (default: 1)", "S"},
               {"--kernels", &flags->kernels, "Also show the time of each kernel"},
               {"--save-costs", &flags->costs, "Write each node's time, for split --costs", "FILE"},
               {"--json", &flags->json, "Print JSON"},
