@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "session/optimize.h"
 
@@ -79,7 +80,8 @@ int run(const OptimizeFlags& flags) {
   }
   for (const std::string& list : flags.skip)
     std::ranges::move(split_list(list, ','), std::back_inserter(options.skip));
-  const OptimizeReport report = optimize(flags.input, flags.output, options);
+  const OptimizeReport report =
+      while_showing("Optimizing", [&] { return optimize(flags.input, flags.output, options); });
   fmt::print("{}", flags.json ? to_json(report) : to_text(report));
   if (options.check && !flags.json) fmt::print("\nChecked: the results agree with the original's.\n");
   return 0;

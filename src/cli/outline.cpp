@@ -3,6 +3,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "formats/onnx.h"
 #include "session/functions.h"
@@ -49,8 +50,9 @@ std::string describe_functions(const Module& module, bool as_json) {
 }
 
 int run(const OutlineFlags& flags) {
-  const Module module = outlined(flags.input, flags.threshold, flags.cost);
-  write_onnx(module, flags.output);
+  const Module module =
+      while_showing("Outlining", [&] { return outlined(flags.input, flags.threshold, flags.cost); });
+  while_showing("Writing", [&] { write_onnx(module, flags.output); });
   fmt::print("{}", describe_functions(module, flags.json));
   return 0;
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "formats/onnx.h"
 #include "pipeline/schedule.h"
 #include "session/export_pipeline.h"
@@ -20,7 +21,7 @@ int run(const PipelineFlags& flags) {
   PipelineOptions options = flags.options;
   options.carry = parse_carries(flags.carries);
   options.hints = parse_hints(flags.hints);
-  write_onnx(pipelined(flags.input, options), flags.output);
+  while_showing("Pipelining", [&] { write_onnx(pipelined(flags.input, options), flags.output); });
   fmt::print("{}", StreamSchedule(options.stages, options.overlaps_io).chart());
   return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/waiting.h"
 
 namespace skewline::cli {
 namespace {
@@ -53,7 +54,9 @@ int run(const SplitFlags& flags) {
     continue_in_python(flags, writes);
   SplitOptions options = flags.options;
   options.hints = parse_hints(flags.hints);
-  const SplitReport report = split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
+  const SplitReport report = while_showing("Splitting", [&] {
+    return split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
+  });
   fmt::print("{}", flags.json ? report.to_json() : report.to_string());
   for (const std::string& warning : report.warnings) fmt::print(stderr, "skewline: warning: {}\n", warning);
   return 0;

@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "session/compare.h"
 #include "session/compile.h"
@@ -20,7 +21,8 @@ int run(const VerifyFlags& flags) {
   const auto feed = flags.input.empty()
                         ? std::nullopt
                         : std::optional(read_feed(flags.input, Signature(*first.graph).inputs()));
-  const std::optional<Difference> difference = compare_models(first, second, feed);
+  const std::optional<Difference> difference =
+      while_showing("Comparing", [&] { return compare_models(first, second, feed); });
   Json json{{"agree", !difference}};
   if (difference) json.update({{"tensor", difference->tensor}, {"description", difference->description}});
   if (flags.json)

@@ -1,8 +1,11 @@
 """Help, suggestions, JSON, the HTML page, and outputs that survive a failure."""
 
 import json
+import os
+import pty
 import re
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -112,6 +115,20 @@ def test_a_browser_sees_the_same(page, tmp_path):
     ).stdout
     assert "<title>m.onnx</title>" in dom
     assert Page(dom).tags.count("rect") == Page(page.read_text()).tags.count("rect") > 10
+
+
+def test_long_work_shows_itself_on_a_terminal(tmp_path):
+    endless = """g (float[1] x) => (float[1] y) {
+        y = Loop(trips, , x) <body = b (int64 i, bool go, float[1] a) => (bool on, float[1] c) {
+            on = Identity(go)  c = Neg(a) }> }"""
+    onnx.save(parse(endless, trips=np.array(2**62)), model := tmp_path / "m.onnx")
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(["skewline", "verify", model, model], stderr=terminal) as process:
+        os.close(terminal)
+        shown = os.read(screen, 100) if select.select([screen], [], [], 60)[0] else b""
+        process.kill()
+    os.close(screen)
+    assert shown.startswith(b"\rComparing for 1 s")
 
 
 def contents(folder):
