@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/waiting.h"
 #include "formats/onnx.h"
 #include "session/training/export_gradients.h"
 
@@ -26,7 +27,9 @@ Command grad_command() {
               {"--wrt", &flags->globs, "Only the weights whose names match (default: all)", "GLOB"},
           },
           [flags] {
-            write_onnx(with_gradients(flags->input, flags->loss, flags->globs), flags->output);
+            const Module module = while_showing(
+                "Differentiating", [&] { return with_gradients(flags->input, flags->loss, flags->globs); });
+            while_showing("Writing", [&] { write_onnx(module, flags->output); });
             return 0;
           }};
 }

@@ -19,7 +19,20 @@ import skewline
 from helpers import assert_same, command, oracle, parse
 from seeded_encoder import Config, build
 
-COMMANDS = ["run", "plan", "bench", "optimize", "outline", "inline", "split", "pipeline", "verify", "devices"]
+COMMANDS = [
+    "run",
+    "plan",
+    "bench",
+    "optimize",
+    "outline",
+    "inline",
+    "split",
+    "pipeline",
+    "grad",
+    "train",
+    "verify",
+    "devices",
+]
 HOSTILE = "</text></svg><script>document.title='run'</script>&amp;"
 
 
