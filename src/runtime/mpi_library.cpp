@@ -88,7 +88,8 @@ std::string MpiLibrary::version() const {
   std::string lines(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
   int length = 0;
   get_library_version(lines.data(), &length);
-  std::vector<std::string> words = split_list(split_list(lines.c_str(), '\n').front(), ' ');
+  lines.resize(length);
+  std::vector<std::string> words = split_list(split_list(lines, '\n').front(), ' ');
   std::erase(words, "");
   return join(words, {}, " ");
 }

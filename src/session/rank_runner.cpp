@@ -232,7 +232,7 @@ class RankRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> run_on_ranks(ModelSource model, const SessionOptions& options, Trace& trace) {
+std::unique_ptr<Runner> run_on_ranks(const ModelSource& model, const SessionOptions& options, Trace& trace) {
   return std::make_unique<RankRunner>(model, options, trace);
 }
 

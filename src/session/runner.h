@@ -29,6 +29,6 @@ class Runner {
 std::unique_ptr<Runner> run_locally(ModelSource model, const SessionOptions& options, Trace& trace);
 
 /// On the ranks of an MPI job, each of which calls this.
-std::unique_ptr<Runner> run_on_ranks(ModelSource model, const SessionOptions& options, Trace& trace);
+std::unique_ptr<Runner> run_on_ranks(const ModelSource& model, const SessionOptions& options, Trace& trace);
 
 }  // namespace skewline

@@ -12,7 +12,8 @@ class Session::State {
  public:
   State(ModelSource model, const SessionOptions& options) {
     choose_onnx_runtime(options.ort_library, options.ort_plugins);
-    runner = (asks_for_ranks(options) ? run_on_ranks : run_locally)(std::move(model), options, trace);
+    runner = asks_for_ranks(options) ? run_on_ranks(model, options, trace)
+                                     : run_locally(std::move(model), options, trace);
   }
 
   Trace trace;
