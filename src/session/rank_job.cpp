@@ -29,17 +29,6 @@ size_t hash_samples(const Tensor& tensor) {
   return std::hash<std::string>{}(samples);
 }
 
-/// Ranks that may run on the same cores share them out.
-int threads_of_this_rank(Ranks& ranks, const SessionOptions& options) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::vector<int> cores = allowed_cores();
-  const std::string place = text("{} {}", host.data(), join(cores));
-  const auto neighbours = std::ranges::count(ranks.share(place), place);
-  return options.threads > 0 ? options.threads
-                             : static_cast<int>(std::max<int64_t>(1, std::ssize(cores) / neighbours));
-}
-
 int count_stages(int ranks, const SessionOptions& options, int given) {
   if (given > 0 && options.stages > 0 && options.stages != given)
     fail<OptionError>("the model is in {} parts, and cannot be run as {} stages", given, options.stages);
@@ -68,6 +57,24 @@ std::string digest_of(const ModelSource& model) {
   return text("{:016x}", std::hash<std::string>{}(encode_onnx(module, stand_in)));
 }
 
+void require_same(Ranks& ranks, std::string_view what, const std::string& own) {
+  const std::vector<std::string> all = ranks.share(own);
+  const auto other =
+      std::ranges::find_if(all, [&](const std::string& value) { return value != all.front(); });
+  if (other != all.end())
+    fail("the ranks disagree on {}: rank 0 has {}, and rank {} has {}", what, all.front(),
+         other - all.begin(), *other);
+}
+
+int threads_of_this_rank(Ranks& ranks, int asked) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const std::vector<int> cores = allowed_cores();
+  const std::string place = text("{} {}", host.data(), join(cores));
+  const auto neighbours = std::ranges::count(ranks.share(place), place);
+  return asked > 0 ? asked : static_cast<int>(std::max<int64_t>(1, std::ssize(cores) / neighbours));
+}
+
 void require_same_job(Ranks& ranks, const std::string& model_digest, const SessionOptions& options) {
   const std::array<std::string, 3> backends{"auto", "native", "ort"};
   const std::vector<std::pair<const char*, std::string>> terms{
@@ -79,20 +86,13 @@ void require_same_job(Ranks& ranks, const std::string& model_digest, const Sessi
       {"the hints", show_sizes(options.hints)},
       {"the carried state", show_sizes(options.carry)},
   };
-  for (const auto& [what, own] : terms) {
-    const std::vector<std::string> all = ranks.share(own.empty() || own == "0" ? "none" : own);
-    const auto other =
-        std::ranges::find_if(all, [&](const std::string& value) { return value != all.front(); });
-    if (other != all.end())
-      fail("the ranks disagree on {}: rank 0 has {}, and rank {} has {}", what, all.front(),
-           other - all.begin(), *other);
-  }
+  for (const auto& [what, own] : terms) require_same(ranks, what, own.empty() || own == "0" ? "none" : own);
 }
 
 DeviceLayout lay_out_ranks(Ranks& ranks, const SessionOptions& options, int given_stages) {
   // Less than this apart, two cores are alike, and the plan then does not change from run to run.
   constexpr double kAlike = 0.75;
-  const int threads = threads_of_this_rank(ranks, options);
+  const int threads = threads_of_this_rank(ranks, options.threads);
   int stages = 0;
   ranks.agree([&] {
     lay_out_devices({.threads = options.threads, .provider_options = options.provider_options},

@@ -10,6 +10,12 @@ namespace skewline {
 /// rank does not read the weights of others.
 std::string digest_of(const ModelSource& model);
 
+/// Throws on every rank, naming `what`, unless all give the same text.
+void require_same(Ranks& ranks, std::string_view what, const std::string& own);
+
+/// Ranks that may run on the same cores share them out, unless they are told how many to take.
+int threads_of_this_rank(Ranks& ranks, int asked);
+
 /// Throws on every rank unless all have the same release, model and options. Threads and memory may differ.
 void require_same_job(Ranks& ranks, const std::string& model_digest, const SessionOptions& options);
 

@@ -155,3 +155,20 @@ def test_a_layer_norm_keeps_its_digits_far_from_zero(body, opset, draw):
     want = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale + bias
     got = skewline.InferenceSession(model, backend="ort").run(None, feed)[0]
     np.testing.assert_allclose(got, want, atol=5e-4)
+
+
+def test_a_slice_with_steps_and_no_axes_is_not_dropped(draw):
+    feed = {"x": draw(6, 4)}
+    cuts = {"first": np.array([0]), "end": np.array([2**63 - 1]), "step": np.array([2])}
+    model = model_of("a = Asinh(x)  s = Slice(a, first, end, , step)  y = Neg(s)", feed, **cuts)
+    assert_same(skewline.InferenceSession(model).run(None, feed), [-np.arcsinh(feed["x"][::2])])
+
+
+def test_no_update_to_a_repeated_index_is_lost():
+    random = np.random.default_rng(0)
+    feed = {"updates": random.integers(-9, 9, (400_000, 1)).astype(np.float32)}
+    constants = {"zeros": np.zeros((1, 1), np.float32), "rows": np.zeros((400_000, 1), np.int64)}
+    model = model_of('y = ScatterND<reduction = "add">(zeros, rows, updates)', feed, **constants)
+    session = skewline.InferenceSession(model, threads=4)
+    for _ in range(10):
+        np.testing.assert_array_equal(session.run(None, feed)[0][0], feed["updates"].sum(0))

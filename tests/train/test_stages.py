@@ -158,3 +158,23 @@ def test_a_failure_on_one_rank_ends_all(tmp_path):
     assert "99" in job(tmp_path, 4, "--stages", 2, "--accumulate", 2, status=1).stderr
     assert not (tmp_path / "ranks.onnx").exists()
     assert "number of ranks, which is 3" in job(tmp_path, 3, "--stages", 2, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "what"),
+    [
+        ("m.onnx", "other.onnx", "the model"),
+        ("data.npz", "other.npz", "the batch"),
+        ("0.05", "0.5", "the learning rate"),
+    ],
+)
+def test_ranks_that_differ_stop_and_say_in_what(tmp_path, old, new, what):
+    prepare(tmp_path, "language")
+    onnx.save(NETWORKS["image"][0](), tmp_path / "other.onnx")
+    np.savez(tmp_path / "other.npz", **texts(1, 25))
+    words = ["skewline", *map(str, training(tmp_path, "ranks")), "--devices", "mpi"]
+    other = [
+        str(tmp_path / new) if word == str(tmp_path / old) else new if word == old else word for word in words
+    ]
+    assert f"disagree on {what}" in job(tmp_path, 1, ":", "-n", 1, *other, status=1).stderr
+    assert not (tmp_path / "ranks.onnx").exists()

@@ -19,9 +19,19 @@ namespace {
 // says.
 constexpr const char* kUnsoundOptimizers =
     "FuseReluClip;ReluClipFusion;NoopElimination;GemmTransposeFusion;LayerNormFusion;LayerNormFusionL1;"
-    "LayerNormFusionL2;SimplifiedLayerNormFusion;Pad_Fusion;ReshapeFusion";
+    "LayerNormFusionL2;SimplifiedLayerNormFusion;Pad_Fusion;ReshapeFusion;EliminateSlice";
 
-Ort::SessionOptions options_for(const DeviceSpec& device) {
+/// The library's threads lose each other's updates to a repeated index.
+bool needs_one_thread(Graph& graph) {
+  bool combines = false;
+  graph.for_each_node([&](const Node& node) {
+    combines |= node.is("ScatterND") && node.attributes.string("reduction", "none") != "none";
+  });
+  return combines;
+}
+
+Ort::SessionOptions options_for(DeviceSpec device, Graph& graph) {
+  if (needs_one_thread(graph)) device.threads = 1;
   Ort::SessionOptions options;
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   options.SetIntraOpNumThreads(device.threads);
@@ -86,7 +96,7 @@ class OrtProgram final : public Program {
     for (const Port& port : part.graph->output_ports()) outputs_.push_back(port.name);
     WeightLender weights;
     const std::string model = encode_onnx(part, std::bind_front(&WeightLender::place, &weights));
-    Ort::SessionOptions options = options_for(device.spec());
+    Ort::SessionOptions options = options_for(device.spec(), *part.graph);
     options.SetGraphOptimizationLevel(level);
     weights.lend_to(options);
     session_ = Ort::Session(env, model.data(), model.size(), options);

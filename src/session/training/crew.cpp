@@ -1,11 +1,10 @@
 #include "session/training/crew.h"
 
-#include <unistd.h>
-
 #include <cstring>
 
 #include "base/cores.h"
 #include "base/text.h"
+#include "session/rank_job.h"
 
 namespace skewline::train {
 namespace {
@@ -24,13 +23,18 @@ Parcel parcel_of(std::span<const float> elements) {
   return {{Tensor::view(DType::Float32, {std::ssize(elements)}, elements.data())}};
 }
 
-/// The ranks of a host share out the cores that all of them may use.
-int threads_for_rank(Ranks& ranks) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  const std::string place = text("{} {}", host.data(), join(allowed_cores()));
-  return static_cast<int>(
-      std::max<int64_t>(std::ssize(allowed_cores()) / std::ranges::count(ranks.share(place), place), 1));
+/// All that every rank must be told alike, since each acts on its own copy.
+std::vector<std::pair<const char*, std::string>> shared_terms(const TrainOptions& o) {
+  return {{"the loss", text("{} of '{}' and '{}'", o.loss, o.prediction, o.target)},
+          {"the weights to train", text("[{}]", join(o.wrt))},
+          {"the optimizer", text("{} ({}, {}, {}, {}, {})", o.optimizer, o.momentum, o.beta2, o.epsilon,
+                                 o.weight_decay, o.clip_norm)},
+          {"the learning rate", text("{} ({}, {})", o.learning_rate, o.schedule, o.warmup_steps)},
+          {"the seed", text("{}", o.seed)},
+          {"dropout and frozen norms", text("{} and {}", o.dropout, o.freeze_batch_norm)},
+          {"the micro-batches", text("{}", o.accumulate)},
+          {"recomputation", text("{} in {} bytes", o.recompute, o.max_memory)},
+          {"the stages and replicas", text("{} and {}", o.stages, o.replicas)}};
 }
 
 }  // namespace
@@ -49,12 +53,32 @@ Crew::Crew(const TrainOptions& options) {
     return;
   }
   ranks_.emplace();
+  for (const auto& [what, own] : shared_terms(options)) require_same(*ranks_, what, own);
   stages_ = options.stages > 0 ? options.stages : size() / std::max(options.replicas, 1);
   if (stages_ == 0 || size() % stages_ != 0 || (options.replicas > 0 && options.replicas != replicas()))
     fail<OptionError>("stages times replicas must be the number of ranks, which is {}", size());
-  const int own_share = threads_for_rank(*ranks_);
-  layout_ = lay_out_devices({.threads = options.threads > 0 ? options.threads : own_share}, allowed_cores());
+  layout_ = lay_out_devices({.threads = threads_of_this_rank(*ranks_, options.threads)}, allowed_cores());
   layout_.device_of_stage.assign(stages_, 0);
+}
+
+void Crew::require_same_model(const ModelSource& model) {
+  if (!ranks_) return;
+  std::string digest;
+  agree([&] { digest = digest_of(model); });
+  require_same(*ranks_, "the model", "the digest " + digest);
+}
+
+void Crew::require_same_step(int64_t step, int64_t total, const Feed& batch) {
+  if (!ranks_) return;
+  std::string digests;
+  for (const auto& [name, datum] : batch) {
+    if (datum.kind() != Datum::Kind::Tensor || datum.tensor().dtype() == DType::String) continue;
+    const std::span<const std::byte> bytes = datum.tensor().bytes();
+    digests +=
+        text(", {} {:016x}", name,
+             std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  }
+  require_same(*ranks_, "the batch", text("step {} of {}{}", step + 1, total, digests));
 }
 
 void Crew::agree(FunctionRef<void()> work) { ranks_ ? ranks_->agree(work) : work(); }

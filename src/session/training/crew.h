@@ -32,6 +32,10 @@ class Crew {
   const std::vector<size_t>& device_of_stage() const { return layout_.device_of_stage; }
   std::vector<double> speeds() const { return ranks_ ? std::vector<double>(stages_, 1) : layout_.speeds(); }
 
+  // Each rank reads its own copies, and a difference would silently train nonsense.
+  void require_same_model(const ModelSource& model);
+  void require_same_step(int64_t step, int64_t total, const Feed& batch);
+
   /// If `work` throws on any rank, it throws on all.
   void agree(FunctionRef<void()> work);
   /// Sums each number over the ranks, in their order.

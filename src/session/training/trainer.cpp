@@ -49,6 +49,7 @@ class Trainer::State {
  public:
   State(ModelSource source, const TrainOptions& given)
       : options(given), crew(given), optimizer_(given), limits_(limits_from(given, crew, optimizer_)) {
+    crew.require_same_model(source);
     crew.agree([&] {
       model_ = load(std::move(source));
       forward = prepare_forward_pass(model_, options);
@@ -64,6 +65,7 @@ class Trainer::State {
 
   double step(const Feed& batch, int64_t total_steps) {
     const std::scoped_lock lock(mutex);
+    crew.require_same_step(progress.steps, total_steps, batch);
     const double rate = optimizer_.rate(progress.steps, total_steps);
     const std::vector<MicroBatch> pieces = divide(batch);
     if (!compiled_) {
