@@ -89,7 +89,9 @@ def test_a_failing_source_and_an_abandoned_stream_leave_no_reader(no_leaked_thre
 def test_ctrl_c_ends_a_stream(tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     script = """if True:
-        import itertools, sys, numpy as np, skewline
+        import itertools, signal, sys, numpy as np, skewline
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+        signal.alarm(60)
         feed = {"x": np.ones((2, 8), np.float32), "i": np.array([0])}
         for index, _ in enumerate(skewline.InferenceSession(sys.argv[1], stages=2).map(itertools.repeat(feed))):
             if index == 20: print(flush=True)"""
