@@ -55,6 +55,12 @@ int64_t resolve_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
+Ints axes_between(int64_t first, int64_t end) {
+  Ints axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
 std::vector<bool> axis_mask(const Ints& axes, int64_t rank) {
   std::vector<bool> mask(rank);
   for (const int64_t axis : axes) {

@@ -12,6 +12,9 @@ namespace skewline {
 /// From 0. Throws if it is out of range.
 int64_t resolve_axis(int64_t axis, int64_t rank);
 
+/// From `first` to before `end`.
+Ints axes_between(int64_t first, int64_t end);
+
 /// Which of `rank` axes are listed. Throws if one is out of range or listed twice.
 std::vector<bool> axis_mask(const Ints& axes, int64_t rank);
 

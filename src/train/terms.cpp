@@ -1,7 +1,5 @@
 #include "train/terms.h"
 
-#include <numeric>
-
 namespace skewline::train {
 namespace {
 
@@ -57,12 +55,6 @@ Term unsqueeze(Term x, const Ints& axes) { return axes.empty() ? x : op("Unsquee
 
 Term reduce(std::string_view type, Term x, const Ints& axes, bool keep_axes) {
   return axes.empty() ? x : x.with(x.builder->reduce(type, x.value, axes, keep_axes));
-}
-
-Ints axes_between(int64_t first, int64_t end) {
-  Ints axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
 }
 
 Term sizes_of(Term x, int64_t first, int64_t end) {

@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/axes.h"
 #include "rewrite/builder.h"
 
 // Writing graphs as algebra. Everything here needs opset 16 or later, and operands of known rank.
@@ -74,8 +75,6 @@ inline Term sum(Term x, const Ints& axes, bool keep_axes = true) {
   return reduce("ReduceSum", x, axes, keep_axes);
 }
 inline Term mean(Term x, const Ints& axes) { return reduce("ReduceMean", x, axes); }
-
-Ints axes_between(int64_t first, int64_t end);
 
 /// The list of the sizes of axes `first` to before `end`.
 Term sizes_of(Term x, int64_t first, int64_t end);

@@ -1,7 +1,5 @@
 #include "backends/cpu/lowering.h"
 
-#include <numeric>
-
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/transposed_conv.h"
 #include "ops/axes.h"
@@ -11,12 +9,6 @@ namespace skewline::cpu {
 namespace {
 
 constexpr int kMaxSpatialAxes = 3;
-
-Ints axes_from(int64_t first, int64_t end) {
-  Ints axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
 
 int image_rank(const Node& node) {
   if (node.is("Conv")) return node.input(1)->rank();
@@ -34,7 +26,7 @@ bool is_window(const Node& node) {
 }
 
 Replacement to_channels_last(Node& node, Builder& b) {
-  Ints order = axes_from(1, image_rank(node) + 1);
+  Ints order = axes_between(1, image_rank(node) + 1);
   order.front() = 0;
   order.back() = 1;
   std::vector<Value*> inputs = node.inputs();
@@ -49,7 +41,7 @@ bool has_spatial_axes(const Node& node) { return node.input(0)->rank() > 2; }
 
 Replacement to_reduction(Node& node, Builder& b) {
   return b.reduce(node.is("GlobalMaxPool") ? "ReduceMax" : "ReduceMean", node.input(0),
-                  axes_from(2, node.input(0)->rank()), true);
+                  axes_between(2, node.input(0)->rank()), true);
 }
 
 bool is_inference_norm(const Node& node) {

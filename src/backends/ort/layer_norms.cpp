@@ -1,7 +1,5 @@
 #include "backends/ort/layer_norms.h"
 
-#include <numeric>
-
 #include "ops/axes.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
@@ -15,8 +13,7 @@ Replacement centre(Node& norm, Builder& b) {
   const Node* difference = data->producer("Sub");
   if (difference && difference->input(1)->producer("ReduceMean")) return {};
   const int64_t first = resolve_axis(norm.attributes.integer("axis", -1), data->rank());
-  Ints axes(data->rank() - first);
-  std::iota(axes.begin(), axes.end(), first);
+  const Ints axes = axes_between(first, data->rank());
   std::vector<Value*> inputs = norm.inputs();
   inputs[0] = b.op("Sub", {data, b.reduce("ReduceMean", data, axes, true)});
   return b.like(norm, inputs);
