@@ -12,6 +12,10 @@ dependencies:
   - nlohmann_json=3
   - libzip=1
   - zlib=1
+  - libhwloc=2
+  - indicators=2
+  - utfcpp=4
+  - xxhash=0.8
   - mpich=5
   # The Python package
   - python=3.11
