@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/vector/gemm.h"
-#include "base/cores.h"
-#include "base/thread_pool.h"
+#include "device/cores.h"
+#include "device/thread_pool.h"
 #include "timing.h"
 
 int main() {

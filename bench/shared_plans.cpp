@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "backends/cpu/specialization.h"
-#include "session/plan.h"
-#include "session/sample_inputs.h"
+#include "backends/cpu/program/specialization.h"
+#include "planner/plan.h"
 #include "timing.h"
+#include "tools/sample_inputs.h"
 
 namespace skewline::bench {
 namespace {

@@ -30,14 +30,20 @@ add_layer(ops ABOVE formats USES ${onnx_libraries})
 add_layer(rewrite ABOVE ops)
 add_layer(outline ABOVE ops)
 add_layer(partition ABOVE rewrite USES nlohmann_json::nlohmann_json)
-add_layer(pipeline ABOVE partition)
-add_layer(train ABOVE rewrite outline)
-add_layer(backends ABOVE rewrite outline USES hwy::hwy DNNL::dnnl ${CMAKE_DL_LIBS})
-add_layer(runtime ABOVE backends)
-add_layer(session ABOVE runtime pipeline train)
-add_library(skewline::skewline ALIAS skewline_session)
-set_target_properties(skewline_session PROPERTIES EXPORT_NAME skewline)
-target_compile_features(skewline_session INTERFACE cxx_std_20)
+add_layer(schedule ABOVE partition)
+add_layer(autodiff ABOVE rewrite outline)
+add_layer(device ABOVE base)
+add_layer(backends ABOVE device rewrite outline USES hwy::hwy DNNL::dnnl ${CMAKE_DL_LIBS})
+add_layer(compiler ABOVE backends schedule autodiff)
+add_layer(planner ABOVE compiler)
+add_layer(runtime ABOVE planner)
+add_layer(distributed ABOVE runtime)
+add_layer(session ABOVE distributed)
+add_layer(training ABOVE session)
+add_layer(tools ABOVE training)
+add_library(skewline::skewline ALIAS skewline_tools)
+set_target_properties(skewline_tools PROPERTIES EXPORT_NAME skewline)
+target_compile_features(skewline_tools INTERFACE cxx_std_20)
 
 # Protobuf's messages change their layout where they see ThreadSanitizer, and the libraries were built without it.
 target_compile_options(skewline_formats PRIVATE -fno-sanitize=thread)
@@ -45,7 +51,7 @@ target_compile_options(skewline_ops PRIVATE -fno-sanitize=thread)
 
 # MPI is opened on first use, so only its header is needed here.
 find_path(MPI_INCLUDE_DIR mpi.h REQUIRED)
-target_include_directories(skewline_runtime SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
+target_include_directories(skewline_distributed SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
 
 # Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.
 target_compile_definitions(skewline_backends PRIVATE
@@ -61,7 +67,7 @@ target_include_directories(skewline_backends SYSTEM PRIVATE
 set_source_files_properties(backends/ort/library.cpp PROPERTIES
   COMPILE_DEFINITIONS SKEWLINE_ORT_LIBRARY="$<TARGET_FILE:onnxruntime::onnxruntime>")
 
-add_layer(cli COMMAND skewline ABOVE session USES CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_layer(cli COMMAND skewline ABOVE tools USES CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SKEWLINE_VERSION="${PROJECT_VERSION}")
 
 # What users run. The Python package adds itself.

@@ -1,4 +1,4 @@
-#include "session/functions.h"
+#include "tools/functions.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>

@@ -2,11 +2,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "backends/cpu/lowering.h"
+#include "autodiff/gradient_rule.h"
+#include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/vector/targets.h"
 #include "bindings.h"
 #include "formats/onnx.h"
-#include "train/gradient_rule.h"
 
 namespace skewline::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "session/export_pipeline.h"
+#include "tools/export_pipeline.h"
 
 namespace skewline::python {
 

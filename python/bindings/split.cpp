@@ -1,4 +1,4 @@
-#include "session/split.h"
+#include "tools/split.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "bindings.h"
-#include "session/training/export_gradients.h"
+#include "tools/export_gradients.h"
 
 namespace skewline::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/device.h"
+#include "device/device.h"
 #include "ir/module.h"
 #include "ops/evaluator.h"
 

@@ -4,11 +4,11 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "compiler/compile.h"
 #include "formats/json_file.h"
-#include "session/compile.h"
 #include "session/internals.h"
-#include "session/sample_inputs.h"
-#include "session/source_costs.h"
+#include "tools/sample_inputs.h"
+#include "tools/source_costs.h"
 
 namespace skewline::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include "backends/ort/setup.h"
-#include "base/cores.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "device/cores.h"
+#include "distributed/ranks.h"
 #include "formats/json_file.h"
-#include "runtime/ranks.h"
 
 namespace skewline::cli {
 namespace {

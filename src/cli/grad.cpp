@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
 #include "formats/onnx.h"
-#include "session/training/export_gradients.h"
+#include "tools/export_gradients.h"
 
 namespace skewline::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "formats/onnx.h"
-#include "session/functions.h"
+#include "tools/functions.h"
 
 namespace skewline::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
 #include "formats/json_file.h"
-#include "session/optimize.h"
+#include "tools/optimize.h"
 
 namespace skewline::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "formats/onnx.h"
-#include "session/functions.h"
+#include "tools/functions.h"
 
 namespace skewline::cli {
 namespace {

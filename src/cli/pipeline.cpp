@@ -3,8 +3,8 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
 #include "formats/onnx.h"
-#include "pipeline/schedule.h"
-#include "session/export_pipeline.h"
+#include "schedule/schedule.h"
+#include "tools/export_pipeline.h"
 
 namespace skewline::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "formats/json_file.h"
-#include "session/forecast.h"
-#include "session/plan_page.h"
-#include "session/plan_summary.h"
-#include "session/sample_inputs.h"
+#include "planner/plan_summary.h"
+#include "tools/forecast.h"
+#include "tools/plan_page.h"
+#include "tools/sample_inputs.h"
 
 namespace skewline::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "session/split.h"
+#include "tools/split.h"
 
 #include <fmt/format.h>
 #include <unistd.h>

@@ -1,9 +1,9 @@
 #include "base/fail.h"
 #include "cli/command.h"
 #include "cli/waiting.h"
+#include "compiler/compile.h"
 #include "formats/json_file.h"
-#include "session/compare.h"
-#include "session/compile.h"
+#include "tools/compare.h"
 
 namespace skewline::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cores.h"
+#include "device/cores.h"
 #include "runtime/waiting.h"
 #include "skewline/error.h"
 

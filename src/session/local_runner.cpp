@@ -1,9 +1,9 @@
 #include <mutex>
 
 #include "base/fail.h"
-#include "pipeline/schedule.h"
-#include "session/executable.h"
-#include "session/plan_summary.h"
+#include "planner/plan_summary.h"
+#include "runtime/executable.h"
+#include "schedule/schedule.h"
 #include "session/runner.h"
 
 namespace skewline {

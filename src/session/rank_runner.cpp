@@ -1,11 +1,11 @@
 #include <mutex>
 
 #include "base/text.h"
-#include "pipeline/schedule.h"
+#include "distributed/rank_share.h"
+#include "planner/memory_plan.h"
+#include "runtime/executable.h"
 #include "runtime/stream.h"
-#include "session/executable.h"
-#include "session/memory_plan.h"
-#include "session/rank_share.h"
+#include "schedule/schedule.h"
 #include "session/runner.h"
 
 namespace skewline {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "backends/device.h"
 #include "base/trace.h"
-#include "session/signature.h"
+#include "compiler/signature.h"
+#include "device/device.h"
 #include "skewline/session.h"
 
 namespace skewline {

@@ -1,8 +1,8 @@
 #include "skewline/session.h"
 
 #include "backends/ort/setup.h"
+#include "planner/device_layout.h"
 #include "runtime/stream.h"
-#include "session/devices.h"
 #include "session/internals.h"
 #include "session/runner.h"
 

@@ -1,10 +1,10 @@
 #include <random>
 
-#include "backends/cpu/arena_plan.h"
-#include "backends/cpu/specialization.h"
+#include "backends/cpu/program/arena_plan.h"
+#include "backends/cpu/program/specialization.h"
 #include "base/text.h"
 #include "ops/fused.h"
-#include "session/plan.h"
+#include "planner/plan.h"
 #include "support.h"
 
 namespace skewline {

@@ -11,14 +11,14 @@
 
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "compiler/compile.h"
 #include "formats/array_streams.h"
 #include "formats/device_profile.h"
 #include "formats/onnx.h"
 #include "formats/part_file.h"
-#include "session/compile.h"
 #include "session/internals.h"
-#include "session/sample_inputs.h"
 #include "skewline/optimize.h"
+#include "tools/sample_inputs.h"
 
 namespace skewline {
 namespace {

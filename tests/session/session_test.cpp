@@ -1,8 +1,8 @@
 #include "skewline/session.h"
 
 #include "base/text.h"
-#include "session/devices.h"
-#include "session/plan.h"
+#include "planner/device_layout.h"
+#include "planner/plan.h"
 #include "support.h"
 
 namespace skewline {

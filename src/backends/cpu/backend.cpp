@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "backends/cpu/fusion.h"
-#include "backends/cpu/lowering.h"
-#include "backends/cpu/specialization.h"
+#include "backends/cpu/lower/fusion.h"
+#include "backends/cpu/lower/lowering.h"
+#include "backends/cpu/program/specialization.h"
 #include "ops/schema.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/device.h"
+#include "device/device.h"
 #include "ir/tensor_storage.h"
 #include "ops/op_info.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/thread_pool.h"
+#include "device/thread_pool.h"
 #include "skewline/tensor.h"
 
 namespace skewline::cpu {

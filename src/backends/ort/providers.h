@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/device.h"
 #include "backends/ort/library.h"
+#include "device/device.h"
 
 namespace skewline::ort {
 

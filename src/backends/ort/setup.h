@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/device.h"
+#include "device/device.h"
 
 // Which ONNX Runtime is used, and what it can reach. None of its own types appear here.
 namespace skewline {

@@ -1,4 +1,4 @@
-#include "backends/cpu/conv_form.h"
+#include "backends/cpu/conv/conv_form.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {

@@ -1,5 +1,5 @@
-#include "backends/cpu/chain.h"
-#include "backends/cpu/element_ops.h"
+#include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/elementwise/element_ops.h"
 #include "ir/dtype.h"
 #include "ops/fused.h"
 

@@ -1,6 +1,6 @@
-#include "backends/cpu/batched_matmul.h"
-#include "backends/cpu/computed_matmul.h"
-#include "backends/cpu/packed_weights.h"
+#include "backends/cpu/matmul/batched_matmul.h"
+#include "backends/cpu/matmul/computed_matmul.h"
+#include "backends/cpu/matmul/packed_weights.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {

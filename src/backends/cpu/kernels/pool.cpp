@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "backends/cpu/conv/window.h"
 #include "backends/cpu/vector/rows.h"
-#include "backends/cpu/window.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {

@@ -1,6 +1,6 @@
 #include "backends/cpu/vector/rows.h"
 
-#include "backends/cpu/chain.h"
+#include "backends/cpu/elementwise/chain.h"
 #include "ir/dtype.h"
 #include "ops/fused.h"
 

@@ -1,0 +1,100 @@
+#include "autodiff/gradient_rule.h"
+
+#include <map>
+
+#include "base/fail.h"
+#include "ops/infer.h"
+
+namespace skewline::train {
+namespace {
+
+const std::map<std::string_view, GradientRule>& all_rules() {
+  static const auto kTable = [] {
+    std::map<std::string_view, GradientRule> table;
+    for (const auto family : {elementwise_gradients, movement_gradients, reduction_gradients,
+                              matrix_gradients, window_gradients, composite_gradients}) {
+      for (const GradientRule& rule : family()) {
+        for (const std::string_view type : rule.types) table.emplace(type, rule);
+      }
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+}  // namespace
+
+Term Backward::second_output() const {
+  if (node().output_count() < 2) node().add_output();
+  update_facts(node());
+  return y(1);
+}
+
+Term Backward::so_far(Term x) const {
+  const auto found = tape_.sums.find(x.value);
+  return found == tape_.sums.end() ? zeros_like(x) : x.with(found->second);
+}
+
+// A gradient has the shape of its value, whether or not inference can tell.
+void Backward::set_sum(const Value* x, Term total) {
+  if (total->producer() && x->shape) {
+    total->dtype = x->dtype;
+    total->shape = x->shape;
+  }
+  tape_.sums[x] = total.value;
+}
+
+void Backward::give(size_t slot, Term gradient) {
+  if (!wants(slot)) return;
+  const Value* input = node().input(slot);
+  const auto before = tape_.sums.find(input);
+  Value* const earlier = before == tape_.sums.end() ? nullptr : before->second;
+  set_sum(input, gradient);
+  if (earlier) set_sum(input, gradient + gradient.with(earlier));
+}
+
+void Backward::give_summed(size_t slot, Term gradient) {
+  if (wants(slot)) give(slot, sum_to(gradient, x(slot)));
+}
+
+void Backward::give_sparse(size_t slot, FunctionRef<Term(Term)> add) {
+  if (wants(slot)) set_sum(node().input(slot), add(so_far(x(slot))));
+}
+
+const GradientRule* find_gradient_rule(const Operator& op) {
+  const auto found = all_rules().find(op.type);
+  return op.is_standard() && found != all_rules().end() ? &found->second : nullptr;
+}
+
+std::vector<Node*> spell_out(Node& node, int opset) try {
+  for (const Value* input : node.operands()) {
+    if (!input->shape) fail("the rank of '{}' is not known", input->name);
+  }
+  const RewriteOptions options{.opset = opset};
+  SweepMemory memory;
+  Builder builder(node, options, memory);
+  Tape unused;
+  const std::vector<Term> results = find_gradient_rule(node)->spell_out(Backward(builder, unused));
+  for (size_t index = 0; index < std::min(results.size(), node.output_count()); ++index) {
+    if (!node.output(index)->name.empty()) results[index]->name = node.output(index)->name;
+    node.output(index)->replace_uses_with(results[index].value);
+  }
+  for (Node* part : builder.new_nodes()) {
+    part->name = node.name;
+    part->origins = node.origins;
+  }
+  node.graph().erase(node);
+  return builder.new_nodes();
+} catch (const Error& error) {
+  fail<ModelError>("cannot differentiate {}: {}", node.describe(), error.what());
+}
+
+std::vector<std::string> differentiable_operators() {
+  std::vector<std::string> types;
+  for (const auto& [type, rule] : all_rules()) {
+    if (rule.smooth_inputs > 0) types.emplace_back(type);
+  }
+  return types;
+}
+
+}  // namespace skewline::train

@@ -1,0 +1,61 @@
+#include "backends/cpu/conv/depthwise_rows.h"
+#include "backends/cpu/strided_copy.h"
+
+namespace skewline::cpu {
+
+Buffer DepthwiseRows::pack(const ConvForm& form, ThreadPool& pool) {
+  const Tensor source = TensorStorage::transient(form.weights()->tensor);
+  const int64_t channels = source.shape()[0];
+  const int64_t taps = volume(source.shape(), 2);
+  Buffer weights(source.byte_size());
+  StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
+      .run(source.bytes().data(), weights.data(), pool);
+  return weights;
+}
+
+// Pixels near an edge have fewer taps, and so make runs of their own.
+void DepthwiseRows::convolve(const Frame& frame, const Buffer& weights, int64_t row,
+                             FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps,
+                             float* out) const {
+  const Window::Axis& width = window.width();
+  const int64_t channels = window.input_channels;
+  const int64_t offset = row * output_row_floats();
+  for (int64_t x = 0, end = 0; x < width.output; x = end) {
+    const auto inside = width.taps_inside(x);
+    for (end = x + 1; end < width.output && width.taps_inside(end) == inside;) ++end;
+    int64_t count = 0;
+    window.for_each_source_row(row, [&](int64_t from, int64_t first_tap) {
+      const float* pixels = source(from);
+      for (int64_t tap = inside.first; tap < inside.second; ++tap)
+        taps[count++] = {pixels + width.source(x, tap) * channels,
+                         weights.as<float>() + (first_tap + tap) * channels};
+    });
+    depthwise({taps, count, end - x, channels, width.stride * channels, out + x * channels,
+               epilogue.finish(frame, offset + x * channels, 0),
+               width.dilation == 1 && inside.second - inside.first == 3});
+  }
+  epilogue.complete(frame, offset, width.output, channels, channels, out);
+}
+
+Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool) {
+  if (!form.is_depthwise()) return {};
+  const auto plan = [form](const Shapes& shapes) -> Step {
+    return [rows = DepthwiseRows(form, shapes), source = shapes.slot(form.data()),
+            result = shapes.slot(form.result)](const Frame& frame) {
+      const auto input_row = [&, image = frame.read<float>(source)](int64_t row) {
+        return image + row * rows.input_row_floats();
+      };
+      frame.pool().run_ranges(rows.window.output_rows(), rows_per_task(4 * rows.output_row_floats()),
+                              [&](int64_t begin, int64_t end, int worker) {
+                                auto* taps =
+                                    frame.device().scratch<DepthwiseRun::Tap>(worker, rows.window.taps());
+                                for (int64_t row = begin; row < end; ++row)
+                                  rows.convolve(frame, frame.weights<Buffer>(), row, input_row, taps,
+                                                frame.write<float>(result) + row * rows.output_row_floats());
+                              });
+    };
+  };
+  return {plan, std::make_shared<const Buffer>(DepthwiseRows::pack(form, pool))};
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,265 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/conv/conv_form.h"
+#include "backends/cpu/conv/window.h"
+#include "backends/cpu/elementwise/epilogue.h"
+#include "backends/cpu/shared_packing.h"
+#include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/vector/rows.h"
+#include "backends/cpu/vector/winograd.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// With fewer channels the transforms cost what the products save. With more, maps are small, and the
+/// weights, which grow by 16/9 or 4, take longer to read than to use.
+constexpr int64_t kLeastChannels = 16;
+constexpr int64_t kMostPairs = 512 * 512;
+constexpr int64_t kMostPairsForLargeTiles = 256 * 256;
+constexpr int64_t kLeastSideForLargeTiles = 12;
+/// A block of patches, before and after its products, stays in the second-level cache.
+constexpr int64_t kBlockFloats = 60'000;
+/// Up to this many patches are one block, so that the weights are read only once.
+constexpr int64_t kFewPatches = 64;
+
+struct Weights {
+  Tensor plain;
+  /// Results along each side of a patch.
+  int tile;
+  int64_t inputs;
+  int64_t outputs;
+  int64_t floats_per_point;
+  Buffer panels{};
+  std::vector<float> zero_pixel{};
+
+  int side() const { return tile + 2; }
+  int points() const { return side() * side(); }
+};
+
+/// Null if a weight is not finite, or might not stay so.
+std::shared_ptr<const Weights> transform_weights(const Tensor& plain, int tile, ThreadPool& pool) {
+  constexpr float kLargest = 1e36F;
+  const Tensor source = TensorStorage::transient(plain);
+  const int64_t inputs = plain.shape()[1];
+  const int64_t outputs = plain.shape()[0];
+  const int64_t width = panel_width();
+  const auto weights =
+      std::make_shared<Weights>(plain, tile, inputs, outputs, inputs * round_up(outputs, width));
+  weights->panels = Buffer(weights->points() * weights->floats_per_point * sizeof(float));
+  weights->zero_pixel.resize(inputs);
+  std::atomic<bool> is_tame = true;
+  pool.run_ranges(divide_up(outputs, width), 1, [&](int64_t begin, int64_t end, int) {
+    const int64_t count = 9 * inputs * width;
+    const Buffer taps(count * sizeof(float));
+    for (int64_t first = begin * width; first < end * width; first += width) {
+      pack_panels({source.bytes().data() + first * inputs * 9 * sizeof(float), 9 * inputs,
+                   std::min(width, outputs - first), 1, 9 * inputs},
+                  taps.as<float>());
+      if (!(reduce_row(Combine::Max, taps.as<float>(), count) < kLargest &&
+            reduce_row(Combine::Min, taps.as<float>(), count) > -kLargest))
+        is_tame = false;
+      for (int64_t input = 0; input < inputs; ++input) {
+        winograd_weights(tile, taps.as<float>() + input * 9 * width, width, width,
+                         weights->panels.as<float>() + first * inputs + input * width,
+                         weights->floats_per_point);
+      }
+    }
+  });
+  TensorStorage::release_pages(source);
+  return is_tame ? weights : nullptr;
+}
+
+/// Some patches on their way through one convolution.
+class Block {
+ public:
+  static int64_t floats_for(int64_t count, const Weights& weights) {
+    return weights.points() * (padded(count * weights.inputs) + padded(count * weights.outputs)) + count;
+  }
+
+  Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count,
+        float* room)
+      : weights_(weights),
+        window_(window),
+        images_(images),
+        first_(first),
+        count_(count),
+        before_stride_(padded(count * weights.inputs)),
+        after_stride_(padded(count * weights.outputs)),
+        before_(room),
+        after_(before_ + weights.points() * before_stride_),
+        is_finite_(after_ + weights.points() * after_stride_) {}
+
+  void transform(int64_t patch) const {
+    const bool is_finite = winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs,
+                                          before_ + patch * weights_.inputs, before_stride_);
+    is_finite_[patch] = is_finite ? 1 : 0;
+  }
+
+  void multiply(int64_t point) const {
+    gemm({.a = before_ + point * before_stride_,
+          .a_stride = weights_.inputs,
+          .panels = weights_.panels.as<float>() + point * weights_.floats_per_point,
+          .c = after_ + point * after_stride_,
+          .c_stride = weights_.outputs,
+          .rows = count_,
+          .columns = weights_.outputs,
+          .depth = weights_.inputs,
+          .has_more_panels = point + 1 < weights_.points()});
+  }
+
+  void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, float* out) const {
+    const auto offsets = offsets_of(patch);
+    const Finish finish = epilogue.finish(frame, 0, 0);
+    const int64_t channels = weights_.outputs;
+    if (is_finite_[patch] != 0)
+      winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels, offsets.data(),
+                      finish, out);
+    for (int result = 0; result < weights_.tile * weights_.tile; ++result) {
+      if (offsets[result] < 0) continue;
+      if (is_finite_[patch] == 0) convolve_directly(pixels_of(patch), result, finish, offsets[result], out);
+      epilogue.complete(frame, offsets[result], 1, channels, channels, out + offsets[result]);
+    }
+  }
+
+ private:
+  using Pixels = std::array<const float*, kMostWinogradPoints>;
+
+  /// An odd number of cache lines, so that the points of a patch do not share a cache set.
+  static int64_t padded(int64_t floats) { return round_up<int64_t>(floats, 32) + 16; }
+
+  /// Its image, and its first result's row and column.
+  std::array<int64_t, 3> place_of(int64_t patch) const {
+    const int64_t across = divide_up<int64_t>(window_.axes[2].output, weights_.tile);
+    const int64_t down = divide_up<int64_t>(window_.axes[1].output, weights_.tile);
+    const int64_t index = first_ + patch;
+    return {index / across / down, index / across % down * weights_.tile, index % across * weights_.tile};
+  }
+
+  Pixels pixels_of(int64_t patch) const {
+    const auto& [unused, height, width] = window_.axes;
+    const auto [image, top, left] = place_of(patch);
+    Pixels pixels;
+    for (int row = 0; row < weights_.side(); ++row) {
+      for (int column = 0; column < weights_.side(); ++column) {
+        const int64_t y = height.source(top, row);
+        const int64_t x = width.source(left, column);
+        const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
+        pixels[row * weights_.side() + column] =
+            is_inside ? images_ + ((image * height.input + y) * width.input + x) * weights_.inputs
+                      : weights_.zero_pixel.data();
+      }
+    }
+    return pixels;
+  }
+
+  /// Of its results. Negative past the edge.
+  std::array<int64_t, kMostWinogradPoints> offsets_of(int64_t patch) const {
+    const auto& [unused, height, width] = window_.axes;
+    const auto [image, top, left] = place_of(patch);
+    std::array<int64_t, kMostWinogradPoints> offsets;
+    int64_t* next = offsets.data();
+    for (int64_t y = top; y < top + weights_.tile; ++y) {
+      for (int64_t x = left; x < left + weights_.tile; ++x)
+        *next++ = y < height.output && x < width.output
+                      ? ((image * height.output + y) * width.output + x) * weights_.outputs
+                      : -1;
+    }
+    return offsets;
+  }
+
+  /// The transforms would turn an infinity into NaN, and spread NaN to results that never read it.
+  void convolve_directly(const Pixels& pixels, int result, const Finish& finish, int64_t offset,
+                         float* out) const {
+    const std::span<const float> taps = weights_.plain.data<float>();
+    for (int64_t channel = 0; channel < weights_.outputs; ++channel) {
+      float sum = (finish.bias ? finish.bias[channel] : 0) +
+                  (finish.residual ? finish.residual[offset + channel] : 0);
+      for (int tap = 0; tap < 9 && !std::isnan(sum); ++tap) {
+        const float* pixel =
+            pixels[(result / weights_.tile + tap / 3) * weights_.side() + result % weights_.tile + tap % 3];
+        for (int64_t input = 0; input < weights_.inputs; ++input)
+          sum += pixel[input] * taps[(channel * weights_.inputs + input) * 9 + tap];
+      }
+      out[offset + channel] = std::min(std::max(sum, finish.low), finish.high);
+    }
+  }
+
+  const Weights& weights_;
+  const Window& window_;
+  const float* images_;
+  int64_t first_;
+  int64_t count_;
+  int64_t before_stride_;
+  int64_t after_stride_;
+  float* before_;
+  float* after_;
+  float* is_finite_;
+};
+
+struct WinogradConv {
+  Window window;
+  Epilogue epilogue;
+  Slot source;
+  Slot result;
+
+  void operator()(const Frame& frame) const {
+    const auto& weights = frame.weights<Weights>();
+    const auto* images = frame.read<float>(source);
+    auto* out = frame.write<float>(result);
+    ThreadPool& pool = frame.pool();
+    const int64_t patches = window.batch * divide_up<int64_t>(window.axes[1].output, weights.tile) *
+                            divide_up<int64_t>(window.axes[2].output, weights.tile);
+    if (patches <= kFewPatches) {
+      const Block block(weights, window, images, 0, patches,
+                        frame.device().shared_scratch<float>(Block::floats_for(patches, weights)));
+      pool.run(patches, [&](int64_t patch, int) { block.transform(patch); });
+      pool.run(weights.points(), [&](int64_t point, int) { block.multiply(point); });
+      pool.run(patches, [&](int64_t patch, int) { block.finish(patch, frame, epilogue, out); });
+      return;
+    }
+    const int64_t fitting =
+        std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 3 * kTileRows);
+    const int64_t blocks = std::min(patches, round_up<int64_t>(divide_up(patches, fitting), pool.size()));
+    pool.run(blocks, [&](int64_t task, int worker) {
+      const int64_t first = patches * task / blocks;
+      const int64_t count = patches * (task + 1) / blocks - first;
+      const Block block(weights, window, images, first, count,
+                        frame.device().scratch<float>(worker, Block::floats_for(count, weights)));
+      for (int64_t patch = 0; patch < count; ++patch) block.transform(patch);
+      for (int point = 0; point < weights.points(); ++point) block.multiply(point);
+      for (int64_t patch = 0; patch < count; ++patch) block.finish(patch, frame, epilogue, out);
+    });
+  }
+};
+
+}  // namespace
+
+Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
+  const Tensor& plain = form.weights()->tensor;
+  const Sizes& sizes = plain.shape();
+  const auto is_unit = [&](const char* name) {
+    return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1};
+  };
+  const bool is_plain_3x3 = sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && form.groups() == 1 &&
+                            is_unit("strides") && is_unit("dilations");
+  if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels || sizes[0] * sizes[1] > kMostPairs)
+    return {};
+
+  const Value& map = *form.conv->output();
+  const auto is_short = [&](int axis) {
+    return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
+  };
+  const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
+  const auto weights = shared_packing<Weights>(plain, "winograd " + std::to_string(tile),
+                                               [&] { return transform_weights(plain, tile, pool); });
+  if (!weights) return {};
+  const auto plan = [form](const Shapes& shapes) -> Step {
+    return WinogradConv{Window(*form.conv, shapes),
+                        Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
+                        shapes.slot(form.data()), shapes.slot(form.result)};
+  };
+  return {plan, weights};
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,153 @@
+#include "backends/cpu/elementwise/chain.h"
+
+#include <cstring>
+
+#include "backends/cpu/elementwise/element_ops.h"
+#include "backends/cpu/strided_copy.h"
+#include "ir/dtype.h"
+
+namespace skewline::cpu {
+namespace {
+
+constexpr size_t kSeedRegister = 0;
+/// Shorter rows are gathered into whole tiles, which costs less than a call for each.
+constexpr int64_t kLongRow = 64;
+
+}  // namespace
+
+Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes& shapes) {
+  if (nodes.empty()) return;
+  const Sizes result = shapes.sizes(nodes.back()->output());
+  result_width_ = element_size(nodes.back()->output()->dtype);
+  size_t widest = result_width_;
+  size_t registers = kSeedRegister + 1;
+  std::vector<std::pair<const Value*, size_t>> assigned{{seed, kSeedRegister}};
+  const auto register_of = [&](const Value* value) {
+    if (!value) return instructions_.back().target;
+    widest = std::max(widest, element_size(value->dtype));
+    const auto found = std::ranges::find(assigned, value, &std::pair<const Value*, size_t>::first);
+    if (found != assigned.end()) return found->second;
+    add_input(value, registers, result, shapes);
+    return assigned.emplace_back(value, registers++).second;
+  };
+  for (const Node* node : nodes) {
+    for (const ElementOp& op : element_ops_for(*node)) {
+      Instruction instruction{op.function, {}, 0, op.parameters};
+      std::ranges::transform(op.operands, instruction.operands.begin(), register_of);
+      instruction.target = registers++;
+      instructions_.push_back(instruction);
+    }
+    assigned.emplace_back(node->output(), instructions_.back().target);
+    widest = std::max(widest, element_size(node->output()->dtype));
+  }
+  tile_ = static_cast<int64_t>(kTileBytes / widest);
+}
+
+void Chain::add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes) {
+  Input& input = inputs_.emplace_back(target, shapes.slot(value), element_size(value->dtype));
+  const Sizes strides = broadcast_strides(shapes.sizes(value), result.size());
+  for (size_t axis = result.size(); axis-- > 0;) {
+    if (result[axis] == 1) continue;
+    if (!input.sizes.empty() && strides[axis] == input.strides.back() * input.sizes.back()) {
+      input.sizes.back() *= result[axis];
+    } else {
+      input.sizes.push_back(result[axis]);
+      input.strides.push_back(strides[axis]);
+    }
+  }
+  if (input.sizes.empty()) input.sizes = input.strides = {1};
+  if (input.sizes.size() > 1 && input.sizes[0] >= kLongRow) period_ = std::min(period_, input.sizes[0]);
+  if (const Tensor& constant = shapes.facts(value).tensor; constant.size() == 1) {
+    input.repeated.resize(kMaxVectorBytes / sizeof(uint64_t));
+    fill_elements(reinterpret_cast<std::byte*>(input.repeated.data()), constant.bytes().data(), input.width,
+                  kMaxVectorBytes / input.width);
+  }
+}
+
+int64_t Chain::Input::offset_of(int64_t row) const {
+  int64_t offset = 0;
+  for (size_t axis = 1; axis < sizes.size(); ++axis) {
+    offset += row % sizes[axis] * strides[axis];
+    row /= sizes[axis];
+  }
+  return offset;
+}
+
+Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
+                           std::byte* tile) const {
+  if (!repeated.empty()) return {repeated.data(), 0};
+  const auto piece = std::ranges::find(pieces, slot, &Piece::slot);
+  const std::byte* data = piece == pieces.end() ? frame.read<std::byte>(slot) : piece->data;
+  const int64_t skipped = piece == pieces.end() ? 0 : piece->first;
+  const bool repeats = strides[0] == 0;
+  int64_t row = sizes.size() == 1 ? 0 : begin / sizes[0];
+  int64_t column = begin - row * sizes[0];
+  if (column + count <= sizes[0]) {
+    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
+    if (!repeats) return {first};
+    fill_elements(tile, first, width, kMaxVectorBytes / width);
+    return {tile, 0};
+  }
+  for (int64_t done = 0; done < count; ++row, column = 0) {
+    const int64_t length = std::min(count - done, sizes[0] - column);
+    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
+    if (repeats)
+      fill_elements(tile + done * width, first, width, length);
+    else
+      std::memcpy(tile + done * width, first, length * width);
+    done += length;
+  }
+  return {tile};
+}
+
+void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
+                     float* out) const {
+  if (count == stride) count *= std::exchange(rows, 1);
+  // Most often it is an activation alone, which needs no tiles.
+  const bool is_one_map = instructions_.size() == 1 && inputs_.empty();
+  for (int64_t offset = 0; rows-- > 0; offset += stride) {
+    if (is_one_map)
+      instructions_[0].function({{Stream{out + offset}, Stream{out + offset}, Stream{out + offset}},
+                                 out + offset,
+                                 static_cast<size_t>(count),
+                                 instructions_[0].parameters});
+    else
+      run(frame, begin + offset, count, out + offset);
+  }
+}
+
+void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
+                std::span<const Piece> pieces) const {
+  if (empty()) return;
+  alignas(kCacheLine) std::byte tiles[kMaxRegisters][kTileBytes];
+  // Left unset, since this runs for every row of a product: each register is written before it is read.
+  const void* data[kMaxRegisters];
+  size_t masks[kMaxRegisters];
+  masks[kSeedRegister] = SIZE_MAX;
+  for (int64_t done = 0; done < count;) {
+    const int64_t position = begin + done;
+    int64_t length = std::min(tile_, count - done);
+    if (period_ != INT64_MAX) length = std::min(length, period_ - position % period_);
+    std::byte* result = static_cast<std::byte*>(out) + done * result_width_;
+    data[kSeedRegister] = result;
+    for (const Input& input : inputs_) {
+      const Stream stream = input.fetch(frame, pieces, position, length, tiles[input.target]);
+      data[input.target] = stream.data;
+      masks[input.target] = stream.mask;
+    }
+    for (const Instruction& instruction : instructions_) {
+      MapArguments arguments{{},
+                             &instruction == &instructions_.back() ? result : tiles[instruction.target],
+                             static_cast<size_t>(length),
+                             instruction.parameters};
+      for (size_t i = 0; i < arguments.in.size(); ++i)
+        arguments.in[i] = {data[instruction.operands[i]], masks[instruction.operands[i]]};
+      instruction.function(arguments);
+      data[instruction.target] = arguments.out;
+      masks[instruction.target] = SIZE_MAX;
+    }
+    done += length;
+  }
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,145 @@
+#include "backends/cpu/lower/fusion.h"
+
+#include "backends/cpu/conv/conv_form.h"
+#include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/matmul/matmul_form.h"
+#include "ops/axes.h"
+#include "ops/fused.h"
+#include "ops/windows.h"
+#include "rewrite/fuser.h"
+
+namespace skewline::cpu {
+namespace {
+
+bool is_chain(const Node& node) {
+  return fused_kind(node) == kChainKind || (has_trait(node, Trait::Elementwise) && find_kernel(node));
+}
+
+/// Whether the consumer's work can be done on each piece of the producer's result. If it broadcast that
+/// result, the producer's work would be repeated.
+bool continues(Node& producer, Node& consumer) {
+  return is_chain(consumer) && producer.output()->has_shape_of(*consumer.output()) &&
+         members_of(producer).size() + members_of(consumer).size() <= Chain::kMaxNodes;
+}
+
+std::string choose_chain(Node& producer, Node& consumer, size_t) {
+  // Shape arithmetic stays visible, since it is done when shapes are planned.
+  return std::string(
+      is_chain(producer) && !producer.output()->elements && continues(producer, consumer) ? kChainKind : "");
+}
+
+bool is_matmul(const Node& node) { return node.is("MatMul") || fused_kind(node) == kMatMulKind; }
+bool is_conv(const Node& node) { return node.is(kChannelsLastConv) || fused_kind(node) == kConvKind; }
+
+std::string choose_epilogue(Node& producer, Node& consumer, size_t) {
+  if (!continues(producer, consumer) || !is_float32(consumer.output())) return "";
+  if (is_conv(producer)) return std::string(kConvKind);
+  return std::string(is_matmul(producer) && MatMulForm(producer).takes_epilogue() ? kMatMulKind : "");
+}
+
+std::string choose_attention(Node& producer, Node& consumer, size_t slot) {
+  if (!is_matmul(producer) || !is_float32(consumer.output())) return "";
+  const MatMulForm form(producer);
+  const Value& scores = *producer.output();
+  if (form.has_packed_weights() || !form.has_matrix_operands()) return "";
+  if (consumer.is("Softmax"))
+    return std::string(form.takes_epilogue() && softmax_axes(OpView(consumer)).first == scores.rank() - 1
+                           ? kMatMulKind
+                           : "");
+  if (!consumer.is("MatMul") || slot != 0 || !form.softmax || form.second || form.transpose) return "";
+  // The second product must not broadcast the weights of the first.
+  const Value& result = *consumer.output();
+  const bool same_rows = consumer.input(1)->rank() >= 2 && result.rank() == scores.rank() &&
+                         std::equal(scores.shape->begin(), scores.shape->end() - 1, result.shape->begin());
+  return std::string(same_rows ? kMatMulKind : "");
+}
+
+std::string choose_strides(Node& producer, Node& consumer, size_t slot) {
+  if (producer.is("Transpose") && is_matmul(consumer)) {
+    const Graph* body = fused_body(consumer);
+    const auto is_factor = [](const Use& use) { return use.node->is("MatMul"); };
+    const bool only_multiplied = !body || std::ranges::all_of(body->inputs()[slot]->uses(), is_factor);
+    // Rows for packed weights are read in place, so they must be dense.
+    const bool suits_kernel = producer.input(0)->is_constant() || !MatMulForm(consumer).has_packed_weights();
+    return std::string(only_multiplied && suits_kernel ? kMatMulKind : "");
+  }
+  if (!consumer.is("Transpose") || !is_matmul(producer)) return "";
+  const MatMulForm form(producer);
+  const auto order = permutation_of(OpView(consumer));
+  const bool keeps_rows = order && !order->empty() && order->back() == std::ssize(*order) - 1;
+  return std::string(keeps_rows && form.has_matrix_operands() && !form.has_packed_weights() && !form.transpose
+                         ? kMatMulKind
+                         : "");
+}
+
+std::string choose_block(Node& producer, Node& consumer, size_t slot) {
+  // A smaller tensor stays in the cache anyway.
+  constexpr int64_t kLeastElements = 140'000;
+  const Value& between = *producer.output();
+  if (!is_conv(producer) || !is_conv(consumer) || between.rank() != 4) return "";
+  const Dim elements = product(std::span(*between.shape).subspan(1));
+  std::vector<ConvForm> forms = conv_forms(producer);
+  const std::vector<ConvForm> later = conv_forms(consumer);
+  const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
+  if (!elements.at_least(kLeastElements) || read != later.front().data() || !read->sole_user()) return "";
+
+  forms.insert(forms.end(), later.begin(), later.end());
+  std::string kinds;
+  for (const ConvForm& form : forms) {
+    const bool is_unstrided = form.conv->attributes.integers("strides", {1, 1}) == Ints{1, 1};
+    kinds += form.is_depthwise() ? 'd' : form.is_pointwise() && is_unstrided ? 'p' : '?';
+  }
+  return std::string(kinds == "pd" || kinds == "dp" || kinds == "pdp" ? kConvKind : "");
+}
+
+bool sums_rows(const Node& node) {
+  if (fused_kind(node) == kRowsKind) return true;
+  if (!node.is("ReduceSum") && !node.is("ReduceMean")) return false;
+  const auto reduced = reduced_axes(OpView(node));
+  return reduced && reduced->size() > 1 && reduced->back() && std::ranges::count(*reduced, true) == 1 &&
+         node.attributes.integer("keepdims", 1) != 0 && is_float32(node.output()) &&
+         (!node.input(1) || node.input(1)->is_constant());
+}
+
+std::string choose_rows(Node& producer, Node& consumer, size_t) {
+  const bool suit = sums_rows(producer) ? sums_rows(consumer) || is_chain(consumer)
+                                        : is_chain(producer) && sums_rows(consumer);
+  const Value& between = *producer.output();
+  const Value& result = *consumer.output();
+  const bool same_rows = suit && between.rank() > 1 && between.rank() == result.rank() && !between.elements &&
+                         std::equal(between.shape->begin(), between.shape->end() - 1, result.shape->begin());
+  return std::string(
+      same_rows && members_of(producer).size() + members_of(consumer).size() <= Chain::kMaxNodes ? kRowsKind
+                                                                                                 : "");
+}
+
+/// A constant's Transpose goes first, since it decides which kernel a product gets.
+std::string choose_transposed_weights(Node& producer, Node& consumer, size_t slot) {
+  return std::string(producer.is("Transpose") && producer.input(0)->is_constant() && consumer.is("MatMul") &&
+                             slot == 1
+                         ? kMatMulKind
+                         : "");
+}
+
+}  // namespace
+
+// Chains come before epilogues: x * sigmoid(x) reads x twice until it is one node.
+std::vector<RuleSet> fusion_rounds() {
+  return {
+      {fusion_rule("fuse-chain", "Elementwise operators run as one loop", choose_chain),
+       fusion_rule("fuse-transposed-weights", "Weights are transposed as they are packed",
+                   choose_transposed_weights)},
+      {fusion_rule("fuse-epilogue", "A chain runs on each block of a product while that is in cache",
+                   choose_epilogue),
+       fusion_rule("fuse-attention", "Scores go through Softmax into the next product, a block at a time",
+                   choose_attention)},
+      {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",
+                   choose_strides),
+       fusion_rule("fuse-block", "A depthwise convolution and the pointwise ones around it go row by row",
+                   choose_block),
+       fusion_rule("fuse-rows", "Sums along the last axis and the chains around them go a few rows at a time",
+                   choose_rows)},
+  };
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,181 @@
+#include "backends/cpu/matmul/batched_matmul.h"
+
+#include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/vector/rows.h"
+#include "ops/axes.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// The scores of one block stay in the first-level cache.
+constexpr int64_t kBlockFloats = 4096;
+constexpr int64_t kMostBlockRows = 32 * kTileRows;
+
+/// A stack of matrices, with any strides.
+struct Stack {
+  Slot slot = kNoSlot;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  /// Against the result's batch axes: 0 where the stack repeats.
+  Sizes batch_strides{};
+
+  int64_t offset_of(int64_t batch, const Sizes& batch_sizes) const {
+    int64_t offset = 0;
+    for (size_t axis = batch_sizes.size(); axis-- > 0;) {
+      offset += batch % batch_sizes[axis] * batch_strides[axis];
+      batch /= batch_sizes[axis];
+    }
+    return offset;
+  }
+
+  int64_t packed_floats() const {
+    return round_up<int64_t>(rows * round_up(columns, panel_width()), kMaxVectorBytes);
+  }
+};
+
+Stack make_stack(Slot slot, const Sizes& sizes, const Sizes& strides, size_t batch_rank) {
+  const size_t own_rank = sizes.size() - 2;
+  Stack stack{slot, sizes[own_rank], sizes.back(), strides[own_rank], strides.back(), Sizes(batch_rank)};
+  for (size_t axis = 0; axis < own_rank; ++axis)
+    stack.batch_strides[batch_rank - own_rank + axis] = sizes[axis] == 1 ? 0 : strides[axis];
+  return stack;
+}
+
+Stack factor_stack(const MatMulForm& form, const Node& product, size_t side, size_t batch_rank,
+                   const Shapes& shapes) {
+  const MatMulForm::Factor factor = form.factor(product, side);
+  Sizes sizes = shapes.sizes(product.input(side));
+  Sizes strides = dense_strides(shapes.sizes(factor.source));
+  if (factor.transpose) strides = permuted(strides, permutation_of(shapes.view(*factor.transpose)).value());
+  if (sizes.size() == 1) {
+    // A vector is one row on the left, and one column on the right.
+    sizes = side == 0 ? Sizes{1, sizes[0]} : Sizes{sizes[0], 1};
+    strides = {1, 1};
+  }
+  return make_stack(shapes.slot(factor.source), sizes, strides, batch_rank);
+}
+
+class BatchedMatMul {
+ public:
+  BatchedMatMul(const MatMulForm& form, const Shapes& shapes)
+      : chain_(form.epilogue, form.first->output(), shapes), has_softmax_(form.softmax != nullptr) {
+    const Node& last = form.second ? *form.second : *form.first;
+    batch_sizes_ = shapes.sizes(form.first->output());
+    batch_sizes_.resize(
+        std::max({shapes.facts(form.first->input(0)).rank(), shapes.facts(form.first->input(1)).rank(), 2}) -
+        2);
+    left_ = factor_stack(form, *form.first, 0, batch_sizes_.size(), shapes);
+    right_ = factor_stack(form, *form.first, 1, batch_sizes_.size(), shapes);
+    if (form.second) values_ = factor_stack(form, last, 1, batch_sizes_.size(), shapes);
+
+    Sizes sizes = batch_sizes_;
+    sizes.push_back(left_.rows);
+    sizes.push_back(values_.value_or(right_).columns);
+    Sizes strides = dense_strides(sizes);
+    if (form.transpose) {
+      const Ints order = permutation_of(shapes.view(*form.transpose)).value();
+      strides = permuted(dense_strides(permuted(sizes, order)), inverse_permutation(order));
+    }
+    const Node* end = form.epilogue.empty() ? form.first : form.epilogue.back();
+    for (const Node* later : {form.softmax, form.second, form.transpose}) end = later ? later : end;
+    result_ = make_stack(shapes.slot(end->output()), sizes, strides, batch_sizes_.size());
+  }
+
+  void operator()(const Frame& frame) const {
+    const int64_t batches = element_count(batch_sizes_);
+    // Each piece of a batch packs the right factors again, so batches are split only to occupy the threads.
+    const int64_t threads = frame.pool().size();
+    const int64_t pieces = threads == 1 ? 1 : divide_up(2 * threads, batches);
+    const int64_t piece_rows = round_up(divide_up(left_.rows, pieces), 4 * kTileRows);
+    const int64_t per_batch = divide_up(left_.rows, piece_rows);
+    const int64_t grain =
+        rows_per_task(std::min(piece_rows, left_.rows) * right_.columns / 8 * (left_.columns + 1));
+    frame.pool().run_ranges(batches * per_batch, grain, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t row = task % per_batch * piece_rows;
+        run_piece(frame, task / per_batch, row, std::min(left_.rows, row + piece_rows), worker);
+      }
+    });
+  }
+
+ private:
+  void pack(const Frame& frame, const Stack& stack, int64_t batch, float* panels) const {
+    const std::byte* data = frame.bytes(stack.slot) + stack.offset_of(batch, batch_sizes_) * sizeof(float);
+    pack_panels({data, stack.rows, stack.columns, stack.row_stride, stack.column_stride}, panels);
+  }
+
+  void run_piece(const Frame& frame, int64_t batch, int64_t begin, int64_t end, int worker) const {
+    const int64_t depth = left_.columns;
+    const int64_t width = right_.columns;
+    const int64_t block_rows = std::min(
+        end - begin,
+        std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 4 * kTileRows, kMostBlockRows));
+    const int64_t values_floats = values_ ? values_->packed_floats() : 0;
+    auto* right = frame.device().scratch<float>(
+        worker, right_.packed_floats() + values_floats + block_rows * (width + depth));
+    float* values = right + right_.packed_floats();
+    float* scores_block = values + values_floats;
+    float* left_block = scores_block + block_rows * width;
+    pack(frame, right_, batch, right);
+    if (values_) pack(frame, *values_, batch, values);
+
+    for (int64_t row = begin; row < end; row += block_rows) {
+      const int64_t rows = std::min(block_rows, end - row);
+      const float* left =
+          frame.read<float>(left_.slot) + left_.offset_of(batch, batch_sizes_) + row * left_.row_stride;
+      float* result = frame.write<float>(result_.slot) + result_.offset_of(batch, batch_sizes_) +
+                      row * result_.row_stride;
+      Gemm scores{left,
+                  left_.row_stride,
+                  right,
+                  values_ ? scores_block : result,
+                  values_ ? width : result_.row_stride,
+                  rows,
+                  width,
+                  depth};
+      if (left_.column_stride != 1) {
+        if (left_.row_stride == 1)
+          transpose_matrix(left, left_.column_stride, depth, rows, left_block, depth);
+        for (int64_t k = 0; k < depth && left_.row_stride != 1; ++k) {
+          for (int64_t r = 0; r < rows; ++r)
+            left_block[r * depth + k] = left[r * left_.row_stride + k * left_.column_stride];
+        }
+        scores.a = left_block;
+        scores.a_stride = depth;
+      }
+      gemm(scores);
+      const int64_t first = (batch * left_.rows + row) * width;
+      if (values_) {
+        // The few results of a row are divided by its sum, rather than its many weights.
+        std::array<float, kMostBlockRows> sums;
+        chain_.run(frame, first, rows * width, scores_block);
+        exponentiate_rows(scores_block, rows, width, sums.data());
+        gemm({scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
+        if (width > 0) divide_rows(result, rows, values_->columns, result_.row_stride, sums.data());
+        continue;
+      }
+      for (int64_t r = 0; r < rows; ++r) {
+        float* line = scores.c + r * scores.c_stride;
+        chain_.run(frame, first + r * width, width, line);
+        if (has_softmax_) softmax_row(line, width, line);
+      }
+    }
+  }
+
+  Chain chain_;
+  bool has_softmax_;
+  Sizes batch_sizes_;
+  Stack left_;
+  Stack right_;
+  std::optional<Stack> values_;
+  Stack result_;
+};
+
+}  // namespace
+
+Step plan_batched_matmul(const MatMulForm& form, const Shapes& shapes) { return BatchedMatMul(form, shapes); }
+
+}  // namespace skewline::cpu

@@ -1,0 +1,92 @@
+#include "backends/cpu/matmul/packed_weights.h"
+
+#include "backends/cpu/shared_packing.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// A block of this many rows stays in the second-level cache while the panels pass it.
+constexpr int64_t kMaxBlockRows = 216;
+constexpr int64_t kTasksPerThread = 16;
+/// Smaller blocks would spend their time on reading the factor that is not split.
+constexpr int64_t kLeastBlockRows = 48;
+constexpr int64_t kLeastBlockColumns = 48;
+constexpr int64_t kMinTaskProducts = 1 << 17;
+
+}  // namespace
+
+PackedWeights::PackedWeights(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed,
+                             ThreadPool& pool)
+    : depth_(depth), columns_(columns), panels_(depth * round_up(columns, panel_width()) * sizeof(float)) {
+  const Tensor source = TensorStorage::transient(weights);
+  const int64_t column_stride = is_transposed ? depth : 1;
+  pool.run_ranges(columns, panel_width() * rows_per_task(depth * panel_width() / 8),
+                  [&](int64_t begin, int64_t end, int) {
+                    pack_panels({source.bytes().data() + begin * column_stride * sizeof(float), depth,
+                                 end - begin, is_transposed ? 1 : columns, column_stride},
+                                panels_.as<float>() + begin * depth);
+                  });
+  TensorStorage::release_pages(source);
+}
+
+std::shared_ptr<const PackedWeights> PackedWeights::of(const Tensor& weights, int64_t depth, int64_t columns,
+                                                       bool is_transposed, ThreadPool& pool) {
+  return shared_packing<PackedWeights>(weights, is_transposed ? "transposed panels" : "panels", [&] {
+    return std::make_shared<const PackedWeights>(weights, depth, columns, is_transposed, pool);
+  });
+}
+
+void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
+                             float* result) const {
+  const int64_t threads = frame.pool().size();
+  const int64_t width = panel_width();
+  const int64_t panels = divide_up(columns_, width);
+  const int64_t worthwhile = count * columns_ / divide_up(kMinTaskProducts, depth_ + 1);
+  const int64_t tasks = std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
+  // As many for each thread, and no smaller than `least` unless a thread would have none.
+  const auto share_out = [&](int64_t wanted, int64_t size, int64_t least) {
+    return wanted == 1 ? 1 : std::max(threads, std::min(wanted, size / least) / threads * threads);
+  };
+  // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
+  const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
+  const int64_t least_row_blocks = divide_up(count, kMaxBlockRows);
+  const int64_t row_blocks =
+      splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
+  const int64_t column_blocks =
+      splits_rows ? 1
+                  : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
+
+  frame.pool().run(row_blocks * column_blocks, [&](int64_t task, int) {
+    const auto row_at = [&](int64_t block) {
+      return block == row_blocks ? count
+                                 : (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+    };
+    const auto column_at = [&](int64_t block) {
+      return std::min(columns_, panels * block / column_blocks * width);
+    };
+    const int64_t row = row_at(task / column_blocks);
+    const int64_t column = column_at(task % column_blocks);
+    multiply_block(
+        frame, rows + row * depth_,
+        {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column},
+        epilogue, result + row * columns_ + column);
+  });
+}
+
+void PackedWeights::multiply_block(const Frame& frame, const float* rows, const Block& block,
+                                   const Epilogue& epilogue, float* result) const {
+  const int64_t offset = block.row * columns_ + block.column;
+  gemm({.a = rows,
+        .a_stride = depth_,
+        .panels = panels_.as<float>() + block.column * depth_,
+        .c = result,
+        .c_stride = columns_,
+        .rows = block.rows,
+        .columns = block.columns,
+        .depth = depth_,
+        .finish = epilogue.finish(frame, offset, block.column),
+        .has_more_panels = block.column + block.columns < columns_});
+  epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
+}
+
+}  // namespace skewline::cpu

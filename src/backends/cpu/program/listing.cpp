@@ -1,0 +1,129 @@
+#include "backends/cpu/program/listing.h"
+
+#include <algorithm>
+#include <map>
+#include <typeindex>
+
+#include "base/fail.h"
+#include "ops/fused.h"
+#include "outline/equivalence.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// A plan may hold the elements of any other constant: a scalar, a list of sizes, a scale for each axis.
+bool is_weight(const Node&, const Value& constant) {
+  constexpr int64_t kMostParameters = 8;
+  return is_float32(&constant) && constant.tensor.size() > kMostParameters;
+}
+
+}  // namespace
+
+Listing::Listing(const Graph& graph, ThreadPool& pool) : is_deciding(graph.input_ports().size()) {
+  for (const Value* input : graph.inputs()) number(input);
+  for (Node* node : graph.nodes()) add_instruction(*node, pool);
+  for (const Value* output : graph.outputs()) outputs.push_back(number(output));
+  is_reusable.resize(homes.size());
+  for (size_t id = 0; id < is_deciding.size(); ++id) is_reusable[id] = graph.input_ports()[id].is_reusable;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (const ValueId id = homes[outputs[index]]; id >= is_deciding.size())
+      is_reusable[id] = graph.output_ports()[index].is_reusable;
+  }
+  find_static_instructions();
+  find_routines();
+}
+
+ValueId Listing::number(const Value* value) {
+  const auto [entry, is_new] = ids_.try_emplace(value, static_cast<ValueId>(homes.size()));
+  if (is_new) {
+    homes.push_back(entry->second);
+    constants.push_back(value->is_constant() ? value : nullptr);
+  }
+  return entry->second;
+}
+
+void Listing::add_instruction(Node& node, ThreadPool& pool) {
+  Instruction& instruction = instructions.emplace_back(&node, members_of(node));
+  const Graph* body = fused_body(node);
+  const auto bind = [&](const Value* value, const Value* inside) {
+    instruction.slots[value] = instruction.slots[inside] = static_cast<Slot>(instruction.values.size());
+    return instruction.values.emplace_back(number(value));
+  };
+  const std::vector<Value*> operands = node.operands();
+  const std::vector<Value*> parameters = body ? body->inputs() : operands;
+  for (size_t index = 0; index < operands.size(); ++index) {
+    const ValueId id = bind(operands[index], parameters[index]);
+    if (!has_trait(node, Trait::ReadsShape)) instruction.reads.push_back(id);
+  }
+  for (size_t index = 0; index < node.output_count(); ++index)
+    instruction.writes.push_back(
+        bind(node.output(index), body ? body->outputs()[index] : node.output(index)));
+  if (body) {
+    // In the order of their use, which equivalent bodies share.
+    for (const Node* member : instruction.members) {
+      for (const Value* operand : member->operands()) {
+        if (operand->is_constant() && !instruction.slots.contains(operand)) bind(operand, operand);
+      }
+    }
+    auto next = static_cast<Slot>(instruction.values.size());
+    for (const Node* member : instruction.members) {
+      for (const Value* output : member->outputs())
+        next += instruction.slots.try_emplace(output, next).second ? 1 : 0;
+    }
+  }
+
+  if (has_trait(node, Trait::View)) {
+    homes[instruction.writes[0]] = homes[instruction.reads[0]];
+    return;
+  }
+  const KernelInfo* info = find_kernel(node);
+  if (!info) fail<ModelError>("{} cannot be run on inputs of its types and shapes", node.describe());
+  instruction.kernel = info->load(node, pool);
+  instruction.works_in_place = info->works_in_place;
+}
+
+void Listing::find_static_instructions() {
+  std::vector<bool> decides(homes.size());
+  for (size_t index = instructions.size(); index-- > 0;) {
+    const Instruction& instruction = instructions[index];
+    if (std::ranges::any_of(instruction.writes, [&](ValueId id) { return decides[id]; })) {
+      for (const ValueId id : instruction.reads) decides[id] = true;
+    }
+    const Node& node = *instruction.node;
+    for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
+      if (node.input(slot) && is_shape_operand(node, slot)) decides[ids_.at(node.input(slot))] = true;
+    }
+  }
+
+  std::vector<bool> is_static(homes.size());
+  for (size_t id = 0; id < homes.size(); ++id) {
+    if (id < is_deciding.size()) is_deciding[id] = decides[id];
+    is_static[id] = constants[id] || decides[id];
+  }
+  for (Instruction& instruction : instructions) {
+    instruction.is_static = std::ranges::all_of(instruction.reads, [&](ValueId id) { return is_static[id]; });
+    for (const ValueId id : instruction.writes) is_static[id] = instruction.is_static;
+  }
+}
+
+void Listing::find_routines() {
+  Equivalence equivalence(is_weight);
+  std::map<std::tuple<int, std::type_index, std::vector<int>>, int> routines;
+  for (Instruction& instruction : instructions) {
+    // Equivalence does not see a value that is read twice, a result that is not read, or the algorithm that
+    // the weights' elements called for.
+    std::vector<int> wiring;
+    for (const Node* member : instruction.members) {
+      for (const Value* operand : member->operands()) wiring.push_back(instruction.slots.at(operand));
+      for (const Value* output : member->outputs()) wiring.push_back(output->is_used() ? 1 : 0);
+    }
+    const auto next = static_cast<int>(routines.size());
+    instruction.routine = routines
+                              .try_emplace({equivalence.id_of(*instruction.node),
+                                            instruction.kernel.plan.target_type(), std::move(wiring)},
+                                           next)
+                              .first->second;
+  }
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,295 @@
+#include "backends/cpu/program/specialization.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "backends/cpu/program/arena_plan.h"
+#include "base/text.h"
+#include "ops/infer.h"
+
+namespace skewline::cpu {
+namespace {
+
+using Instruction = Listing::Instruction;
+
+size_t bytes_of(const Facts& facts) { return byte_count(facts.dtype, element_count(facts.sizes().value())); }
+
+template <class Work>
+auto blaming(const Node& node, Work work) try {
+  return work();
+} catch (const Error& error) {
+  fail("{}: {}", node.describe(), error.what());
+}
+
+/// Asking a tensor for its aligned elements takes a lock, which a bias that every task reads cannot afford.
+Frame::Place place_of_constant(const Tensor& constant) {
+  constexpr size_t kLargestVector = 1 << 16;
+  if (constant.shape().size() > 1 || constant.byte_size() > kLargestVector) return {.tensor = &constant};
+  return {.writable = static_cast<std::byte*>(const_cast<void*>(TensorStorage::aligned(constant)))};
+}
+
+bool may_overwrite(const Instruction& instruction, ValueId read, const std::vector<ValueId>& homes) {
+  const Value* named = instruction.kernel.overwrites;
+  if (!named) return instruction.works_in_place;
+  return instruction.values[instruction.slots.at(named)] == read &&
+         std::ranges::count(instruction.reads, homes[read], [&](ValueId id) { return homes[id]; }) == 1;
+}
+
+Frame::Place place_to_write(const Tensor& tensor) {
+  return {.writable = const_cast<std::byte*>(tensor.bytes().data())};
+}
+
+/// Fills in the facts of the members' results, which `results` then owns.
+void infer(const Instruction& instruction, Shapes& shapes, std::deque<Facts>& results) {
+  for (const Node* member : instruction.members) {
+    size_t index = 0;
+    for (Facts& result : infer_outputs(shapes.view(*member))) {
+      blaming(*member, [&] {
+        const auto sizes = result.sizes();
+        if (!sizes) fail("its result would be too large, or its operands are not of the shape that it needs");
+        element_count(*sizes);
+      });
+      shapes.set(member->output(index++), results.emplace_back(std::move(result)));
+    }
+  }
+}
+
+Step plan_step(const Instruction& instruction, const Shapes& shapes) {
+  const auto is_empty = [&](const Value* output) { return shapes.count(output) == 0; };
+  if (!instruction.kernel.plan || std::ranges::all_of(instruction.node->outputs(), is_empty)) return {};
+  return blaming(*instruction.node, [&] { return instruction.kernel.plan(shapes); });
+}
+
+KernelTime describe(const Instruction& instruction, const Shapes& shapes) {
+  KernelTime description;
+  for (const Node* member : instruction.members) {
+    const OpInfo* info = find_op(*member);
+    description.label +=
+        (description.label.empty() ? "" : "+") + member->type.substr(member->type.find('.') + 1);
+    if (!info->flops) continue;
+    description.flops +=
+        static_cast<double>(info->flops(shapes.view(*member), shapes.facts(member->output())).value());
+    description.label += text("[{}]", join(shapes.sizes(member->input(1)), {}, "x"));
+  }
+  description.label += " -> " + join(shapes.sizes(instruction.node->output()), {}, "x");
+  return description;
+}
+
+}  // namespace
+
+/// What is known of each value while planning. Activations of one type and shape have the same form, and a
+/// static value has a form of its own.
+class Specialization::Forms {
+ public:
+  static constexpr int kNone = -1;
+
+  explicit Forms(const Listing& listing) : of(listing.homes.size(), kNone), listing_(listing) {}
+
+  int shaped(DType dtype, const Sizes& sizes) {
+    const auto [entry, is_new] = by_shape_.try_emplace({dtype, sizes});
+    if (is_new) entry->second = add({{dtype, shape_from(sizes)}});
+    return entry->second;
+  }
+
+  int add(Facts facts) {
+    bytes_.push_back(bytes_of(facts));
+    facts_.push_back(std::move(facts));
+    return static_cast<int>(facts_.size()) - 1;
+  }
+
+  const Facts& facts(ValueId id) const { return of[id] == kNone ? *listing_.constants[id] : facts_[of[id]]; }
+  size_t bytes(ValueId id) const { return bytes_[of[id]]; }
+
+  /// Without the results.
+  Shapes shapes_of(const Instruction& instruction, Device& device) const {
+    std::vector<const Facts*> known(instruction.slots.size() + instruction.values.size());
+    for (size_t slot = 0; slot < instruction.values.size(); ++slot) {
+      const ValueId id = instruction.values[slot];
+      if (of[id] != kNone || listing_.constants[id]) known[slot] = &facts(id);
+    }
+    return {instruction.slots, std::move(known), device};
+  }
+
+  /// By value. A constant has none, since its routine says all that matters of it.
+  std::vector<int> of;
+
+ private:
+  const Listing& listing_;
+  std::deque<Facts> facts_;
+  std::vector<size_t> bytes_;
+  std::map<std::pair<DType, Sizes>, int> by_shape_;
+};
+
+Specialization::Specialization(const Listing& listing, std::span<const Datum> inputs, Device& device)
+    : listing_(listing), device_(device), tensors_(listing.homes.size()), places_(listing.homes.size()) {
+  Forms forms(listing);
+  for (ValueId id = 0; id < std::ssize(places_); ++id) {
+    if (listing.constants[id]) places_[id] = place_of_constant(listing.constants[id]->tensor);
+    if (listing.homes[id] != id) views_.push_back(id);
+  }
+  for (ValueId id = 0; id < std::ssize(inputs); ++id) {
+    const Tensor& input = inputs[id].tensor();
+    if (listing.is_deciding[id]) keep(id, input.clone());
+    forms.of[id] = listing.is_deciding[id] ? forms.add(Facts::of(tensors_[id]))
+                                           : forms.shaped(input.dtype(), input.shape());
+  }
+
+  std::map<std::vector<int>, const Plan*> planned;
+  std::vector<int> key;
+  for (const Instruction& instruction : listing.instructions) {
+    if (instruction.is_static) {
+      compute_now(instruction, forms);
+      continue;
+    }
+    key.assign(1, instruction.routine);
+    for (const ValueId id : instruction.values) key.push_back(forms.of[id]);
+    const Plan*& shared = planned[key];
+    if (!shared) shared = &plan(instruction, forms);
+    for (size_t index = 0; index < instruction.writes.size(); ++index)
+      forms.of[instruction.writes[index]] = shared->forms[index];
+    if (shared->step) calls_.push_back({&instruction, shared});
+  }
+  for (const ValueId id : listing.outputs)
+    outputs_.push_back({listing.homes[id], forms.facts(id).dtype, forms.facts(id).sizes().value()});
+  plan_memory(forms);
+}
+
+const Specialization::Plan& Specialization::plan(const Instruction& instruction, Forms& forms) {
+  Shapes shapes = forms.shapes_of(instruction, device_);
+  std::deque<Facts> results;
+  infer(instruction, shapes, results);
+  Plan& plan = plans_.emplace_back(plan_step(instruction, shapes));
+  for (const Value* output : instruction.node->outputs())
+    plan.forms.push_back(forms.shaped(shapes.facts(output).dtype, shapes.sizes(output)));
+  if (device_.profile && plan.step) plan.description = describe(instruction, shapes);
+  return plan;
+}
+
+void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
+  Shapes shapes = forms.shapes_of(instruction, device_);
+  std::deque<Facts> results;
+  infer(instruction, shapes, results);
+  for (size_t index = 0; index < instruction.writes.size(); ++index) {
+    const ValueId id = instruction.writes[index];
+    const Value* output = instruction.node->output(index);
+    if (instruction.kernel.plan) {
+      tensors_[id] = Tensor(shapes.facts(output).dtype, shapes.sizes(output));
+      places_[id] = {.writable = tensors_[id].mutable_bytes().data()};
+      static_bytes_ += tensors_[id].byte_size();
+    } else {
+      keep(id, forms.facts(instruction.reads[0]).tensor.reshaped(shapes.sizes(output)));
+    }
+  }
+  if (const Step step = plan_step(instruction, shapes)) make_call(instruction, step);
+  for (const ValueId id : instruction.writes) forms.of[id] = forms.add(Facts::of(tensors_[id]));
+}
+
+void Specialization::keep(ValueId id, Tensor tensor) {
+  tensors_[id] = std::move(tensor);
+  places_[id] = {.tensor = &tensors_[id]};
+}
+
+void Specialization::plan_memory(const Forms& forms) {
+  const std::vector<ValueId>& homes = listing_.homes;
+  std::vector<const Instruction*> last_use(homes.size());
+  for (const auto& [instruction, plan] : calls_) {
+    for (const auto* touched : {&instruction->reads, &instruction->writes}) {
+      for (const ValueId id : *touched) last_use[homes[id]] = instruction;
+    }
+  }
+  std::vector<bool> escapes(homes.size());
+  for (const Result& output : outputs_) {
+    if (const Facts* constant = listing_.constants[output.id]) tensors_[output.id] = constant->tensor;
+    const bool is_computed = output.id >= listing_.is_deciding.size() && !tensors_[output.id];
+    if (is_computed && !escapes[output.id]) escaping_.push_back(output);
+    escapes[output.id] = true;
+  }
+
+  ArenaPlan arena;
+  std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
+  std::map<ValueId, ValueId> lenders;                        // likewise
+  for (ValueId id = 0; id < std::ssize(listing_.is_deciding); ++id) {
+    if (listing_.is_reusable[id]) lenders[id] = id;
+  }
+  for (const auto& [instruction, plan] : calls_) {
+    const auto dies_here = [&](ValueId id) {
+      return offsets[homes[id]] && last_use[homes[id]] == instruction;
+    };
+    for (const ValueId id : instruction->writes) {
+      const auto suits = [&](ValueId read) {
+        return last_use[homes[read]] == instruction && forms.of[read] == forms.of[id] &&
+               may_overwrite(*instruction, read, homes);
+      };
+      const auto lent = std::ranges::find_if(instruction->reads, [&](ValueId read) {
+        return lenders.contains(homes[read]) && !escapes[homes[read]] && suits(read);
+      });
+      if (lent != instruction->reads.end()) {
+        loans_.emplace_back(id, lenders[id] = lenders.extract(homes[*lent]).mapped());
+        std::erase_if(escaping_, [&](const Result& result) { return result.id == id; });
+        continue;
+      }
+      if (escapes[id]) continue;
+      const auto donor = std::ranges::find_if(instruction->reads,
+                                              [&](ValueId read) { return dies_here(read) && suits(read); });
+      offsets[id] = donor == instruction->reads.end() ? arena.allocate(forms.bytes(id))
+                                                      : std::exchange(offsets[homes[*donor]], {});
+      arena_offsets_.emplace_back(id, *offsets[id]);
+    }
+    for (const auto* touched : {&instruction->reads, &instruction->writes}) {
+      for (const ValueId id : *touched) {
+        if (dies_here(id)) arena.free(*std::exchange(offsets[homes[id]], {}), forms.bytes(id));
+      }
+    }
+  }
+  arena_size_ = arena.size();
+}
+
+void Specialization::make_call(const Instruction& instruction, const Step& step) const {
+  blaming(*instruction.node,
+          [&] { step(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
+}
+
+std::vector<Datum> Specialization::run(std::span<const Datum> inputs, SpareBuffers* spares) {
+  // Whatever happens, a request's tensors are not kept past its end.
+  const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
+    for (size_t id = 0; id < self->listing_.is_deciding.size(); ++id) self->tensors_[id] = {};
+    for (const Result& result : self->escaping_) self->tensors_[result.id] = {};
+    for (const auto& [id, lender] : self->loans_) self->tensors_[id] = {};
+  });
+  for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
+  for (const Result& result : escaping_) {
+    tensors_[result.id] = spares && listing_.is_reusable[result.id]
+                              ? spares->take(result.id, result.dtype, result.sizes)
+                              : Tensor(result.dtype, result.sizes);
+    places_[result.id] = place_to_write(tensors_[result.id]);
+  }
+  for (const auto& [id, lender] : loans_) places_[id] = place_to_write(tensors_[id] = tensors_[lender]);
+  device_.arena().reserve(arena_size_);
+  for (const auto& [id, offset] : arena_offsets_) places_[id] = {.writable = device_.arena().data() + offset};
+  for (const ValueId id : views_) places_[id] = places_[listing_.homes[id]];
+
+  for (const auto& [instruction, plan] : calls_) {
+    const auto start =
+        device_.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+    make_call(*instruction, plan->step);
+    if (!device_.profile) continue;
+    KernelTime& time = device_.profile->emplace_back(plan->description);
+    time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    time.origins = instruction->node->origins;
+    time.node = instruction - listing_.instructions.data();
+  }
+
+  std::vector<Datum> outputs;
+  outputs.reserve(outputs_.size());
+  for (const Result& output : outputs_) outputs.emplace_back(tensors_[output.id].reshaped(output.sizes));
+  return outputs;
+}
+
+size_t Specialization::footprint() const {
+  constexpr size_t kBytesPerPlan = 1024;
+  return static_bytes_ + plans_.size() * kBytesPerPlan + calls_.size() * sizeof(Call) +
+         tensors_.size() * (sizeof(Tensor) + sizeof(Frame::Place));
+}
+
+}  // namespace skewline::cpu

@@ -1,0 +1,222 @@
+#include "planner/memory_plan.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "compiler/assign_backends.h"
+#include "ir/tensor_storage.h"
+#include "planner/table_reader.h"
+
+namespace skewline {
+namespace {
+
+constexpr double kMebibyte = 1 << 20;
+/// Smaller pieces would cost more to plan than to load, and larger ones overlap no better.
+constexpr double kPieceBytes = 16 * kMebibyte;
+constexpr double kLargestGroup = 16;
+/// Left to the program and its libraries, where the budget has that to spare.
+constexpr double kHeadroom = 128 * kMebibyte;
+
+bool is_on_disk(const Tensor& tensor) {
+  return TensorStorage::recipe_steps(tensor) > 0 || TensorStorage::file(tensor) != nullptr;
+}
+
+/// Kernels pad their weights to whole vectors, and Winograd's tiles hold four times as many.
+double packed_bytes(const Value& weight) {
+  constexpr int64_t kMostPairsInLargeTiles = 256 * 256;
+  constexpr int64_t kMostPairsInTiles = 512 * 512;
+  constexpr double kWidestPanel = 32;
+  const Sizes& sizes = weight.tensor.shape();
+  auto bytes = static_cast<double>(weight.tensor.byte_size());
+  if (sizes.size() < 2 || bytes == 0) return bytes;
+  const auto narrowest = static_cast<double>(std::min(sizes[0], sizes[1]));
+  bytes *= std::ceil(narrowest / kWidestPanel) * kWidestPanel / narrowest;
+  if (sizes.size() != 4 || sizes[2] != 3 || sizes[3] != 3 || sizes[0] * sizes[1] > kMostPairsInTiles)
+    return bytes;
+  return bytes * (sizes[0] * sizes[1] <= kMostPairsInLargeTiles ? 4 : 16.0 / 9);
+}
+
+/// What a node's weights take.
+struct Footprint {
+  /// While it is loaded.
+  double loaded = 0;
+  /// Besides, while it is being loaded or run.
+  double passing = 0;
+  /// Loaded or not, since they are in no file.
+  double held = 0;
+  double tables = 0;
+};
+
+Footprint footprint_of(const Node& node) {
+  Footprint footprint;
+  for (const Value* weight : weights_of(node)) {
+    const auto bytes = static_cast<double>(weight->tensor.byte_size());
+    if (!is_on_disk(weight->tensor)) footprint.held += bytes;
+    if (falls_back(&node)) {
+      // ONNX Runtime keeps them, and packs them too.
+      footprint.held += 2 * bytes;
+    } else if (reads_a_table(node)) {
+      footprint.tables += bytes;
+    } else {
+      footprint.loaded += packed_bytes(*weight);
+      // The source's pages, and for a recipe also its result and an aligned copy.
+      footprint.passing += bytes * (TensorStorage::recipe_steps(weight->tensor) > 0 ? 3 : 1);
+    }
+  }
+  return footprint;
+}
+
+/// What one stage needs.
+struct Needs {
+  Needs(const Plan& plan, size_t stage) {
+    const CostModel costs(plan.sizes);
+    for (const Part& part : plan.stages[stage]) {
+      for (const Node* node : part) {
+        const Footprint& own = nodes[node] = footprint_of(*node);
+        sum = {sum.loaded + own.loaded, std::max(sum.passing, own.passing), sum.held + own.held,
+               sum.tables + own.tables};
+        largest_load = std::max(largest_load, own.loaded);
+      }
+    }
+    activations = peak_activation_bytes(plan.stages[stage], costs);
+    // Each request in a group has one waiting behind it, and one ahead of it that is being delivered.
+    const Graph& graph = *plan.module->graph;
+    request = activations;
+    for (const Value* input : graph.inputs()) request += 2 * costs.bytes(*input);
+    for (const Value* output : graph.outputs()) request += costs.bytes(*output);
+  }
+
+  double if_resident(size_t replicas) const {
+    return sum.loaded + sum.passing + sum.held + sum.tables +
+           static_cast<double>(replicas) * (activations + request);
+  }
+  double if_streamed() const { return 2 * largest_load + sum.passing + sum.held + activations + request; }
+
+  std::unordered_map<const Node*, Footprint> nodes;
+  Footprint sum;
+  double largest_load = 0;
+  double activations = 0;
+  /// For each that is under way.
+  double request = 0;
+};
+
+struct Piece {
+  Part nodes{};
+  double bytes = 0;
+};
+
+/// A part of ONNX Runtime's has nothing to load, and so stays whole. A table's reader is alone.
+std::vector<Piece> cut_into_pieces(const std::vector<Part>& parts, const Needs& needs, double limit) {
+  std::vector<Piece> pieces;
+  for (const Part& part : parts) {
+    for (Node* node : part) {
+      const double bytes = needs.nodes.at(node).loaded;
+      if (node == part.front() || reads_a_table(*node) || reads_a_table(*pieces.back().nodes.back()) ||
+          (pieces.back().bytes > 0 && pieces.back().bytes + bytes > limit))
+        pieces.emplace_back();
+      pieces.back().nodes.push_back(node);
+      pieces.back().bytes += bytes;
+    }
+  }
+  return pieces;
+}
+
+/// What is to spare goes to more requests for each load, then to larger pieces, then to pieces that stay.
+void stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, Streaming& streaming) {
+  spare -= static_cast<double>(streaming.group - 1) * needs.request;
+  const double limit = std::clamp(kPieceBytes, needs.largest_load, needs.largest_load + spare / 4);
+  spare -= 2 * (limit - needs.largest_load) + kHeadroom;
+  const double staying_share = std::max(spare, 0.0) / std::max(needs.sum.loaded, 1.0);
+  const std::vector<Piece> pieces = cut_into_pieces(parts, needs, limit);
+  parts.clear();
+  // Those that stay are spread out, which gives the loads between them time.
+  double allowance = 0;
+  for (const Piece& piece : pieces) {
+    parts.push_back(piece.nodes);
+    allowance += piece.bytes * staying_share;
+    if (piece.bytes <= allowance) {
+      allowance -= piece.bytes;
+      streaming.resident_bytes += piece.bytes;
+    } else {
+      streaming.parts.insert(piece.nodes.front());
+      streaming.loaded_bytes += piece.bytes;
+    }
+  }
+}
+
+[[noreturn]] void refuse(const Plan& plan, int64_t budget, double least, bool can_stream) {
+  fail<OptionError>("a memory budget of {} is too small{}{}: the least that would do is {}MiB",
+                    show_bytes(static_cast<double>(budget)),
+                    plan.sizes.empty() ? "" : " for " + show_sizes(plan.sizes),
+                    can_stream ? "" : ", and replicas cannot stream weights",
+                    static_cast<int64_t>(std::ceil(least / kMebibyte)));
+}
+
+}  // namespace
+
+std::vector<Value*> weights_of(const Node& node) {
+  std::vector<Value*> weights = node.operands();
+  std::erase_if(weights, [](const Value* value) { return !value->is_constant(); });
+  for (const Subgraph& inner : node.subgraphs()) {
+    inner.graph->for_each_graph(
+        [&](const Graph& graph) { std::ranges::copy(graph.constants(), std::back_inserter(weights)); });
+  }
+  return weights;
+}
+
+double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& costs) {
+  std::unordered_map<const Value*, size_t> unread;
+  double alive = 0;
+  double peak = 0;
+  for (const Part& part : parts) {
+    for (const Node* node : part) {
+      for (const Value* output : node->outputs()) {
+        alive += costs.bytes(*output);
+        unread[output] = output->uses().size();
+      }
+      peak = std::max(peak, alive);
+      for (const Value* operand : node->operands()) {
+        if (const auto found = unread.find(operand); found != unread.end() && --found->second == 0)
+          alive -= costs.bytes(*operand);
+      }
+    }
+  }
+  return peak;
+}
+
+double resident_bytes(const Plan& plan, size_t stage, size_t replicas) {
+  return Needs(plan, stage).if_resident(replicas);
+}
+
+double resident_bytes(const Plan& plan, size_t replicas) {
+  double bytes = 0;
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage) bytes += resident_bytes(plan, stage, replicas);
+  return bytes;
+}
+
+void fit_into_memory(Plan& plan, int64_t budget) {
+  if (budget < 0) fail<OptionError>("a memory budget cannot be negative");
+  if (budget == 0) return;
+  const double whole = resident_bytes(plan, plan.layout.replicas);
+  if (whole <= static_cast<double>(budget)) return;
+  if (plan.layout.replicas > 1) refuse(plan, budget, whole, false);
+
+  std::vector<Needs> stages;
+  double least = 0;
+  double request = 1;
+  for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    least += stages.emplace_back(plan, stage).if_streamed();
+    request = std::max(request, stages.back().request);
+  }
+  if (least > static_cast<double>(budget)) refuse(plan, budget, std::min(least, whole), true);
+  const double spare = (static_cast<double>(budget) - least) / static_cast<double>(stages.size());
+  Streaming& streaming = plan.streaming.emplace();
+  // A state is ready only when the request before has left its stage.
+  if (plan.carries.empty())
+    streaming.group = static_cast<size_t>(std::min(1 + spare / 2 / request, kLargestGroup));
+  for (size_t stage = 0; stage < stages.size(); ++stage)
+    stream_stage(plan.stages[stage], stages[stage], spare, streaming);
+}
+
+}  // namespace skewline

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "schedule/loop_body.h"
+
+namespace skewline {
+
+/// How a loop of N trips becomes a prologue, a loop of N - U trips and an epilogue, where U is the unroll
+/// factor.
+class UnrollModel {
+ public:
+  /// An operation's class and stage.
+  struct Slot {
+    OpClass op_class;
+    int stage = 0;
+  };
+
+  virtual ~UnrollModel() = default;
+
+  virtual int unroll_factor() const = 0;
+  /// How many of the operation's U copies come before the loop. On trip k it works on that iteration plus k.
+  virtual int iterations_before(Slot slot) const = 0;
+  /// Instances run in the order of this. `iteration` is apparent: from 0 to U, as if the loop made one trip.
+  virtual int position(Slot slot, int iteration) const = 0;
+  virtual bool has_stages() const { return false; }
+  virtual bool allows(Slot /*slot*/) const { return true; }
+
+  /// The iteration that copy number `copy`, from 0 to U - 1, works on.
+  int apparent_iteration(Slot slot, int copy) const {
+    return copy < iterations_before(slot) ? copy : copy + 1;
+  }
+};
+
+/// Whole iterations before and after the loop, with no overlap.
+class PlainUnrolling final : public UnrollModel {
+ public:
+  PlainUnrolling(int before, int after) : before_(before), after_(after) {}
+
+  int unroll_factor() const override { return before_ + after_; }
+  int iterations_before(Slot) const override { return before_; }
+  int position(Slot slot, int iteration) const override;
+
+ private:
+  int before_;
+  int after_;
+};
+
+/// Each trip loads the next iteration and stores the one before, beside its compute.
+class IoOverlap final : public UnrollModel {
+ public:
+  int unroll_factor() const override { return 2; }
+  int iterations_before(Slot slot) const override;
+  int position(Slot slot, int iteration) const override;
+};
+
+/// Each trip runs every stage, each on the iteration before its predecessor's.
+class Pipelining final : public UnrollModel {
+ public:
+  Pipelining(int stages, bool overlaps_input, bool overlaps_output)
+      : low_(overlaps_input ? 0 : 1), high_(overlaps_output ? stages : stages - 1) {}
+
+  int unroll_factor() const override { return high_ - low_ + 1; }
+  int iterations_before(Slot slot) const override;
+  int position(Slot slot, int iteration) const override;
+  bool has_stages() const override { return true; }
+  bool allows(Slot slot) const override;
+
+ private:
+  int low_;
+  int high_;
+};
+
+}  // namespace skewline

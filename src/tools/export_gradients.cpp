@@ -1,0 +1,76 @@
+#include "tools/export_gradients.h"
+
+#include "autodiff/calls.h"
+#include "autodiff/differentiate.h"
+#include "autodiff/objective.h"
+#include "autodiff/weights.h"
+#include "backends/backend.h"
+#include "base/text.h"
+#include "compiler/compile.h"
+#include "ops/calls.h"
+#include "rewrite/driver.h"
+#include "rewrite/rules.h"
+
+namespace skewline {
+namespace {
+
+using namespace train;
+
+void simplify(Module& module) {
+  // Attention has no gradient rule, and its parts have.
+  RuleSet rules = exact_simplifications();
+  std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
+    return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
+  });
+  apply_rules(module, rules, {.evaluator = &backend_evaluator()});
+  drop_uncalled_functions(module);
+}
+
+void check_name_is_free(const Graph& graph, const std::string& name) {
+  if (std::ranges::count(graph.input_ports(), name, &Port::name) +
+          std::ranges::count(graph.output_ports(), name, &Port::name) >
+      0)
+    fail<ModelError>(
+        "the model has an input, output or weight '{}' already, which a gradient needs as its name", name);
+}
+
+}  // namespace
+
+Module with_gradients(ModelSource source, const std::string& loss, const std::vector<std::string>& globs) {
+  Module module = load(std::move(source), [](Module& read) {
+    check_calls(read);
+    if (read.opset() < kLeastOpset || !has_only_plain_functions(read)) inline_functions(read);
+  });
+  const size_t loss_index = find_float_output(*module.graph, loss);
+  const std::vector<Weight> weights = lift_weights(*module.graph, choose_weights(module, globs));
+  raise_opset(module, kLeastOpset);
+  specialize_calls(module);
+  simplify(module);
+
+  Graph& graph = *module.graph;
+  const std::vector<Value*> inputs = graph.inputs();
+  Differentiator differentiator(module);
+  Tape tape;
+  for (const Weight& weight : weights) tape.active.insert(inputs[weight.input]);
+  differentiator.find_active(graph, tape);
+  const Appendix end(graph, module.opset());
+  const Term result = end(graph.outputs()[loss_index]);
+  if (!tape.active.contains(result.value))
+    fail<ModelError>("the output '{}' depends on none of the chosen weights", loss);
+  tape.sums[result.value] = filled(op("Shape", {result}), result->dtype, 1).value;
+  differentiator.differentiate(graph, tape);
+
+  for (const Weight& weight : weights) {
+    const Term value = end(inputs[weight.input]);
+    const auto found = tape.sums.find(value.value);
+    check_name_is_free(graph, weight.name + "_grad");
+    graph.add_output({weight.name + "_grad", graph.input_ports()[weight.input].declared},
+                     found == tape.sums.end() ? zeros_like(value).value : found->second);
+  }
+  graph.sort();
+  simplify(module);
+  restore_weights(module, weights);
+  return module;
+}
+
+}  // namespace skewline

@@ -1,0 +1,65 @@
+#include "tools/export_pipeline.h"
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "compiler/compile.h"
+#include "ops/calls.h"
+#include "partition/balance.h"
+#include "schedule/request_loop.h"
+#include "tools/source_costs.h"
+
+namespace skewline {
+namespace {
+
+std::set<std::string> overlapped_ports(const Graph& graph, const PipelineOptions& options) {
+  std::vector<std::string> names;
+  for (const auto* ports : {&graph.input_ports(), &graph.output_ports()}) {
+    for (const Port& port : *ports) names.push_back(port.name);
+  }
+  std::set<std::string> overlapped(names.begin(), options.overlaps_io ? names.end() : names.begin());
+  for (const std::string& name : options.just_in_time) {
+    if (std::ranges::count(names, name) == 0)
+      fail<OptionError>("the model has no input or output '{}'{}", name, suggest(name, names));
+    overlapped.erase(name);
+  }
+  return overlapped;
+}
+
+}  // namespace
+
+Module pipelined(ModelSource source, const PipelineOptions& options) {
+  // Before it, Greater takes no integers.
+  constexpr int kLeastOpset = 9;
+  if (options.stages < 1 || options.stages > limits::kExportedStages)
+    fail<OptionError>("stages must be between 1 and {}, not {}", limits::kExportedStages, options.stages);
+  Module module = load(std::move(source), [](Module& read) {
+    const auto has_our_name = [](const Function& function) { return function.name.starts_with("stage"); };
+    if (std::ranges::any_of(read.functions, has_our_name)) inline_functions(read);
+    name_open_sizes(read);
+  });
+  if (module.opset() < kLeastOpset)
+    fail<ModelError>(
+        "a pipeline needs opset {} at least, and the model has {}; convert it with optimize --opset",
+        kLeastOpset, module.opset());
+  const std::vector<Carry> carries = find_carries(*module.graph, options.carry);
+  give_states_nodes(module, carries);
+  tidy_for_splitting(module);
+
+  const NamedSizes sizes = Signature(*module.graph).typical_sizes(options.hints);
+  const CostModel costs(sizes);
+  ModelParts parts(module, costs);
+  discourage_bad_cuts(module, sizes, parts);
+  close_cycles(*module.graph, carries, parts.graph_flow());
+  const std::vector<int> stage_of =
+      balance(parts.flow(), {std::vector<double>(options.stages, 1)}, Effort::Thorough);
+  Partition stages(parts.flow());
+  stages.divide([&](const Dataflow&, const std::vector<int>&) { return std::vector(stage_of); });
+
+  RequestLoop wrapped =
+      wrap_in_loop(module, parts, stages, carries, overlapped_ports(*module.graph, options));
+  decompose_loop(*wrapped.loop, wrapped.roles,
+                 Pipelining(options.stages, wrapped.overlaps_input, wrapped.overlaps_output));
+  return std::move(wrapped.module);
+}
+
+}  // namespace skewline

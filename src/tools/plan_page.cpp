@@ -1,0 +1,175 @@
+#include "tools/plan_page.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "compiler/assign_backends.h"
+#include "ops/fused.h"
+#include "outline/outline.h"
+#include "planner/plan_summary.h"
+
+namespace skewline {
+namespace {
+
+constexpr const char* kStyle = R"(
+body { font: 14px/1.45 system-ui, sans-serif; color: #1f2937; max-width: 62em; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.5em; margin-bottom: 0; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin: 1.4em 0 .4em }
+table { border-collapse: collapse } th, td { padding: .2em .7em; text-align: right; border-bottom: 1px solid #e5e7eb }
+.words { text-align: left } pre { margin: 0; overflow-x: auto } summary { cursor: pointer; font-weight: 600 }
+.stage { border-left: 6px solid hsl(var(--hue) 65% 50%); padding-left: .6em }
+.cut { margin: .6em 0; padding: .2em .8em; border: 1px dashed #6b7280; border-width: 1px 0 }
+svg { display: block; font: 12px system-ui, sans-serif } svg path { fill: none; stroke: #9ca3af }
+svg rect { fill: hsl(var(--hue) 70% 90%); stroke: hsl(var(--hue) 55% 55%) } svg .layer { fill: none; stroke-dasharray: 4 }
+svg .falls-back { fill: #fee2e2; stroke: #dc2626 } svg .note { fill: #6b7280 } svg .title { font-weight: 700 }
+)";
+
+std::string escaped(std::string_view words, size_t longest = SIZE_MAX) {
+  std::string result;
+  if (words.size() > longest) {
+    // The end of a name says the most. It must not start within a character.
+    words.remove_prefix(words.size() - longest);
+    while (!words.empty() && (words.front() & 0xC0) == 0x80) words.remove_prefix(1);
+    result = "…";
+  }
+  for (const char letter : words) {
+    const bool is_markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
+    result += is_markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
+  }
+  return result;
+}
+
+/// What a kernel does, less the Transposes that are only its strides.
+std::string label_of(Node& node) {
+  std::vector<std::string> types;
+  for (const Node* member : members_of(node)) {
+    if (member == &node || !member->is("Transpose"))
+      types.push_back(member->type.substr(member->is_internal() ? kInternalPrefix.size() : 0));
+  }
+  return join(types, {}, " + ");
+}
+
+/// A row for each node, with arcs on the left to the rows that it reads.
+class Drawing {
+ public:
+  void add(const Stretch& stretch) {
+    const int top = next_;
+    const bool is_folded = stretch.instances.size() > 1;
+    if (is_folded) {
+      shapes_ += text(R"(<text class="title" x="{}" y="{}">{} × {}</text>)", kLeft, top + 17,
+                      escaped(stretch.name), stretch.instances.size());
+      next_ += kRow;
+    }
+    for (size_t offset = 0; offset < stretch.instances.front().size(); ++offset) {
+      add_row(*stretch.instances.front()[offset]);
+      for (const Instance& instance : stretch.instances) rows_[instance[offset]] = next_ - kRow;
+    }
+    if (!is_folded) return;
+    shapes_ += text(R"(<rect class="layer" x="{}" y="{}" width="{}" height="{}" rx="6"/>)", kLeft - 6,
+                    top + 1, kBox + 12, next_ - top + 1);
+    next_ += 6;
+  }
+
+  std::string to_svg() const { return text(R"(<svg width="900" height="{}">{}</svg>)", next_ + 2, shapes_); }
+
+ private:
+  static constexpr int kRow = 24;
+  static constexpr int kLeft = 70;
+  static constexpr int kBox = 330;
+
+  void add_row(Node& node) {
+    const int middle = next_ + kRow / 2;
+    for (const Node* earlier : node.predecessors()) {
+      const auto row = rows_.find(earlier);
+      if (row == rows_.end()) continue;
+      const int from = row->second + kRow / 2;
+      const int bend = kLeft - std::min(kLeft + 15, 8 + (middle - from) / 5);
+      shapes_ += text(R"(<path d="M{0} {1}C{2} {1} {2} {3} {0} {3}"/>)", kLeft, from, bend, middle);
+    }
+    shapes_ += text(
+        R"(<g><title>{}</title><rect {} x="{}" y="{}" width="{}" height="20" rx="4"/><text x="{}" y="{}">{}</text>)",
+        escaped(node.describe()), falls_back(&node) ? R"(class="falls-back")" : "", kLeft, next_ + 2, kBox,
+        kLeft + 8, middle + 4, escaped(label_of(node), 48));
+    shapes_ += text(R"(<text class="note" x="{}" y="{}">{}&#8195;{}</text></g>)", kLeft + kBox + 14,
+                    middle + 4, escaped(node.output()->to_string(), 34), escaped(node.name, 42));
+    next_ += kRow;
+  }
+
+  std::string shapes_;
+  std::unordered_map<const Node*, int> rows_;
+  int next_ = 0;
+};
+
+std::string colour_of(const Plan& plan, size_t stage) {
+  // Steps of about the golden angle, which stay clear of each other and start clear of red.
+  return text(R"(class="stage" style="--hue: {}")", (215 + 290 * plan.layout.device_of(0, stage)) % 360);
+}
+
+std::string table_of_stages(const Plan& plan, const PlanSummary& summary) {
+  std::string table =
+      R"(<table><tr><th>Stage<th class="words">Device<th>Threads<th>Kernels<th>GFLOP<th>Time<th>Weights<th>Activations)";
+  for (size_t index = 0; index < summary.stages.size(); ++index) {
+    const PlanSummary::Stage& stage = summary.stages[index];
+    table += text(R"(<tr><td {}>{}<td class="words">{}<td>{}<td>{}<td>{:.3f}<td>{:.2f} ms<td>{}<td>{})",
+                  colour_of(plan, index), index, escaped(stage.device), stage.threads, stage.nodes,
+                  stage.flops / 1e9, stage.seconds * 1e3, show_bytes(static_cast<double>(stage.weight_bytes)),
+                  show_bytes(stage.activation_bytes));
+  }
+  return table + "</table>";
+}
+
+std::string table_of_fallbacks(const Plan& plan, BackendChoice choice) {
+  std::map<std::pair<std::string, std::string>, std::vector<const Node*>> groups;
+  for (const Node* node : plan.module->graph->nodes()) {
+    if (falls_back(node))
+      groups[{why_it_falls_back(*node,
+                                plan.layout.devices[plan.layout.device_of(0, node->placement.stage)].provider
+                                    ? BackendChoice::Ort
+                                    : choice),
+              node->type}]
+          .push_back(node);
+  }
+  if (groups.empty()) return "<p>Nothing: every node runs natively.</p>";
+  std::string list;
+  for (const auto& [kind, nodes] : groups) {
+    list += text("<details><summary>{} {}: {}</summary>{}</details>", nodes.size(), escaped(kind.second),
+                 kind.first, join(nodes, [](const Node* node) { return escaped(node->describe()); }, "<br>"));
+  }
+  return list;
+}
+
+std::string graph_by_stages(const Plan& plan, const PlanSummary& summary) {
+  std::vector<Drawing> drawings(summary.stages.size());
+  for (const Stretch& stretch : fold_layers(*plan.module->graph, CostModel(plan.sizes)))
+    drawings[stretch.instances.front().front()->placement.stage].add(stretch);
+  std::string html;
+  for (size_t index = 0; index < drawings.size(); ++index) {
+    const PlanSummary::Stage& stage = summary.stages[index];
+    if (index > 0) {
+      html += text(R"(<details class="cut"><summary>Cut: {} in {} tensors</summary>{}</details>)",
+                   show_bytes(stage.input_bytes), stage.inputs.size(),
+                   join(stage.inputs, [](const std::string& input) { return escaped(input); }, "<br>"));
+    }
+    html += text("<details open {}><summary>Stage {} on {}</summary>{}</details>", colour_of(plan, index),
+                 index, escaped(stage.device), drawings[index].to_svg());
+  }
+  return html;
+}
+
+}  // namespace
+
+std::string plan_page(const Plan& plan, BackendChoice choice, const std::string& title) {
+  const PlanSummary summary(plan);
+  const std::string fallbacks = table_of_fallbacks(plan, choice);
+  return text(
+      R"(<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{0}</title><style>{1}</style><h1>{0}</h1>
+<p>{2} {3}: {4}. Figures are estimates{5}.</p>{6}
+<h2>Schedule</h2><pre>{7}</pre><h2>In ONNX Runtime</h2>{8}<h2>Graph</h2>{9}</html>
+)",
+      escaped(title), kStyle, summary.replicas, summary.replicas == 1 ? "replica" : "replicas",
+      escaped(summary.reason), summary.sizes.empty() ? "" : " for " + escaped(show_sizes(summary.sizes)),
+      table_of_stages(plan, summary), summary.schedule_chart(), fallbacks, graph_by_stages(plan, summary));
+}
+
+}  // namespace skewline

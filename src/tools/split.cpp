@@ -1,0 +1,145 @@
+#include "tools/split.h"
+
+#include <algorithm>
+
+#include "backends/backend.h"
+#include "base/text.h"
+#include "compiler/compile.h"
+#include "formats/onnx.h"
+#include "ir/copy.h"
+#include "ops/calls.h"
+#include "ops/infer.h"
+#include "partition/device_fit.h"
+#include "partition/model_parts.h"
+#include "tools/source_costs.h"
+
+namespace skewline {
+namespace {
+
+/// A call is placed as a whole, which would hide an operator in it from its rule.
+bool has_rule_for_a_body(const Module& module, const PartFile& file) {
+  std::unordered_set<std::string> hidden;
+  for (const Function& function : module.functions)
+    function.body->for_each_node([&](const Node& node) { hidden.insert(operator_key(node.type)); });
+  return !file.is_by_name && std::ranges::any_of(file.rules, [&](const PartFile::Rule& rule) {
+    return hidden.contains(operator_key(rule.pattern));
+  });
+}
+
+void flatten(Module& module) {
+  if (module.functions.empty()) return;
+  inline_functions(module);
+  check_and_infer(module);
+}
+
+/// Tidies the module, and assigns all nodes of its main graph, by position.
+Assignment assign(Module& module, const SplitOptions& options, std::map<std::string, int64_t>& rewritten) {
+  if (!options.device_profile.empty()) {
+    const DeviceProfile profile = read_device_profile(options.device_profile);
+    flatten(module);
+    tidy_for_splitting(module);
+    rewritten = rewrite_for_device(module, profile);
+    if (!rewritten.empty()) tidy_for_splitting(module);
+    return assign_by_profile(module, profile);
+  }
+  const auto file =
+      options.part_file.empty()
+          ? std::nullopt
+          : std::optional(read_part_file(options.part_file, options.backends, options.default_backend));
+  if (file && has_rule_for_a_body(module, *file)) flatten(module);
+  tidy_for_splitting(module);
+  const std::vector<Node*> nodes = module.graph->nodes();
+  if (!file) return Assignment(nodes.size());
+  std::vector<NodeLabel> labels;
+  for (const Node* node : nodes) labels.push_back({qualified_type(*node), node->name, node->output()->name});
+  return assign_by_rules(labels, *file);
+}
+
+/// Constant work is copied to its readers, so what their backend was not meant to run is computed now.
+void fold_misplaced_constant_work(Module& module, const Assignment& assignment) {
+  constexpr int kUnread = -1;
+  constexpr int kSeveral = -2;
+  const ConstantWork work(module);
+  const std::vector<Node*> nodes = module.graph->nodes();
+  std::vector<int> reader_keys(nodes.size(), kUnread);
+  std::vector<Value*> misplaced;
+  for (size_t index = nodes.size(); index-- > 0;) {
+    const int own = assignment.keys[index];
+    const bool is_constant = work.contains(nodes[index]);
+    if (is_constant && !assignment.reasons[index].empty() && reader_keys[index] != own) {
+      std::ranges::copy_if(nodes[index]->outputs(), std::back_inserter(misplaced),
+                           [](const Value* output) { return output->is_used() && output->is_tensor(); });
+      continue;
+    }
+    for (const Node* earlier : nodes[index]->predecessors()) {
+      const int key = is_constant ? reader_keys[index] : own;
+      int& known = reader_keys[earlier->position];
+      known = known == kUnread || known == key ? key : kSeveral;
+    }
+  }
+  if (misplaced.empty()) return;
+
+  Module cone{.opsets = module.opsets};
+  for (const Function& function : module.functions) cone.functions.push_back(clone(function));
+  Copier copier(*cone.graph);
+  for (const Node* node : work.behind(misplaced)) copier.copy(*node);
+  for (Value* value : misplaced) cone.graph->add_output({value->name, *value}, copier[value]);
+  inline_functions(cone);
+  Device device({"fold"});
+  const std::vector<Datum> results = compile_for_reference(std::move(cone), device)->run({});
+  for (size_t index = 0; index < results.size(); ++index)
+    misplaced[index]->replace_uses_with(
+        module.graph->add_constant(results[index].tensor().clone(), misplaced[index]->name));
+}
+
+void write_parts(const ModelParts& parts, const Partition& partition,
+                 const std::optional<std::filesystem::path>& folder, Connections& connections) {
+  std::vector<Partition::Group> groups = partition.groups();
+  groups.resize(connections.parts.size());
+  FileBatch batch;
+  if (folder) make_folder(*folder);
+  for (size_t index = 0; index < groups.size(); ++index) {
+    const Module part = parts.extract(groups[index], index + 1 == groups.size());
+    Connections::Model& entry = connections.parts[index];
+    entry = interface_of(*part.graph, entry.file);
+    if (folder) draft_onnx(part, *folder / entry.file, batch);
+  }
+  if (folder) draft_connections(connections, *folder, batch);
+  batch.commit();
+}
+
+}  // namespace
+
+SplitReport split(ModelSource source, const std::optional<std::filesystem::path>& folder,
+                  const SplitOptions& options) {
+  options.check();
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  const std::string file = path ? path->filename() : "model.onnx";
+  if (is_connections_file(file))
+    fail<OptionError>("{} lists parts; split the model that they came from", file);
+  const auto measured = options.costs.empty() ? std::nullopt : std::optional(read_costs(options.costs));
+  Module module = load(std::move(source), name_open_sizes);
+  NamedSizes hints = options.hints;
+  if (measured) hints.insert(measured->sizes.begin(), measured->sizes.end());
+  const NamedSizes sizes = Signature(*module.graph).typical_sizes(hints);
+
+  std::map<std::string, int64_t> rewritten;
+  Assignment assignment = assign(module, options, rewritten);
+  fold_misplaced_constant_work(module, assignment);
+  const CostModel costs(sizes);
+  ModelParts parts(module, costs);
+  std::vector<size_t> positions;
+  for (const Node* node : parts.nodes()) positions.push_back(node->position);
+  assignment.narrow_to(positions);
+  if (measured) apply_measured_costs(*measured, parts, assignment.warnings);
+  if (options.stages > 1 || !options.max_weights.empty()) discourage_bad_cuts(module, sizes, parts);
+
+  const Partition partition = split_dataflow(parts.flow(), assignment, options);
+  SplitReport report(interface_of(*module.graph, file), partition, assignment);
+  report.rewritten = std::move(rewritten);
+  report.sizes = sizes;
+  write_parts(parts, partition, folder, report.connections);
+  return report;
+}
+
+}  // namespace skewline

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+
+#include "distributed/ranks.h"
+#include "planner/device_layout.h"
+#include "skewline/trainer.h"
+
+namespace skewline::train {
+
+/// Who runs which stage: the devices of this process, or the ranks of an MPI job, each with one stage of one
+/// replica. Alone, every joint action is trivial.
+class Crew {
+ public:
+  /// Turns take the channels from this on.
+  static constexpr int kFirstTurnChannel = 1;
+
+  explicit Crew(const TrainOptions& options);
+
+  /// Null unless it is an MPI job.
+  Ranks* ranks() { return ranks_ ? &*ranks_ : nullptr; }
+  int rank() const { return ranks_ ? ranks_->rank() : 0; }
+  int size() const { return ranks_ ? ranks_->size() : 1; }
+  int stages() const { return stages_; }
+  int replicas() const { return ranks_ ? size() / stages_ : 1; }
+  int replica() const { return rank() / stages_; }
+  int rank_of(int replica, int stage) const { return ranks_ ? replica * stages_ + stage : 0; }
+  bool runs(int stage) const { return rank_of(replica(), stage) == rank(); }
+
+  /// The devices of this process, and which of them runs each stage that it has.
+  const std::vector<DeviceSpec>& devices() const { return layout_.devices; }
+  const std::vector<size_t>& device_of_stage() const { return layout_.device_of_stage; }
+  std::vector<double> speeds() const { return ranks_ ? std::vector<double>(stages_, 1) : layout_.speeds(); }
+
+  // Each rank reads its own copies, and a difference would silently train nonsense.
+  void require_same_model(const ModelSource& model);
+  void require_same_step(int64_t step, int64_t total, const Feed& batch);
+
+  /// If `work` throws on any rank, it throws on all.
+  void agree(FunctionRef<void()> work);
+  /// Sums each number over the ranks, in their order.
+  void sum(std::vector<double>& numbers);
+
+  /// A tensor of which some ranks, in ascending order, have a copy. It is empty on the others.
+  struct Spread {
+    Tensor tensor;
+    const std::vector<int>* holders;
+  };
+  /// Makes each copy the sum of all. Every holder sums one slice, in the order of the ranks, so that all get
+  /// the same bits.
+  void sum(std::vector<Spread> tensors);
+  /// Rank 0 gets them all, from their first holders.
+  std::vector<Tensor> gather(const std::vector<Spread>& tensors);
+
+ private:
+  std::optional<Ranks> ranks_;
+  DeviceLayout layout_;
+  int stages_ = 1;
+};
+
+}  // namespace skewline::train
