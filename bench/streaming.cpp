@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "skewline/session.h"
 #include "timing.h"
 

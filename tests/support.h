@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "ops/infer.h"

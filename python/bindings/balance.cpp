@@ -1,4 +1,4 @@
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>

@@ -6,7 +6,7 @@
 #include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/vector/targets.h"
 #include "bindings.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 
 namespace skewline::python {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "autodiff/gradient_rule.h"
 #include "base/text.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/dtype.h"
 #include "ops/infer.h"
 

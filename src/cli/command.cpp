@@ -1,7 +1,7 @@
 #include "cli/command.h"
 
 #include "base/text.h"
-#include "formats/array_streams.h"
+#include "formats/arrays/array_streams.h"
 #include "session/options.h"
 
 namespace skewline::cli {

@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "tools/export_gradients.h"
 
 namespace skewline::cli {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/command.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "tools/functions.h"
 
 namespace skewline::cli {

@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
 #include "formats/json_file.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "tools/functions.h"
 
 namespace skewline::cli {

@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/waiting.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "schedule/schedule.h"
 #include "tools/export_pipeline.h"
 

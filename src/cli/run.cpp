@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/progress.h"
-#include "formats/array_streams.h"
+#include "formats/arrays/array_streams.h"
 #include "formats/trace_file.h"
 #include "ir/facts.h"
 #include "session/internals.h"

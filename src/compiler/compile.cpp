@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "compiler/assign_backends.h"
 #include "formats/connections.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"

@@ -1,7 +1,7 @@
 #include "compiler/signature.h"
 
 #include "base/text.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 
 namespace skewline {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/mapped_file.h"
 #include "base/text.h"
 #include "device/cores.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/tensor_storage.h"
 #include "planner/device_speed.h"
 

@@ -7,7 +7,7 @@
 #include "compiler/assign_backends.h"
 #include "distributed/rank_job.h"
 #include "formats/connections.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "planner/plan_summary.h"
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "formats/array_streams.h"
+#include "formats/arrays/array_streams.h"
 
 namespace skewline {
 namespace {

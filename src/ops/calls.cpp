@@ -5,7 +5,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 
 namespace skewline {

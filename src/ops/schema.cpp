@@ -5,8 +5,8 @@
 #include <map>
 
 #include "base/text.h"
-#include "formats/onnx.h"
-#include "formats/onnx_proto.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_proto.h"
 #include "ir/dtype.h"
 
 namespace skewline {

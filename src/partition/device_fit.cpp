@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "ops/schema.h"
 #include "partition/constant_work.h"
-#include "partition/grouping.h"
+#include "partition/dataflow/grouping.h"
 #include "partition/parts.h"
 #include "rewrite/rules.h"
 

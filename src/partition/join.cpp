@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "formats/connections.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "formats/value_names.h"
+#include "formats/onnx/value_names.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"

@@ -2,7 +2,7 @@
 
 #include "formats/connections.h"
 #include "partition/constant_work.h"
-#include "partition/partition.h"
+#include "partition/dataflow/partition.h"
 #include "partition/parts.h"
 
 namespace skewline {

@@ -1,6 +1,6 @@
 #include "partition/parts.h"
 
-#include "partition/partition.h"
+#include "partition/dataflow/partition.h"
 
 namespace skewline {
 

@@ -7,7 +7,7 @@
 #include "base/function_ref.h"
 #include "ir/graph.h"
 #include "ops/cost.h"
-#include "partition/dataflow.h"
+#include "partition/dataflow/dataflow.h"
 
 // The graph's side of grouping and balancing.
 namespace skewline {

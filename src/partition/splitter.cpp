@@ -5,7 +5,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 
 namespace skewline {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "partition/assignment.h"
-#include "partition/partition.h"
+#include "partition/dataflow/partition.h"
 
 namespace skewline {
 

@@ -8,7 +8,7 @@
 #include "device/cores.h"
 #include "ir/copy.h"
 #include "ops/op_info.h"
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 #include "planner/device_speed.h"
 #include "planner/memory_plan.h"
 

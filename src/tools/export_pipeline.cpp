@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "ops/calls.h"
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 #include "schedule/request_loop.h"
 #include "tools/source_costs.h"
 

@@ -5,7 +5,7 @@
 #include "backends/backend.h"
 #include "base/text.h"
 #include "compiler/compile.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"

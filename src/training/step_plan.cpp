@@ -8,7 +8,7 @@
 #include "compiler/assign_backends.h"
 #include "compiler/compile.h"
 #include "ir/copy.h"
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 
 namespace skewline::train {
 namespace {

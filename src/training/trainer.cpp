@@ -6,7 +6,7 @@
 #include "autodiff/objective.h"
 #include "base/text.h"
 #include "compiler/compile.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "ir/elements.h"
 #include "ops/random.h"

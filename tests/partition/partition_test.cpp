@@ -1,10 +1,10 @@
-#include "partition/partition.h"
+#include "partition/dataflow/partition.h"
 
 #include <numeric>
 #include <random>
 #include <set>
 
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 #include "support.h"
 
 namespace skewline {

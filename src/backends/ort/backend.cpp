@@ -8,7 +8,7 @@
 #include "backends/ort/values.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {

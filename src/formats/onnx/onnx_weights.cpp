@@ -1,10 +1,10 @@
-#include "formats/onnx_weights.h"
+#include "formats/onnx/onnx_weights.h"
 
 #include <cstring>
 
 #include "base/text.h"
-#include "formats/onnx_proto.h"
-#include "formats/onnx_scan.h"
+#include "formats/onnx/onnx_proto.h"
+#include "formats/onnx/onnx_scan.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "partition/chain.h"
+#include "partition/dataflow/chain.h"
 
 namespace skewline {
 

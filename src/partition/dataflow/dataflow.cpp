@@ -1,4 +1,4 @@
-#include "partition/dataflow.h"
+#include "partition/dataflow/dataflow.h"
 
 #include <algorithm>
 #include <unordered_map>

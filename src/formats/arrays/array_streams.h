@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "formats/npy.h"
+#include "formats/arrays/npy.h"
 
 // Arrays that are read and written a row at a time, so that memory does not grow with their first axis.
 namespace skewline {

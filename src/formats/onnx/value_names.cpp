@@ -1,4 +1,4 @@
-#include "formats/value_names.h"
+#include "formats/onnx/value_names.h"
 
 #include "base/fail.h"
 

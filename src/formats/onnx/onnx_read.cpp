@@ -3,10 +3,10 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "formats/onnx.h"
-#include "formats/onnx_proto.h"
-#include "formats/onnx_scan.h"
-#include "formats/onnx_weights.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_proto.h"
+#include "formats/onnx/onnx_scan.h"
+#include "formats/onnx/onnx_weights.h"
 
 namespace skewline {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/onnx_scan.h"
+#include "formats/onnx/onnx_scan.h"
 
 #include <google/protobuf/io/coded_stream.h>
 

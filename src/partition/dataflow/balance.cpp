@@ -1,4 +1,4 @@
-#include "partition/balance.h"
+#include "partition/dataflow/balance.h"
 
 #include <algorithm>
 #include <numeric>

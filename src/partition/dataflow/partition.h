@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "partition/dataflow.h"
+#include "partition/dataflow/dataflow.h"
 
 namespace skewline {
 

@@ -4,8 +4,8 @@
 
 #include "base/atomic_file.h"
 #include "base/text.h"
-#include "formats/array_streams.h"
-#include "formats/zip_archive.h"
+#include "formats/arrays/array_streams.h"
+#include "formats/arrays/zip_archive.h"
 
 namespace skewline {
 

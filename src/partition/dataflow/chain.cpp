@@ -1,4 +1,4 @@
-#include "partition/chain.h"
+#include "partition/dataflow/chain.h"
 
 #include <algorithm>
 #include <numeric>

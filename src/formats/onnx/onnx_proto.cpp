@@ -1,11 +1,11 @@
-#include "formats/onnx_proto.h"
+#include "formats/onnx/onnx_proto.h"
 
 #include <bit>
 #include <cstring>
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "ir/dtype.h"
 #include "ir/elements.h"
 #include "ir/tensor_storage.h"

@@ -1,4 +1,4 @@
-#include "formats/npy.h"
+#include "formats/arrays/npy.h"
 
 #include <array>
 #include <cstring>

@@ -1,10 +1,10 @@
-#include "partition/partition.h"
+#include "partition/dataflow/partition.h"
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "partition/grouping.h"
+#include "partition/dataflow/grouping.h"
 
 namespace skewline {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "partition/dataflow.h"
+#include "partition/dataflow/dataflow.h"
 
 namespace skewline {
 

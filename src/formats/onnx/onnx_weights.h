@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/mapped_file.h"
-#include "formats/onnx_scan.h"
+#include "formats/onnx/onnx_scan.h"
 #include "skewline/tensor.h"
 
 namespace onnx {

@@ -1,4 +1,4 @@
-#include "partition/grouping.h"
+#include "partition/dataflow/grouping.h"
 
 #include <algorithm>
 #include <map>

@@ -1,8 +1,8 @@
 #include <onnx/version_converter/convert.h>
 
 #include "base/fail.h"
-#include "formats/onnx.h"
-#include "formats/onnx_proto.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_proto.h"
 #include "ir/copy.h"
 
 namespace skewline {

@@ -4,8 +4,8 @@
 #include <array>
 #include <deque>
 
-#include "formats/array_streams.h"
-#include "formats/zip_archive.h"
+#include "formats/arrays/array_streams.h"
+#include "formats/arrays/zip_archive.h"
 
 namespace skewline {
 namespace {

@@ -4,10 +4,10 @@
 #include "base/mapped_file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "formats/onnx.h"
-#include "formats/onnx_proto.h"
-#include "formats/onnx_scan.h"
-#include "formats/value_names.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_proto.h"
+#include "formats/onnx/onnx_scan.h"
+#include "formats/onnx/value_names.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {

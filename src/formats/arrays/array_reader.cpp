@@ -5,8 +5,8 @@
 #include "base/mapped_file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "formats/array_streams.h"
-#include "formats/zip_archive.h"
+#include "formats/arrays/array_streams.h"
+#include "formats/arrays/zip_archive.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {

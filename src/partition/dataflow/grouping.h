@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "partition/dataflow.h"
+#include "partition/dataflow/dataflow.h"
 
 namespace skewline {
 
