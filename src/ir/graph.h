@@ -72,7 +72,6 @@ enum class Recompute : uint8_t { No, Checkpoint, Yes };
 struct Placement {
   static constexpr int kUnassigned = -1;
   int backend = kUnassigned;
-  int device = kUnassigned;
   int stage = kUnassigned;
   Recompute recompute = Recompute::No;
   bool operator==(const Placement&) const = default;

@@ -61,7 +61,6 @@ class Printer {
       if (number != Placement::kUnassigned) notes += text(" {} {}", what, number);
     };
     note("backend", node.placement.backend);
-    note("device", node.placement.device);
     note("stage", node.placement.stage);
     if (node.placement.recompute == Recompute::Yes) notes += " recomputed";
     if (node.placement.recompute == Recompute::Checkpoint) notes += " checkpoint";

@@ -21,7 +21,6 @@ int64_t intern(std::unordered_multimap<size_t, std::pair<const T*, int64_t>>& ta
 int Equivalence::id_of(const Node& node) {
   key_.clear();
   note(node.placement.backend);
-  note(node.placement.device);
   note(static_cast<int64_t>(node.placement.recompute));
   Locals locals;
   describe(node, node, locals);

@@ -28,7 +28,7 @@ TEST(Outline, StagesShareAFunctionThatSpansNone) {
 }
 
 TEST(Outline, DevicesAndRecomputedNodesShareNoFunction) {
-  for (const Placement other : {Placement{.device = 1}, Placement{.recompute = Recompute::Yes}}) {
+  for (const Placement other : {Placement{.backend = 1}, Placement{.recompute = Recompute::Yes}}) {
     Module module = four_layers();
     for (Node* node : module.graph->nodes()) node->placement = node->position < 6 ? Placement() : other;
     EXPECT_EQ(outlined_types(module), "call call call call ");

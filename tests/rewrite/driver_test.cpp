@@ -16,7 +16,7 @@ constexpr const char* kTwoTransposes = R"(
 
 TEST(Driver, KeepsNamesPlacementConstraintsAndOrigins) {
   Module module = parse(kTwoTransposes);
-  node_named(module, "t").placement = node_named(module, "y").placement = {.device = 1, .stage = 2};
+  node_named(module, "t").placement = node_named(module, "y").placement = {.backend = 1, .stage = 2};
   node_named(module, "t").run_after(node_named(module, "first"));
   node_named(module, "last").run_after(node_named(module, "y"));
   EXPECT_EQ(apply_rules(module, transpose_rules(), {}), (RuleCounts{{"merge-transposes", 1}}));
@@ -24,15 +24,14 @@ TEST(Driver, KeepsNamesPlacementConstraintsAndOrigins) {
                    "g (float[B, S, 64] x) => (float[] y, float[] a, float[] b) { a = Abs (x)  y = Transpose "
                    "<perm = [1, 2, 0]> (x)  b = Neg (x) }");
   Node& merged = node_named(module, "y");
-  EXPECT_EQ(merged.placement, (Placement{.device = 1, .stage = 2}));
+  EXPECT_EQ(merged.placement, (Placement{.backend = 1, .stage = 2}));
   EXPECT_EQ(merged.runs_after(), std::vector{&node_named(module, "first")});
   EXPECT_EQ(merged.runs_before(), std::vector{&node_named(module, "last")});
   EXPECT_EQ(merged.origins, (std::vector<int32_t>{1, 2}));
 }
 
 TEST(Driver, NeverMergesAcrossPlacements) {
-  for (const Placement other :
-       {Placement{.backend = 1}, {.device = 1}, {.stage = 1}, {.recompute = Recompute::Yes}}) {
+  for (const Placement other : {Placement{.backend = 1}, {.stage = 1}, {.recompute = Recompute::Yes}}) {
     Module module = parse(kTwoTransposes);
     node_named(module, "t").placement = other;
     EXPECT_TRUE(apply_rules(module, transpose_rules(), {}).empty());

@@ -55,7 +55,7 @@ TEST(Fuser, NeedsAMiddleValueWithOneUse) {
 }
 
 TEST(Fuser, NeedsOnePlacement) {
-  for (const Placement other : {Placement{}, {.device = 1}, {.stage = 1}, {.recompute = Recompute::Yes}}) {
+  for (const Placement other : {Placement{}, {.backend = 1}, {.stage = 1}, {.recompute = Recompute::Yes}}) {
     Module module = parse("g (float[2] x) => (float[] y) { t = Neg (x)  y = Add (t, x) }");
     node_named(module, "t").placement = other;
     EXPECT_EQ(fuse_into_add(module), other == Placement{} ? 1 : 0);
