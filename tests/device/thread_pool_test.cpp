@@ -1,5 +1,6 @@
 #include "device/thread_pool.h"
 
+#include "base/fail.h"
 #include "support.h"
 
 namespace skewline {
