@@ -1,20 +1,19 @@
 #include "autodiff/gradient_rule.h"
 
-#include <map>
-
 #include "base/fail.h"
 #include "ops/infer.h"
+#include "ops/operator_table.h"
 
 namespace skewline::train {
 namespace {
 
-const std::map<std::string_view, GradientRule>& all_rules() {
+const OperatorTable<GradientRule>& all_rules() {
   static const auto kTable = [] {
-    std::map<std::string_view, GradientRule> table;
+    OperatorTable<GradientRule> table;
     for (const auto family : {elementwise_gradients, movement_gradients, reduction_gradients,
                               matrix_gradients, window_gradients, composite_gradients}) {
       for (const GradientRule& rule : family()) {
-        for (const std::string_view type : rule.types) table.emplace(type, rule);
+        for (const std::string_view type : rule.types) table.add(rule.domain, type, rule);
       }
     }
     return table;
@@ -61,10 +60,7 @@ void Backward::give_sparse(size_t slot, FunctionRef<Term(Term)> add) {
   if (wants(slot)) set_sum(node().input(slot), add(so_far(x(slot))));
 }
 
-const GradientRule* find_gradient_rule(const Operator& op) {
-  const auto found = all_rules().find(op.type);
-  return op.is_standard() && found != all_rules().end() ? &found->second : nullptr;
-}
+const GradientRule* find_gradient_rule(const Operator& op) { return all_rules().find(op); }
 
 std::vector<Node*> spell_out(Node& node, int opset) try {
   for (const Value* input : node.operands()) {
@@ -91,9 +87,11 @@ std::vector<Node*> spell_out(Node& node, int opset) try {
 
 std::vector<std::string> differentiable_operators() {
   std::vector<std::string> types;
-  for (const auto& [type, rule] : all_rules()) {
+  for (const auto& [name, rule] : all_rules()) {
+    const std::string_view type = name.second;
     if (rule.smooth_inputs > 0) types.emplace_back(type);
   }
+  std::ranges::sort(types);
   return types;
 }
 

@@ -60,6 +60,8 @@ struct GradientRule {
   void (*backward)(Backward&) = nullptr;
   /// Instead of that: the outputs, computed by operators that have rules.
   std::vector<Term> (*spell_out)(const Backward&) = nullptr;
+  /// The domain of the `types`.
+  std::string_view domain{};
 };
 
 /// Null if the operator has none.

@@ -46,7 +46,10 @@ bool has_unknown_meaning(const Node& node, const FunctionIndex& functions) {
   };
   if (functions.callee(node) || std::ranges::any_of(node.attributes, is_reference)) return true;
   if (node.domain.empty() && (node.version < kOldestOpset || node.version > newest_opset())) return true;
-  return !defined_since(node);
+  if (defined_since(node)) return false;
+  // A file cannot name an internal operator, and every other domain that is known here has one version.
+  return node.domain.empty() || node.version != 1 || !node.overload.empty() ||
+         !find_op({.type = node.type, .domain = node.domain});
 }
 
 class Checker {
@@ -67,7 +70,7 @@ class Checker {
         check(*inner.graph, false);
       }
       node->opaque = has_unknown_meaning(*node, functions_);
-      if (!node->opaque) check_schema(*node);
+      if (!node->opaque && defined_since(*node)) check_schema(*node);
       if (always_runs)
         assign_outputs(*node, infer_outputs(OpView(*node)));
       else

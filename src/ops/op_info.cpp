@@ -1,9 +1,8 @@
 #include "ops/op_info.h"
 
-#include <unordered_map>
-
 #include "base/fail.h"
 #include "ir/elements.h"
+#include "ops/operator_table.h"
 
 namespace skewline {
 
@@ -41,16 +40,14 @@ std::optional<std::vector<Dim>> OpView::dims(std::string_view attribute, size_t 
 
 const OpInfo* find_op(const Operator& op) {
   static const auto kTable = [] {
-    std::unordered_map<std::string_view, OpInfo> table;
+    OperatorTable<OpInfo> table;
     for (const auto family : {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops,
-                              reduction_ops, control_ops, fused_ops}) {
-      for (const OpInfo& info : family()) table.emplace(info.type, info);
+                              reduction_ops, control_ops, fused_ops, microsoft_ops}) {
+      for (const OpInfo& info : family()) table.add(info.domain, info.type, info);
     }
     return table;
   }();
-  if (!op.is_standard()) return nullptr;
-  const auto found = kTable.find(op.type);
-  return found == kTable.end() ? nullptr : &found->second;
+  return kTable.find(op);
 }
 
 bool has_trait(const Operator& op, Trait trait) {

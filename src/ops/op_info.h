@@ -59,6 +59,8 @@ struct OpInfo {
   uint32_t shape_operands = 0;
   /// For operators that do much more than touch each element once.
   CountFlops flops = nullptr;
+  /// An operator of a domain that ONNX does not define has no schema, so `infer` must check its signature.
+  std::string_view domain{};
 };
 
 template <class... Slots>
@@ -95,5 +97,6 @@ std::vector<OpInfo> window_ops();
 std::vector<OpInfo> reduction_ops();
 std::vector<OpInfo> control_ops();
 std::vector<OpInfo> fused_ops();
+std::vector<OpInfo> microsoft_ops();
 
 }  // namespace skewline

@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import skewline
-from helpers import assert_same, model_of, oracle
+from helpers import assert_same, model_of, oracle, parse
 
 pytestmark = pytest.mark.usefixtures("vector_target")
 
@@ -362,3 +362,19 @@ def test_request_data_that_cannot_be_right_is_an_error(body, message):
     feed = {"a": ints(4, 0, 6), "b": ints(1, 9, 2)}
     with pytest.raises(skewline.Error, match=message):
         native(model_of(body, feed)).run(None, feed)
+
+
+def test_an_operator_of_another_domain_is_inferred_fused_and_run(draw):
+    model = parse(
+        """g (float[n, 5, 3] x) => (float[n, 3, 5] y, float[n, 3, 5] z) {
+            t = Transpose<perm = [0, 2, 1]>(x)
+            g = com.microsoft.QuickGelu(t)
+            y = Add(g, t)
+            z = com.microsoft.QuickGelu<alpha = 0.5>(y)
+        }""",
+        imports=', "com.microsoft": 1',
+    )
+    feed = {"x": 3 * draw(7, 5, 3)}
+    want = oracle(model).run(None, feed)
+    assert_same(native(model).run(None, feed), want)
+    assert_same(oracle(skewline.optimize(model)).run(None, feed), want)

@@ -53,6 +53,23 @@ TEST(Infer, NamesTheNodeThatCannotBeRight) {
                            "mixes float32 and int64");
 }
 
+TEST(Infer, KnowsAnOperatorByItsDomainAndType) {
+  const auto checked = [](const std::string& nodes) {
+    Module module = parse_onnx_text(
+        R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1, "custom" : 1]>
+           g (float[B, 3] x) => (float[] y) {)" +
+        nodes + "}");
+    check_and_infer(module);
+    return module;
+  };
+  const Module module = checked(
+      "y = com.microsoft.QuickGelu (x)  a = custom.QuickGelu (x)  b = QuickGelu (x)  c = com.microsoft.Relu "
+      "(x)");
+  EXPECT_EQ(type_of(module, "y"), "float32[B, 3]");
+  for (const char* name : {"a", "b", "c"}) EXPECT_TRUE(node_named(module, name).opaque) << name;
+  expect_error<ModelError>([&] { checked("y = com.microsoft.QuickGelu (x, x)"); }, "takes one input");
+}
+
 TEST(Cost, CountsProductsAtTheGivenSizes) {
   const Module module = parse("g (float[B, S, 8] a, float[8, 5] b) => (float[] y) { y = MatMul (a, b) }");
   EXPECT_EQ(CostModel({{"B", 2}, {"S", 7}}).of(node_named(module, "y")).flops, 2 * 7 * 8 * 5 * 2);

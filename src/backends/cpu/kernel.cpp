@@ -2,6 +2,7 @@
 
 #include "ir/dtype.h"
 #include "ops/fused.h"
+#include "ops/operator_table.h"
 
 namespace skewline::cpu {
 
@@ -24,18 +25,17 @@ std::vector<KernelInfo> all_kernels() {
 
 const KernelInfo* find_kernel(const Node& node) {
   static const auto kTable = [] {
-    std::unordered_map<std::string_view, KernelInfo> table;
+    OperatorTable<KernelInfo> table;
     for (const KernelInfo& info : all_kernels()) {
-      for (const std::string_view name : info.names) table.emplace(name, info);
+      for (const std::string_view name : info.names) table.add(info.domain, name, info);
     }
     return table;
   }();
-  if (!node.is_standard()) return nullptr;
-  if (node.is(kFused)) return &kTable.at(fused_kind(node));
-  const auto found = kTable.find(node.type);
+  if (node.is(kFused)) return kTable.find("", fused_kind(node));
+  const KernelInfo* info = kTable.find(node);
   const bool is_typed =
       std::ranges::all_of(node.operands(), [](const Value* value) { return is_byte_sized(value->dtype); });
-  return found != kTable.end() && is_typed && found->second.accepts(node) ? &found->second : nullptr;
+  return info && is_typed && info->accepts(node) ? info : nullptr;
 }
 
 bool is_runnable(const Node& node) {

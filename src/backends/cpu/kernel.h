@@ -110,6 +110,8 @@ struct KernelInfo {
   Kernel (*load)(Node& node, ThreadPool& pool);
   /// The result may take the place of an input of the same shape that is not needed again.
   bool works_in_place = false;
+  /// The domain of the operators in `names`.
+  std::string_view domain{};
 };
 
 /// For kernels that have nothing to do before they know shapes.

@@ -6,6 +6,7 @@
 #include "backends/cpu/elementwise/scalar_maps.h"
 #include "ir/elements.h"
 #include "ops/op_info.h"
+#include "ops/operator_table.h"
 
 namespace skewline::cpu {
 namespace {
@@ -60,6 +61,8 @@ Ops candidates(const Node& node) {
   if (node.is("Gelu")) return one(attributes.string("approximate", "none") == "tanh" ? "TanhGelu" : "Gelu");
   if (node.is("LeakyRelu")) return one(node.type, {attributes.real("alpha", 0.01F)});
   if (node.is("Swish")) return one(node.type, {attributes.real("alpha", 1)});
+  if (node.domain == kMicrosoftDomain && node.type == "QuickGelu")
+    return one("Swish", {attributes.real("alpha", 1.702F)});
   if (node.is("HardSigmoid"))
     return one(node.type, {attributes.real("alpha", 0.2F), attributes.real("beta", 0.5F)});
   return one(node.type);

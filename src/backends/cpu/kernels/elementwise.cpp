@@ -2,6 +2,7 @@
 #include "backends/cpu/elementwise/element_ops.h"
 #include "ir/dtype.h"
 #include "ops/fused.h"
+#include "ops/operator_table.h"
 
 namespace skewline::cpu {
 namespace {
@@ -27,7 +28,8 @@ Kernel load_chain(Node& node, ThreadPool&) {
 std::vector<KernelInfo> elementwise_kernels() {
   std::vector<std::string_view> names = elementwise_types();
   names.push_back(kChainKind);
-  return {{names, has_loops, load_chain, true}};
+  return {{names, has_loops, load_chain, true},
+          {{"QuickGelu"}, has_loops, load_chain, true, kMicrosoftDomain}};
 }
 
 }  // namespace skewline::cpu
