@@ -62,6 +62,18 @@ Dim range_length(const OpView& op) {
 
 void range(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, Shape{range_length(op)}}}; }
 
+void one_hot(const OpView& op, std::span<Facts> out) {
+  out[0] = {{op[2].dtype, op[0].shape}};
+  if (op[2].shape && product(*op[2].shape).differs_from(2))
+    fail("{} is no pair of values", op[2].to_string());
+  if (!op[0].shape) return;
+  Dim depth = op[1].elements && op[1].elements->size() == 1 ? op[1].elements->front() : Dim::unknown();
+  if (const auto given = single_number(op[1].tensor); given && std::abs(*given) <= limits::kTensorElements)
+    depth = static_cast<int64_t>(*given);
+  const int64_t axis = resolve_axis(op.node.attributes.integer("axis", -1), op[0].rank() + 1);
+  out[0].shape->insert(out[0].shape->begin() + axis, depth);
+}
+
 void dropout_mask(const OpView& op, std::span<Facts> out) { out[0] = {{DType::Bool, op.dims("", 0)}}; }
 
 }  // namespace
@@ -72,6 +84,7 @@ std::vector<OpInfo> generator_ops() {
       {"Size", size, Trait::ReadsShape},
       {"ConstantOfShape", constant_of_shape, Trait::None, slots(0)},
       {"Range", range, Trait::None, slots(0, 1, 2)},
+      {"OneHot", one_hot, Trait::None, slots(1)},
       {kDropoutMask, dropout_mask, Trait::None, slots(0)},
   };
 }

@@ -45,7 +45,30 @@ void normalization(const OpView& op, std::span<Facts> out) {
   }
 }
 
-void cumulative(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, op[0].shape}}; }
+void like_data(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, op[0].shape}}; }
+
+void position_of_extreme(const OpView& op, std::span<Facts> out) {
+  out[0] = {{DType::Int64, op[0].shape}};
+  if (!op[0].shape) return;
+  Shape& shape = *out[0].shape;
+  const int64_t axis = resolve_axis(op.node.attributes.integer("axis", 0), op[0].rank());
+  shape[axis] = 1;
+  if (op.node.attributes.integer("keepdims", 1) == 0) shape.erase(shape.begin() + axis);
+}
+
+void top_k(const OpView& op, std::span<Facts> out) {
+  out[0] = {{op[0].dtype, op[0].shape}};
+  if (op[0].shape) {
+    const auto given = op.has(1) ? op.dims("", 1) : Shape{op.node.attributes.integer("k", 0)};
+    if (given && given->size() != 1) fail("its K has {} elements, not one", given->size());
+    const Dim count = given ? given->front() : Dim::unknown();
+    Dim& size = (*out[0].shape)[resolve_axis(op.node.attributes.integer("axis", -1), op[0].rank())];
+    if (count.at_least(size + 1))
+      fail("it cannot take {} of {} elements", count.to_string(), size.to_string());
+    size = count;
+  }
+  out[1] = {{DType::Int64, out[0].shape}};
+}
 
 }  // namespace
 
@@ -55,7 +78,13 @@ std::vector<OpInfo> reduction_ops() {
       {"LogSoftmax", softmax},
       {"LayerNormalization", normalization},
       {"RMSNormalization", normalization},
-      {"CumSum", cumulative},
+      {"InstanceNormalization", like_data},
+      {"GroupNormalization", like_data},
+      {"MeanVarianceNormalization", like_data},
+      {"CumSum", like_data},
+      {"ArgMax", position_of_extreme},
+      {"ArgMin", position_of_extreme},
+      {"TopK", top_k, Trait::None, slots(1)},
   };
   for (const std::string_view type :
        {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2",

@@ -12,10 +12,11 @@ int channel_axis(const Node& node) { return node.is_internal() ? -1 : 1; }
 
 std::optional<Ints> kernel_sizes(const OpView& op) {
   const auto* listed = op.node.attributes.find<Ints>("kernel_shape");
-  if (has_weights(op.node) && op[1].rank() >= 2) {
-    const auto actual = constants_of(std::span(*op[1].shape).subspan(2));
+  const size_t slot = op.node.is("QLinearConv") ? 3 : 1;
+  if (has_weights(op.node) && op[slot].rank() >= 2) {
+    const auto actual = constants_of(std::span(*op[slot].shape).subspan(2));
     if (actual && listed && *actual != *listed)
-      fail("kernel_shape [{}] is not that of {}", join(*listed), op[1].to_string());
+      fail("kernel_shape [{}] is not that of {}", join(*listed), op[slot].to_string());
     if (actual) return actual;
   }
   return listed ? std::optional(*listed) : std::nullopt;
@@ -47,9 +48,39 @@ void slide(WindowAxis& axis, bool round_up) {
     const bool cannot_happen = axis.pad_after.value() + axis.stride <= axis.span();
     if (!cannot_happen) axis.output = Dim::min(axis.output, most);
   }
-  if (room.is_constant() && room.value() < 0 && (!round_up || axis.output.value() <= 0)) {
+}
+
+/// A pool may have no window at all, where a convolution needs one.
+void require_windows(const Node& node, const WindowAxis& axis) {
+  const int64_t least = has_weights(node) && axis.input != 0 ? 1 : 0;
+  if (axis.output.is_constant() && axis.output.value() < least)
     fail("a window of {} does not fit a size of {}", axis.span(), axis.input.to_string());
+}
+
+/// Where a ConvTranspose is told its size, or asked for the same size, it cuts what is too much from both
+/// ends. What is too little it adds at the end.
+void spread(WindowAxis& axis, int64_t added, std::optional<Dim> wanted, bool extra_after) {
+  const Dim whole = (axis.input - 1) * axis.stride + axis.span();
+  if (!wanted) {
+    axis.pad_after = axis.pad_after - added;
+    axis.output = whole - axis.pad_before - axis.pad_after;
+    return;
   }
+  axis.output = *wanted;
+  Dim excess = whole + added - axis.output;
+  if (!excess.at_least(0)) excess = excess.is_constant() ? 0 : Dim::unknown();
+  const Dim half = Dim::floor_divide(excess, 2);
+  axis.pad_before = extra_after ? half : excess - half;
+  axis.pad_after = whole - axis.output - axis.pad_before;
+}
+
+std::optional<Dim> wanted_size(const Node& node, size_t index, size_t count) {
+  const Ints sizes = node.attributes.integers("output_shape");
+  if (sizes.empty()) return std::nullopt;
+  // Some exporters list the batch and the channels too.
+  if (sizes.size() != count && sizes.size() != count + 2)
+    fail("output_shape [{}] is not valid here", join(sizes));
+  return sizes[sizes.size() - count + index];
 }
 
 Shape output_shape(const OpView& op, const Dim& channels) {
@@ -87,6 +118,23 @@ void conv(const OpView& op, std::span<Facts> out) {
     fail("bias {} does not fit weights {}", op[2].to_string(), weights.to_string());
   }
   out[0].shape = output_shape(op, weights.dim(0));
+}
+
+void transposed_conv(const OpView& op, std::span<Facts> out) {
+  const Facts& data = op[0];
+  const Facts& weights = op[1];
+  out[0].dtype = data.dtype;
+  if (!data.shape || !weights.shape) return;
+  require_image(weights);
+  const int64_t groups = op.node.attributes.integer("group", 1);
+  if (data.rank() != weights.rank() || groups < 1 || data.dim(1).differs_from(weights.dim(0)) ||
+      (weights.dim(0).is_constant() && weights.dim(0).value() % groups != 0)) {
+    fail("weights {} in {} groups do not fit {}", weights.to_string(), groups, data.to_string());
+  }
+  const Dim channels = weights.dim(1) * groups;
+  if (op.has(2) && op[2].shape && (op[2].rank() != 1 || op[2].dim(0).differs_from(channels)))
+    fail("bias {} does not fit weights {}", op[2].to_string(), weights.to_string());
+  out[0].shape = output_shape(op, channels);
 }
 
 void pool(const OpView& op, std::span<Facts> out) {
@@ -133,6 +181,9 @@ std::vector<WindowAxis> window_axes(const OpView& op) {
   const Ints dilations = per_axis(op.node, "dilations", count, 1);
   const Ints pads = per_axis(op.node, "pads", 2 * count, 0);
   const std::string mode = op.node.attributes.string("auto_pad", "NOTSET");
+  const bool is_same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
+  const bool is_explicit = mode == "NOTSET" || mode.empty();
+  if (!is_same && !is_explicit && mode != "VALID") fail("auto_pad '{}' is not known", mode);
   const bool round_up = op.node.attributes.integer("ceil_mode", 0) != 0;
   std::vector<WindowAxis> axes(count);
   for (size_t i = 0; i < count; ++i) {
@@ -141,17 +192,20 @@ std::vector<WindowAxis> window_axes(const OpView& op) {
     axis.stride = strides[i];
     axis.dilation = dilations[i];
     axis.input = (*op[0].shape)[i + (op.node.is_internal() ? 1 : 2)];
-    if (mode == "SAME_UPPER" || mode == "SAME_LOWER") {
-      pad_to_same_size(axis, mode == "SAME_UPPER");
-    } else if (mode == "VALID") {
-      slide(axis, round_up);
-    } else if (mode == "NOTSET" || mode.empty()) {
+    if (is_explicit) {
       axis.pad_before = pads[i];
       axis.pad_after = pads[i + count];
-      slide(axis, round_up);
-    } else {
-      fail("auto_pad '{}' is not known", mode);
     }
+    if (op.node.is("ConvTranspose")) {
+      std::optional<Dim> wanted = wanted_size(op.node, i, count);
+      if (!wanted && is_same) wanted = axis.input * axis.stride;
+      spread(axis, per_axis(op.node, "output_padding", count, 0)[i], wanted, mode == "SAME_UPPER");
+    } else if (is_same) {
+      pad_to_same_size(axis, mode == "SAME_UPPER");
+    } else {
+      slide(axis, round_up);
+    }
+    require_windows(op.node, axis);
   }
   return axes;
 }
@@ -161,9 +215,10 @@ std::vector<OpInfo> window_ops() {
       {.type = "Conv", .infer = conv, .flops = conv_flops},
       {.type = "ConvInteger", .infer = conv, .flops = conv_flops},
       {.type = kChannelsLastConv, .infer = conv, .flops = conv_flops},
-      {.type = "ConvTranspose", .flops = transposed_conv_flops},
+      {.type = "ConvTranspose", .infer = transposed_conv, .flops = transposed_conv_flops},
       {"MaxPool", pool},
       {"AveragePool", pool},
+      {"LpPool", pool},
       {kChannelsLastMaxPool, pool},
       {kChannelsLastAveragePool, pool},
       {.type = kConvDataGradient, .infer = gradient_of<0>, .flops = conv_gradient_flops},
@@ -172,6 +227,7 @@ std::vector<OpInfo> window_ops() {
       {kAveragePoolGradient, gradient_of<0>},
       {"GlobalAveragePool", global_pool},
       {"GlobalMaxPool", global_pool},
+      {"GlobalLpPool", global_pool},
   };
 }
 

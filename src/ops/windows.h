@@ -27,7 +27,7 @@ struct WindowAxis {
   int64_t dilation = 1;
   Dim input;
   Dim output;
-  /// With `auto_pad` resolved.
+  /// With `auto_pad` resolved. A ConvTranspose cuts these from its result, and grows by a negative one.
   Dim pad_before;
   Dim pad_after;
 
