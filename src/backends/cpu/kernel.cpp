@@ -17,7 +17,8 @@ std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
        {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
-        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, row_kernels}) {
+        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, planar_pool_kernels, row_kernels,
+        resize_kernels, selection_kernels, fourier_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

@@ -153,7 +153,11 @@ std::vector<KernelInfo> normalization_kernels();
 std::vector<KernelInfo> matmul_kernels();
 std::vector<KernelInfo> conv_kernels();
 std::vector<KernelInfo> pool_kernels();
+std::vector<KernelInfo> planar_pool_kernels();
 std::vector<KernelInfo> row_kernels();
+std::vector<KernelInfo> resize_kernels();
+std::vector<KernelInfo> selection_kernels();
+std::vector<KernelInfo> fourier_kernels();
 
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";

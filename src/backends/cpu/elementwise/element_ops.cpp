@@ -32,9 +32,9 @@ Ops clip(const Node& node) {
 Ops power(const Node& node) {
   const Value* base = node.input(0);
   const auto exponent = single_number(node.input(1)->tensor);
-  if (exponent == 2.0 || exponent == 3.0)
+  if (base->dtype == DType::Float32 && (exponent == 2.0 || exponent == 3.0))
     return {loop(exponent == 2.0 ? "Square" : "Cube", base->dtype, {base})};
-  return node.input(1)->dtype == base->dtype ? Ops{loop("Pow", base->dtype, {base, node.input(1)})} : Ops{};
+  return {{find_power(base->dtype, node.input(1)->dtype), {base, node.input(1)}}};
 }
 
 Ops variadic(const Node& node) {
@@ -58,6 +58,8 @@ Ops candidates(const Node& node) {
   if (node.is("Pow")) return power(node);
   if (node.is("Sum") || node.is("Min") || node.is("Max")) return variadic(node);
   if (node.is("Mod")) return one(attributes.integer("fmod", 0) != 0 ? "FMod" : "Mod");
+  if (node.is("BitShift"))
+    return one(attributes.string("direction", "") == "LEFT" ? "ShiftLeft" : "ShiftRight");
   if (node.is("Gelu")) return one(attributes.string("approximate", "none") == "tanh" ? "TanhGelu" : "Gelu");
   if (node.is("LeakyRelu")) return one(node.type, {attributes.real("alpha", 0.01F)});
   if (node.is("Swish")) return one(node.type, {attributes.real("alpha", 1)});
@@ -95,7 +97,8 @@ std::vector<std::string_view> elementwise_types() {
   std::vector<std::string_view> types;
   for (const OpInfo& info : elementwise_ops()) {
     const auto has_loop = [&](DType dtype) { return loop(info.type, dtype, {}).function != nullptr; };
-    const bool is_composed = info.type == "Cast" || info.type == "Clip" || info.type == "Sum";
+    const bool is_composed = info.type == "Cast" || info.type == "Clip" || info.type == "Sum" ||
+                             info.type == "Pow" || info.type == "BitShift";
     if (is_composed || std::ranges::any_of(std::array{DType::Float32, DType::Int64, DType::Bool}, has_loop))
       types.push_back(info.type);
   }

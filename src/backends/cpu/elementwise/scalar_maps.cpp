@@ -1,11 +1,12 @@
 #include "backends/cpu/elementwise/scalar_maps.h"
 
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <limits>
 
+#include "backends/cpu/element_types.h"
 #include "base/fail.h"
-#include "ir/dtype.h"
 
 namespace skewline::cpu {
 namespace {
@@ -46,7 +47,7 @@ T wrapping(T a, T b) {
 template <class T>
 T quotient(T a, T b) {
   if (b == 0) fail("integer division by zero");
-  return b == -1 ? wrapping<T, std::minus<>>(0, a) : a / b;
+  return std::cmp_equal(b, -1) ? wrapping<T, std::minus<>>(0, a) : static_cast<T>(a / b);
 }
 
 template <class T>
@@ -57,19 +58,61 @@ T truncated_remainder(T a, T b) {
 template <class T>
 T floored_remainder(T a, T b) {
   const T remainder = truncated_remainder(a, b);
-  return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
+  const bool differs_in_sign = std::cmp_less(remainder, 0) != std::cmp_less(b, 0);
+  return remainder != 0 && differs_in_sign ? static_cast<T>(remainder + b) : remainder;
+}
+
+/// Bits that are shifted out are gone, however far.
+template <class T, bool is_left>
+T shifted(T a, T distance) {
+  if (static_cast<uint64_t>(distance) >= 8 * sizeof(T)) return 0;
+  return static_cast<T>(is_left ? static_cast<uint64_t>(a) << distance
+                                : static_cast<uint64_t>(a) >> distance);
 }
 
 /// ONNX leaves floats that do not fit undefined. These give what x86 does, without undefined behaviour here.
 template <class From, class To>
 To convert(From x) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
-    using Wide = std::conditional_t<sizeof(To) == 8, int64_t, int32_t>;
+    using Wide = std::conditional_t<std::numeric_limits<To>::digits >= 32, int64_t, int32_t>;
+    if (std::is_same_v<To, uint64_t> && x >= 0 && x < 0x1p64) return static_cast<To>(x);
     constexpr Wide kLeast = std::numeric_limits<Wide>::min();
     return static_cast<To>(std::abs(x) < -static_cast<From>(kLeast) ? static_cast<Wide>(x) : kLeast);
   } else {
     return static_cast<To>(x);
   }
+}
+
+/// An integer power is exact, and a negative one is the quotient that Div would give.
+template <class Base, class Exponent>
+Base power(Base base, Exponent exponent) {
+  if constexpr (std::is_same_v<Base, Exponent> && std::is_floating_point_v<Base>) {
+    return std::pow(base, exponent);
+  } else if constexpr (std::is_floating_point_v<Base> || std::is_floating_point_v<Exponent>) {
+    return convert<double, Base>(std::pow(static_cast<double>(base), static_cast<double>(exponent)));
+  } else {
+    if (std::cmp_less(exponent, 0))
+      return exponent % 2 == 0 ? quotient<Base>(quotient<Base>(1, base), base) : quotient<Base>(1, base);
+    auto result = uint64_t{1};
+    for (auto factor = static_cast<uint64_t>(base); exponent != 0; exponent /= 2, factor *= factor)
+      result *= exponent % 2 == 0 ? 1 : factor;
+    return static_cast<Base>(result);
+  }
+}
+
+template <class Base, class Exponent>
+void powers(const MapArguments& a) {
+  for (size_t i = 0; i < a.count; ++i)
+    static_cast<Base*>(a.out)[i] = power(element<Base>(a.in[0], i), element<Exponent>(a.in[1], i));
+}
+
+float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+/// Rounds to the nearest, and a tie to even.
+uint16_t to_bfloat16(float x) {
+  constexpr uint16_t kNan = 0x7fc0;
+  const auto bits = std::bit_cast<uint32_t>(x);
+  return std::isnan(x) ? kNan : static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 struct Entry {
@@ -95,20 +138,25 @@ MapFunction find_common(std::string_view name) {
                        });
 }
 
-template <class T>
+template <std::integral T>
 MapFunction find_own(std::string_view name, T) {
-  return look_up(name, {
-                           {"Add", binary<T, wrapping<T, std::plus<>>>},
-                           {"Sub", binary<T, wrapping<T, std::minus<>>>},
-                           {"Mul", binary<T, wrapping<T, std::multiplies<>>>},
-                           {"Div", binary<T, quotient<T>>},
-                           {"Mod", binary<T, floored_remainder<T>>},
-                           {"FMod", binary<T, truncated_remainder<T>>},
-                           {"Max", binary<T, [](T a, T b) { return std::max(a, b); }>},
-                           {"Min", binary<T, [](T a, T b) { return std::min(a, b); }>},
-                           {"Neg", unary<T, [](T a) { return quotient<T>(a, -1); }>},
-                           {"Abs", unary<T, [](T a) { return quotient<T>(a, a < 0 ? -1 : 1); }>},
-                       });
+  return look_up(
+      name,
+      {
+          {"Add", binary<T, wrapping<T, std::plus<>>>},
+          {"Sub", binary<T, wrapping<T, std::minus<>>>},
+          {"Mul", binary<T, wrapping<T, std::multiplies<>>>},
+          {"Div", binary<T, quotient<T>>},
+          {"Mod", binary<T, floored_remainder<T>>},
+          {"FMod", binary<T, truncated_remainder<T>>},
+          {"Max", binary<T, [](T a, T b) { return std::max(a, b); }>},
+          {"Min", binary<T, [](T a, T b) { return std::min(a, b); }>},
+          {"Neg", unary<T, [](T a) { return wrapping<T, std::minus<>>(0, a); }>},
+          {"Abs", unary<T, [](T a) { return std::cmp_less(a, 0) ? wrapping<T, std::minus<>>(0, a) : a; }>},
+          {"Relu", unary<T, [](T a) { return std::max<T>(a, 0); }>},
+          {"ShiftLeft", binary<T, shifted<T, true>>},
+          {"ShiftRight", binary<T, shifted<T, false>>},
+      });
 }
 
 MapFunction find_own(std::string_view name, bool) {
@@ -120,44 +168,66 @@ MapFunction find_own(std::string_view name, bool) {
                        });
 }
 
-MapFunction find_own(std::string_view name, float) {
+template <std::floating_point T>
+MapFunction find_own(std::string_view name, T) {
   return look_up(
       name,
       {
-          {"Pow", binary<float, [](float a, float b) { return std::pow(a, b); }>},
-          {"FMod", binary<float, [](float a, float b) { return std::fmod(a, b); }>},
-          {"Log", unary<float, [](float a) { return std::log(a); }>},
-          {"Sin", unary<float, [](float a) { return std::sin(a); }>},
-          {"Cos", unary<float, [](float a) { return std::cos(a); }>},
-          {"Floor", unary<float, [](float a) { return std::floor(a); }>},
-          {"Ceil", unary<float, [](float a) { return std::ceil(a); }>},
-          {"Round", unary<float, [](float a) { return std::nearbyint(a); }>},
-          {"Softplus",
-           unary<float, [](float a) { return std::max(a, 0.0F) + std::log1p(std::exp(-std::abs(a))); }>},
-          {"IsNaN", unary<float, [](float a) { return std::isnan(a); }>},
+          {"Add", binary<T, std::plus<T>{}>},
+          {"Sub", binary<T, std::minus<T>{}>},
+          {"Mul", binary<T, std::multiplies<T>{}>},
+          {"Div", binary<T, std::divides<T>{}>},
+          {"FMod", binary<T, [](T a, T b) { return std::fmod(a, b); }>},
+          {"Max", binary<T, [](T a, T b) { return (a < b || std::isnan(b)) ? b : a; }>},
+          {"Min", binary<T, [](T a, T b) { return b < a || std::isnan(b) ? b : a; }>},
+          {"Neg", unary<T, std::negate<T>{}>},
+          {"Abs", unary<T, [](T a) { return std::abs(a); }>},
+          {"Relu", unary<T, [](T a) { return std::max<T>(a, 0); }>},
+          {"Reciprocal", unary<T, [](T a) { return 1 / a; }>},
+          {"Sqrt", unary<T, [](T a) { return std::sqrt(a); }>},
+          {"Exp", unary<T, [](T a) { return std::exp(a); }>},
+          {"Log", unary<T, [](T a) { return std::log(a); }>},
+          {"Sin", unary<T, [](T a) { return std::sin(a); }>},
+          {"Cos", unary<T, [](T a) { return std::cos(a); }>},
+          {"Tanh", unary<T, [](T a) { return std::tanh(a); }>},
+          {"Erf", unary<T, [](T a) { return std::erf(a); }>},
+          {"Sigmoid", unary<T, [](T a) { return 1 / (1 + std::exp(-a)); }>},
+          {"Floor", unary<T, [](T a) { return std::floor(a); }>},
+          {"Ceil", unary<T, [](T a) { return std::ceil(a); }>},
+          {"Round", unary<T, [](T a) { return std::nearbyint(a); }>},
+          {"Softplus", unary<T, [](T a) { return std::max<T>(a, 0) + std::log1p(std::exp(-std::abs(a))); }>},
+          {"IsNaN", unary<T, [](T a) { return std::isnan(a); }>},
       });
-}
-
-template <class Visit>
-void visit_castable(DType dtype, Visit visit) {
-  visit_among<float, double, bool, int8_t, uint8_t, int32_t, int64_t>(dtype, visit);
 }
 
 }  // namespace
 
 MapFunction find_scalar_map(std::string_view name, DType dtype) {
   MapFunction function = nullptr;
-  visit_among<float, bool, int32_t, int64_t>(dtype, [&]<class T>(T tag) {
+  visit_builtin(dtype, [&]<class T>(T tag) {
     function = find_own(name, tag);
     if (!function) function = find_common<T>(name);
   });
   return function;
 }
 
-MapFunction find_cast(DType from, DType to) {
+MapFunction find_power(DType base, DType exponent) {
   MapFunction function = nullptr;
-  visit_castable(from, [&]<class From>(From) {
-    visit_castable(to, [&]<class To>(To) { function = unary<From, convert<From, To>>; });
+  visit_among<float, double, int32_t, int64_t>(base, [&]<class Base>(Base) {
+    visit_numeric(exponent, [&]<class Exponent>(Exponent) { function = powers<Base, Exponent>; });
+  });
+  return function;
+}
+
+MapFunction find_cast(DType from, DType to) {
+  if (from == DType::Float32 && is_half(to))
+    return to == DType::Float16 ? find_vector_map("ToFloat16") : unary<float, to_bfloat16>;
+  if (is_half(from) && to == DType::Float32)
+    return from == DType::Float16 ? find_vector_map("FromFloat16") : unary<uint16_t, from_bfloat16>;
+  if (from == DType::Int32 && to == DType::Float32) return find_vector_map("FromInt32");
+  MapFunction function = nullptr;
+  visit_builtin(from, [&]<class From>(From) {
+    visit_builtin(to, [&]<class To>(To) { function = unary<From, convert<From, To>>; });
   });
   return function;
 }

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/resample.h"
 #include "backends/cpu/strided_copy.h"
 #include "base/fail.h"
 #include "ir/dtype.h"
@@ -82,13 +82,43 @@ Step plan_concat_or_split(const Node& node, const Shapes& shapes) {
   return run_all(std::move(transfers));
 }
 
-bool is_constant_pad(const Node& node) {
-  return node.attributes.string("mode", "constant") == "constant" &&
-         (node.input(1) || is_float32(node.input(0))) && node.input(0)->dtype != DType::Float8E8M0;
+bool is_known_pad(const Node& node) {
+  const std::string mode = node.attributes.string("mode", "constant");
+  if (mode != "constant") return mode == "edge" || mode == "reflect" || mode == "wrap";
+  return (node.input(1) || is_float32(node.input(0))) && node.input(0)->dtype != DType::Float8E8M0;
+}
+
+/// The element that a border repeats at `place`, which counts from the start of the data.
+int64_t repeated_place(const std::string& mode, int64_t place, int64_t length) {
+  if (mode == "edge" || length == 1) return std::clamp<int64_t>(place, 0, length - 1);
+  const int64_t period = mode == "wrap" ? length : 2 * (length - 1);
+  const int64_t phase = (place % period + period) % period;
+  return phase < length ? phase : period - phase;
+}
+
+/// Negative amounts crop first, and the border repeats what is left.
+Step plan_repeating_pad(const Node& node, const Shapes& shapes, const Sizes& amounts) {
+  const std::string mode = node.attributes.string("mode", "");
+  const Sizes sizes = shapes.sizes(node.input(0));
+  std::vector<AxisSampling> samplings;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t before = amounts[axis];
+    const int64_t after = amounts[axis + sizes.size()];
+    if (before == 0 && after == 0) continue;
+    const int64_t first = std::max<int64_t>(-before, 0);
+    const int64_t length = sizes[axis] - first + std::min<int64_t>(after, 0);
+    if (length <= 0) fail("axis {} has no element to repeat", axis);
+    AxisSampling& sampling = samplings.emplace_back(axis);
+    for (int64_t place = -before; place < sizes[axis] + after; ++place)
+      sampling.add_result(std::array{Tap{first + repeated_place(mode, place - first, length)}});
+  }
+  return plan_resampling(node, shapes, std::move(samplings));
 }
 
 Step plan_pad(const Node& node, const Shapes& shapes) {
   const Sizes amounts = constants_of(pad_amounts(shapes.view(node)).value()).value();
+  if (node.attributes.string("mode", "constant") != "constant")
+    return plan_repeating_pad(node, shapes, amounts);
   Sizes kept = shapes.sizes(node.input(0));
   StridedCopy::Layout from{dense_strides(kept)};
   StridedCopy::Layout to{dense_strides(shapes.sizes(node.output()))};
@@ -146,7 +176,7 @@ std::vector<KernelInfo> copy_kernels() {
       {{"Expand"}, always, load_nothing<plan_expand>},
       {{"Tile"}, always, load_nothing<plan_tile>},
       {{"Concat", "Split"}, always, load_nothing<plan_concat_or_split>},
-      {{"Pad"}, is_constant_pad, load_nothing<plan_pad>},
+      {{"Pad"}, is_known_pad, load_nothing<plan_pad>},
       {{"Trilu"}, always, load_nothing<plan_trilu>},
   };
 }

@@ -1,7 +1,10 @@
+#include <cstring>
+
+#include "backends/cpu/element_types.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/strided_copy.h"
 #include "base/fail.h"
-#include "ir/dtype.h"
+#include "ops/axes.h"
 #include "ops/random.h"
 
 namespace skewline::cpu {
@@ -25,7 +28,7 @@ Step plan_range(const Node& node, const Shapes& shapes) {
   return
       [dtype = node.output()->dtype, start = shapes.slot(node.input(0)), delta = shapes.slot(node.input(2)),
        result = shapes.slot(node.output()), count = shapes.count(node.output())](const Frame& frame) {
-        visit_among<float, int32_t, int64_t>(dtype, [&]<class T>(T) {
+        visit_numeric(dtype, [&]<class T>(T) {
           // Unsigned, since the product may overflow although the sum cannot.
           using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
           const auto first = static_cast<Wide>(*frame.read<T>(start));
@@ -34,6 +37,28 @@ Step plan_range(const Node& node, const Shapes& shapes) {
             frame.write<T>(result)[i] = static_cast<T>(first + static_cast<Wide>(i) * step);
         });
       };
+}
+
+// An index that is out of range leaves its whole line off.
+Step plan_one_hot(const Node& node, const Shapes& shapes) {
+  const Sizes sizes = shapes.sizes(node.output());
+  const int64_t axis = resolve_axis(node.attributes.integer("axis", -1), std::ssize(sizes));
+  return [depth = sizes[axis], inner = volume(sizes, axis + 1), count = shapes.count(node.input(0)),
+          dtype = node.input(0)->dtype, width = element_size(node.output()->dtype),
+          indices = shapes.slot(node.input(0)), values = shapes.slot(node.input(2)),
+          result = shapes.slot(node.output())](const Frame& frame) {
+    fill_elements(frame.write(result), frame.bytes(values), width, count * depth);
+    visit_numeric(dtype, [&]<class T>(T) {
+      const T* data = frame.read<T>(indices);
+      for (int64_t i = 0; i < count; ++i) {
+        const auto given = static_cast<double>(data[i]);
+        if (!(given > static_cast<double>(-depth - 1) && given < static_cast<double>(depth))) continue;
+        const int64_t index = (static_cast<int64_t>(given) + depth) % depth;
+        std::memcpy(frame.write(result) + ((i / inner * depth + index) * inner + i % inner) * width,
+                    frame.bytes(values) + width, width);
+      }
+    });
+  };
 }
 
 // Each 64 bits serve two elements.
@@ -59,7 +84,6 @@ Step plan_dropout_mask(const Node& node, const Shapes& shapes) {
 }
 
 bool has_plain_result(const Node& node) { return is_byte_sized(node.output()->dtype); }
-bool has_common_type(const Node& node) { return is_float32(node.input(0)) || is_index(node.input(0)->dtype); }
 
 }  // namespace
 
@@ -67,7 +91,8 @@ std::vector<KernelInfo> generator_kernels() {
   return {
       {{"Shape", "Size"}, has_plain_result, load_nothing<plan_sizes>},
       {{"ConstantOfShape"}, has_plain_result, load_nothing<plan_constant_of_shape>},
-      {{"Range"}, has_common_type, load_nothing<plan_range>},
+      {{"Range"}, has_numeric_data, load_nothing<plan_range>},
+      {{"OneHot"}, has_numeric_data, load_nothing<plan_one_hot>},
       {{kDropoutMask}, has_plain_result, load_nothing<plan_dropout_mask>},
   };
 }

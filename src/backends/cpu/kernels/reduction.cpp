@@ -1,10 +1,7 @@
-#include <cmath>
-#include <limits>
-
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/scalar_reduction.h"
 #include "backends/cpu/vector/rows.h"
 #include "base/fail.h"
-#include "ir/dtype.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
@@ -32,6 +29,38 @@ std::vector<Pass> passes_for(Sizes sizes, const std::vector<bool>& reduced) {
   return passes;
 }
 
+/// Rows are combined in strips that stay in cache.
+constexpr int64_t kStrip = 256;
+
+/// Combines a group of rows at a time, into the result so far.
+void combine_strip(Combine combine, const float* from, int64_t length, int64_t stride, int64_t width,
+                   float scale, float* out) {
+  constexpr int64_t kGroup = 32;
+  std::array<const float*, kGroup + 1> rows{};
+  for (int64_t first = 0; first < length; first += kGroup) {
+    size_t count = 0;
+    const int64_t last = std::min(length, first + kGroup);
+    for (int64_t row = first; row < last; ++row) rows[count++] = from + row * stride;
+    if (first > 0) rows[count++] = out;
+    combine_rows(combine, rows.data(), count, width, last == length ? scale : 1, out);
+  }
+}
+
+/// Blocks of rows are summed apart, so that a long sum loses no precision.
+void reduce_strip(Combine combine, const float* from, const Pass& pass, int64_t width, float scale,
+                  float* out) {
+  constexpr int64_t kBlock = 2048;
+  if (combine != Combine::Sum || pass.length <= kBlock)
+    return combine_strip(combine, from, pass.length, pass.inner, width, scale, out);
+  std::array<double, kStrip> totals{};
+  for (int64_t first = 0; first < pass.length; first += kBlock) {
+    combine_strip(combine, from + first * pass.inner, std::min(kBlock, pass.length - first), pass.inner,
+                  width, 1, out);
+    for (int64_t column = 0; column < width; ++column) totals[column] += out[column];
+  }
+  for (int64_t column = 0; column < width; ++column) out[column] = static_cast<float>(totals[column] * scale);
+}
+
 void run_pass(const Pass& pass, Combine combine, float scale, const float* from, float* to,
               ThreadPool& pool) {
   if (pass.inner == 1 || pass.length == 0) {
@@ -42,49 +71,20 @@ void run_pass(const Pass& pass, Combine combine, float scale, const float* from,
                     });
     return;
   }
-  // Rows are combined a group at a time, into the result so far, in strips that stay in cache.
-  constexpr int64_t kGroup = 32;
-  constexpr int64_t kStrip = 256;
   const int64_t strips = divide_up(pass.inner, kStrip);
   pool.run_ranges(pass.outer * strips, rows_per_task(pass.length * std::min(pass.inner, kStrip)),
                   [&](int64_t begin, int64_t end, int) {
-                    std::array<const float*, kGroup + 1> rows{};
                     for (int64_t task = begin; task < end; ++task) {
                       const int64_t column = task % strips * kStrip;
-                      float* out = to + task / strips * pass.inner + column;
-                      for (int64_t first = 0; first < pass.length; first += kGroup) {
-                        size_t count = 0;
-                        const int64_t last = std::min(pass.length, first + kGroup);
-                        for (int64_t row = first; row < last; ++row)
-                          rows[count++] = from + (task / strips * pass.length + row) * pass.inner + column;
-                        if (first > 0) rows[count++] = out;
-                        combine_rows(combine, rows.data(), count, std::min(kStrip, pass.inner - column),
-                                     last == pass.length ? scale : 1, out);
-                      }
+                      reduce_strip(combine, from + task / strips * pass.length * pass.inner + column, pass,
+                                   std::min(kStrip, pass.inner - column), scale,
+                                   to + task / strips * pass.inner + column);
                     }
                   });
 }
 
-template <class T>
-void run_pass(const Pass& pass, Combine combine, float, const T* from, T* to, ThreadPool&) {
-  using Limits = std::numeric_limits<T>;
-  std::fill_n(to, pass.outer * pass.inner,
-              combine == Combine::Sum   ? 0
-              : combine == Combine::Max ? Limits::min()
-                                        : Limits::max());
-  for (int64_t row = 0; row < pass.outer * pass.length; ++row) {
-    for (int64_t column = 0; column < pass.inner; ++column) {
-      T& result = to[row / pass.length * pass.inner + column];
-      const T x = from[row * pass.inner + column];
-      if (combine == Combine::Sum)
-        __builtin_add_overflow(result, x, &result);
-      else
-        result = combine == Combine::Max ? std::max(result, x) : std::min(result, x);
-    }
-  }
-}
-
 Step plan_reduction(const Node& node, const Shapes& shapes) {
+  if (!is_float32(node.input(0)) || node.is("ReduceProd")) return plan_scalar_reduction(node, shapes);
   const std::vector<Pass> passes =
       passes_for(shapes.sizes(node.input(0)), reduced_axes(shapes.view(node)).value());
   const Combine combine = node.is("ReduceMax")   ? Combine::Max
@@ -95,24 +95,21 @@ Step plan_reduction(const Node& node, const Shapes& shapes) {
   int64_t partial_size = 0;
   for (const Pass& pass : std::span(passes).first(passes.size() - 1))
     partial_size = std::max(partial_size, pass.outer * pass.inner);
-  return [=, dtype = node.output()->dtype, source = shapes.slot(node.input(0)),
-          result = shapes.slot(node.output())](const Frame& frame) {
-    visit_among<float, int32_t, int64_t>(dtype, [&]<class T>(T) {
-      T* partials = frame.device().shared_scratch<T>(2 * partial_size);
-      const T* from = frame.read<T>(source);
-      for (size_t index = 0; index < passes.size(); ++index) {
-        const bool is_last = index + 1 == passes.size();
-        T* to = is_last ? frame.write<T>(result) : partials + index % 2 * partial_size;
-        run_pass(passes[index], combine, is_last ? scale : 1, from, to, frame.pool());
-        from = to;
-      }
-    });
+  return [=, source = shapes.slot(node.input(0)), result = shapes.slot(node.output())](const Frame& frame) {
+    auto* partials = frame.device().shared_scratch<float>(2 * partial_size);
+    const auto* from = frame.read<float>(source);
+    for (size_t index = 0; index < passes.size(); ++index) {
+      const bool is_last = index + 1 == passes.size();
+      float* to = is_last ? frame.write<float>(result) : partials + index % 2 * partial_size;
+      run_pass(passes[index], combine, is_last ? scale : 1, from, to, frame.pool());
+      from = to;
+    }
   };
 }
 
 template <class T>
 void accumulate(const Pass& pass, bool is_exclusive, bool is_reversed, const T* from, T* to) {
-  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
   for (int64_t line = 0; line < pass.outer * pass.inner; ++line) {
     Wide total = 0;
     for (int64_t step = 0; step < pass.length; ++step) {
@@ -133,7 +130,7 @@ Step plan_cumulative_sum(const Node& node, const Shapes& shapes) {
     const int64_t given = node.input(1)->dtype == DType::Int64 ? *frame.read<int64_t>(axis_slot)
                                                                : *frame.read<int32_t>(axis_slot);
     const int64_t axis = resolve_axis(given, std::ssize(sizes));
-    visit_among<float, int32_t, int64_t>(node.output()->dtype, [&]<class T>(T) {
+    visit_numeric(node.output()->dtype, [&]<class T>(T) {
       accumulate({volume(sizes, 0, axis), sizes[axis], volume(sizes, axis + 1)},
                  node.attributes.integer("exclusive", 0) != 0, node.attributes.integer("reverse", 0) != 0,
                  frame.read<T>(source), frame.write<T>(result));
@@ -141,18 +138,16 @@ Step plan_cumulative_sum(const Node& node, const Shapes& shapes) {
   };
 }
 
-bool has_reducible_type(const Node& node) {
-  return is_float32(node.input(0)) || (is_index(node.input(0)->dtype) && !node.is("ReduceMean"));
-}
+bool is_reducible(const Node& node) { return has_numeric_data(node) || node.input(0)->dtype == DType::Bool; }
 
 }  // namespace
 
 std::vector<KernelInfo> reduction_kernels() {
   return {
-      {{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"},
-       has_reducible_type,
+      {{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"},
+       is_reducible,
        load_nothing<plan_reduction>},
-      {{"CumSum"}, has_reducible_type, load_nothing<plan_cumulative_sum>},
+      {{"CumSum"}, has_numeric_data, load_nothing<plan_cumulative_sum>},
   };
 }
 

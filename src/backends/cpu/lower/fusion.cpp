@@ -28,7 +28,9 @@ std::string choose_chain(Node& producer, Node& consumer, size_t) {
       is_chain(producer) && !producer.output()->elements && continues(producer, consumer) ? kChainKind : "");
 }
 
-bool is_matmul(const Node& node) { return node.is("MatMul") || fused_kind(node) == kMatMulKind; }
+bool is_matmul(const Node& node) {
+  return (node.is("MatMul") && is_float32(node.output())) || fused_kind(node) == kMatMulKind;
+}
 bool is_conv(const Node& node) { return node.is(kChannelsLastConv) || fused_kind(node) == kConvKind; }
 
 std::string choose_epilogue(Node& producer, Node& consumer, size_t) {
@@ -116,7 +118,7 @@ std::string choose_rows(Node& producer, Node& consumer, size_t) {
 /// A constant's Transpose goes first, since it decides which kernel a product gets.
 std::string choose_transposed_weights(Node& producer, Node& consumer, size_t slot) {
   return std::string(producer.is("Transpose") && producer.input(0)->is_constant() && consumer.is("MatMul") &&
-                             slot == 1
+                             is_matmul(consumer) && slot == 1
                          ? kMatMulKind
                          : "");
 }

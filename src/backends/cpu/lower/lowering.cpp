@@ -1,6 +1,8 @@
 #include "backends/cpu/lower/lowering.h"
 
+#include "backends/cpu/element_types.h"
 #include "backends/cpu/kernel.h"
+#include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/transposed_conv.h"
 #include "ops/axes.h"
 #include "ops/windows.h"
@@ -16,13 +18,13 @@ int image_rank(const Node& node) {
 }
 
 bool is_window(const Node& node) {
-  // A pool's window may lie wholly in the padding only in models that no two runtimes agree on.
+  // A pool whose window may lie wholly in the padding keeps its layout.
   const Ints kernel = node.attributes.integers("kernel_shape", {INT64_MAX});
   const bool overlaps =
       node.is("Conv") || std::ranges::all_of(node.attributes.integers("pads"),
                                              [&](int64_t pad) { return pad < std::ranges::max(kernel); });
-  return image_rank(node) > 2 && image_rank(node) <= kMaxSpatialAxes + 2 && overlaps &&
-         !node.uses_extra_outputs();
+  return has_only_float32(node) && image_rank(node) > 2 && image_rank(node) <= kMaxSpatialAxes + 2 &&
+         overlaps && !node.uses_extra_outputs();
 }
 
 Replacement to_channels_last(Node& node, Builder& b) {
@@ -37,26 +39,25 @@ Replacement to_channels_last(Node& node, Builder& b) {
   return b.transpose(b.op(type, inputs, node.attributes), inverse_permutation(order));
 }
 
-bool has_spatial_axes(const Node& node) { return node.input(0)->rank() > 2; }
+bool is_phased(const Node& node) { return has_only_float32(node) && has_equal_phases(node); }
 
-Replacement to_reduction(Node& node, Builder& b) {
-  return b.reduce(node.is("GlobalMaxPool") ? "ReduceMax" : "ReduceMean", node.input(0),
-                  axes_between(2, node.input(0)->rank()), true);
+bool is_float_gemm(const Node& node) {
+  return node.is("Gemm") && has_wide_float_data(node) && has_one_type(node);
 }
 
-bool is_inference_norm(const Node& node) {
-  return node.input(0)->rank() >= 2 && node.output_count() == 1 &&
-         node.attributes.integer("training_mode", 0) == 0 && node.attributes.integer("spatial", 1) == 1;
-}
-
-Replacement batch_norm_to_arithmetic(Node& node, Builder& b) {
-  Ints per_channel(node.input(0)->rank() - 1, 1);
-  per_channel[0] = -1;
-  const auto along_channels = [&](Value* parameter) { return b.reshape(parameter, per_channel); };
-  Value* epsilon = b.scalar(DType::Float32, node.attributes.real("epsilon", 1e-5F));
-  Value* scale = b.op("Div", {node.input(1), b.op("Sqrt", {b.op("Add", {node.input(4), epsilon})})});
-  Value* centred = b.op("Sub", {node.input(0), along_channels(node.input(3))});
-  return b.op("Add", {b.op("Mul", {centred, along_channels(scale)}), along_channels(node.input(2))});
+/// The kernel takes any layout, so a Resize between two convolutions stays channels-last.
+Replacement sink_through_resize(Node& node, Builder& b) {
+  const Node* transpose = b.producer(node.input(0), "Transpose");
+  const auto order = transpose ? permutation_of(OpView(*transpose)) : std::nullopt;
+  if (!order) return {};
+  const int64_t rank = std::ssize(*order);
+  Ints axes = node.attributes.integers("axes", axes_between(0, rank));
+  for (int64_t& axis : axes) axis = (*order)[resolve_axis(axis, rank)];
+  Operator moved = node;
+  moved.attributes.set("axes", axes);
+  std::vector<Value*> inputs = node.inputs();
+  inputs[0] = transpose->input(0);
+  return b.transpose(b.node(std::move(moved), inputs).output(), *order);
 }
 
 Replacement gemm_to_matmul(Node& node, Builder& b) {
@@ -65,7 +66,7 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
   };
   const auto scaled = [&](Value* value, const char* name) {
     const float factor = node.attributes.real(name, 1);
-    return factor == 1 ? value : b.op("Mul", {value, b.scalar(DType::Float32, factor)});
+    return factor == 1 ? value : b.op("Mul", {value, b.scalar(value->dtype, factor)});
   };
   Value* product = scaled(b.op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}), "alpha");
   // As in BLAS, C is not read when beta is 0.
@@ -73,37 +74,35 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
   return b.op("Add", {product, scaled(node.input(2), "beta")});
 }
 
-struct Lowering {
-  const char* name;
-  std::vector<std::string_view> types;
-  bool (*accepts)(const Node&);
-  Replacement (*rewrite)(Node&, Builder&);
+std::vector<Lowering> window_lowerings() {
+  return {{"channels-last", {"Conv", "MaxPool", "AveragePool"}, is_window, to_channels_last},
+          {"convolve-phases", {"ConvTranspose"}, is_phased, convolve_phases}};
+}
 
-  Rule rule() const { return Rule(name, "").on(types).replace(Rule::OnNode(rewrite)); }
-};
-
-const std::vector<Lowering>& layout_lowerings() {
-  static const std::vector<Lowering> kLowerings{
-      {"channels-last", {"Conv", "MaxPool", "AveragePool"}, is_window, to_channels_last},
-      {"convolve-phases", {"ConvTranspose"}, has_equal_phases, convolve_phases},
-      {"global-pool-as-reduction", {"GlobalAveragePool", "GlobalMaxPool"}, has_spatial_axes, to_reduction},
-      {"batch-norm-as-arithmetic", {"BatchNormalization"}, is_inference_norm, batch_norm_to_arithmetic},
-  };
+const std::vector<Lowering>& all_lowerings() {
+  static const auto kLowerings = [] {
+    std::vector<Lowering> lowerings;
+    for (const auto family : {window_lowerings, attention_lowerings, einsum_lowerings,
+                              normalization_lowerings, reduction_lowerings, widening_lowerings})
+      std::ranges::move(family(), std::back_inserter(lowerings));
+    return lowerings;
+  }();
   return kLowerings;
 }
 
 }  // namespace
 
 bool can_lower(const Node& node) {
-  if (!node.is_standard() || !has_only_float32(node)) return false;
-  return node.is("Gemm") || std::ranges::any_of(layout_lowerings(), [&](const Lowering& lowering) {
-           return std::ranges::count(lowering.types, node.type) > 0 && lowering.accepts(node);
+  if (!node.is_standard() || !std::ranges::all_of(node.operands(), &Value::is_tensor)) return false;
+  return is_float_gemm(node) || std::ranges::any_of(all_lowerings(), [&](const Lowering& lowering) {
+           return (lowering.types.empty() || std::ranges::count(lowering.types, node.type) > 0) &&
+                  lowering.accepts(node);
          });
 }
 
 std::vector<std::string> native_operators() {
   std::vector<std::string> types{"Gemm"};
-  for (const Lowering& lowering : layout_lowerings())
+  for (const Lowering& lowering : all_lowerings())
     types.insert(types.end(), lowering.types.begin(), lowering.types.end());
   for (const OpInfo& view : view_ops()) types.emplace_back(view.type);
   for (const KernelInfo& kernel : all_kernels()) {
@@ -112,12 +111,20 @@ std::vector<std::string> native_operators() {
     }
   }
   std::ranges::sort(types);
+  types.erase(std::unique(types.begin(), types.end()), types.end());
   return types;
 }
 
 RuleSet layout_rules() {
   RuleSet rules;
-  for (const Lowering& lowering : layout_lowerings()) rules.push_back(lowering.rule());
+  for (const Lowering& lowering : all_lowerings()) {
+    rules.push_back(Rule(lowering.name, "").on(lowering.types).replace([&lowering](Node& node, Builder& b) {
+      return lowering.accepts(node) ? lowering.rewrite(node, b) : Replacement();
+    }));
+  }
+  rules.push_back(Rule("sink-transpose-resize", "")
+                      .on({"Resize", "Upsample"})
+                      .replace(Rule::OnNode(sink_through_resize)));
   return rules;
 }
 

@@ -12,7 +12,8 @@ bool can_lower(const Node& node);
 std::vector<std::string> native_operators();
 
 /// Convolutions and pools become their channels-last forms between Transposes, most of which then cancel.
-/// BatchNormalization and global pools become arithmetic, which is at home in any layout.
+/// Operators without a kernel become those that define them, mostly arithmetic, which is at home in any
+/// layout.
 RuleSet layout_rules();
 
 /// Gemm becomes MatMul and arithmetic. Run it after folding: packing a weight transposes it for free.

@@ -73,6 +73,36 @@ void comparison(const MapArguments& arguments) {
   });
 }
 
+template <class From, class To>
+void conversion(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  const hn::Rebind<To, Floats> results;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    const auto x = hn::LoadN(hn::Rebind<From, Floats>(), a.in[0].at<From>(i), io.size());
+    const auto store = [&](auto y)
+                           HWY_ATTR { hn::StoreN(y, results, static_cast<To*>(a.out) + i, io.size()); };
+    if constexpr (sizeof(From) < sizeof(To))
+      store(hn::PromoteTo(results, x));
+    else if constexpr (sizeof(From) > sizeof(To))
+      store(hn::DemoteTo(results, x));
+    else
+      store(hn::ConvertTo(results, x));
+  });
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2
+// Without the instructions, Highway's conversions lose NaN and infinity.
+template <class From, class To>
+void half_conversion(const MapArguments& a) {
+  for (size_t i = 0; i < a.count; ++i) static_cast<To*>(a.out)[i] = static_cast<To>(*a.in[0].at<From>(i));
+}
+constexpr MapFunction kFromFloat16 = half_conversion<_Float16, float>;
+constexpr MapFunction kToFloat16 = half_conversion<float, _Float16>;
+#else
+constexpr MapFunction kFromFloat16 = conversion<hwy::float16_t, float>;
+constexpr MapFunction kToFloat16 = conversion<float, hwy::float16_t>;
+#endif
+
 HWY_INLINE hn::Mask<Floats> is_less(Vec a, Vec b) { return hn::Lt(a, b); }
 HWY_INLINE hn::Mask<Floats> is_greater(Vec a, Vec b) { return hn::Gt(a, b); }
 HWY_INLINE Vec add(Vec a, Vec b) { return hn::Add(a, b); }
@@ -120,6 +150,9 @@ MapFunction find_map(std::string_view name) {
       {"Where", where},
       {"Less", comparison<is_less>},
       {"Greater", comparison<is_greater>},
+      {"FromInt32", conversion<int32_t, float>},
+      {"FromFloat16", kFromFloat16},
+      {"ToFloat16", kToFloat16},
       {"Identity", unary<identity>},
       {"Abs", unary<absolute>},
       {"Neg", unary<negate>},

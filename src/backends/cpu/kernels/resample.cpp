@@ -1,0 +1,127 @@
+#include "backends/cpu/kernels/resample.h"
+
+#include <cstring>
+
+#include "ir/dtype.h"
+
+namespace skewline::cpu {
+namespace {
+
+/// Sums this many neighbours at once, which the compiler makes vectors of.
+constexpr int64_t kStrip = 16;
+
+template <class T, int64_t width>
+void blend_strip(const T* from, int64_t stride, std::span<const Tap> taps, T* to) {
+  std::array<T, width> sums{};
+  for (const Tap& tap : taps) {
+    const T* source = from + tap.source * stride;
+    for (int64_t i = 0; i < width; ++i) sums[i] += static_cast<T>(tap.weight) * source[i];
+  }
+  std::ranges::copy(sums, to);
+}
+
+template <class T>
+void blend(const T* from, int64_t inner, std::span<const Tap> taps, T* to) {
+  int64_t done = 0;
+  for (; done + kStrip <= inner; done += kStrip) blend_strip<T, kStrip>(from + done, inner, taps, to + done);
+  for (; done < inner; ++done) blend_strip<T, 1>(from + done, inner, taps, to + done);
+}
+
+/// Turns [outer, length, inner] into [outer, the number of the axis's results, inner].
+struct Pass {
+  AxisSampling sampling;
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+
+  int64_t result_count() const { return outer * sampling.size() * inner; }
+
+  /// Calls visit(first element of the source's line, taps, first element of the result).
+  template <class Visit>
+  void for_each_result(ThreadPool& pool, Visit visit) const {
+    const int64_t size = sampling.size();
+    pool.run_ranges(outer * size, rows_per_task(inner), [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin, line = begin / size, place = begin % size; row < end; ++row) {
+        visit(line * length * inner, sampling.taps_of(place), row * inner);
+        if (++place < size) continue;
+        place = 0;
+        ++line;
+      }
+    });
+  }
+
+  /// `bytes` is that of `inner` elements where it is known when compiling, and otherwise 0.
+  template <size_t bytes>
+  void pick(const std::byte* from, int64_t width, std::byte* to, ThreadPool& pool) const {
+    for_each_result(pool, [&](int64_t line, std::span<const Tap> taps, int64_t result) {
+      std::memcpy(to + result * width, from + (line + taps[0].source * inner) * width,
+                  bytes > 0 ? bytes : inner * width);
+    });
+  }
+
+  void run(const std::byte* from, DType dtype, std::byte* to, ThreadPool& pool) const {
+    const auto width = static_cast<int64_t>(element_size(dtype));
+    if (sampling.only_picks()) {
+      (this->*(inner * width == sizeof(float) ? &Pass::pick<sizeof(float)> : &Pass::pick<0>))(from, width, to,
+                                                                                              pool);
+      return;
+    }
+    visit_among<float, double>(dtype, [&]<class T>(T) {
+      for_each_result(pool, [&](int64_t line, std::span<const Tap> taps, int64_t result) {
+        blend(reinterpret_cast<const T*>(from) + line, inner, taps, reinterpret_cast<T*>(to) + result);
+      });
+    });
+  }
+};
+
+/// Axes that shrink go first, and of the others the inner ones, whose passes cost most for each element.
+std::vector<Pass> passes_for(Sizes sizes, std::vector<AxisSampling> samplings) {
+  std::ranges::sort(samplings, {}, [&](const AxisSampling& sampling) {
+    const bool grows = sampling.size() >= sizes[sampling.axis()];
+    return std::pair(grows, grows ? -sampling.axis() : sampling.axis());
+  });
+  std::vector<Pass> passes;
+  for (AxisSampling& sampling : samplings) {
+    const int64_t axis = sampling.axis();
+    const int64_t length = std::exchange(sizes[axis], sampling.size());
+    passes.push_back({std::move(sampling), volume(sizes, 0, axis), length, volume(sizes, axis + 1)});
+  }
+  return passes;
+}
+
+}  // namespace
+
+void AxisSampling::add_result(std::span<const Tap> taps) {
+  only_picks_ = only_picks_ && taps.size() == 1 && taps[0].weight == 1;
+  taps_.insert(taps_.end(), taps.begin(), taps.end());
+  starts_.push_back(taps_.size());
+}
+
+bool AxisSampling::copies(int64_t length) const {
+  const auto is_in_place = [&](const Tap& tap) { return tap.source == &tap - taps_.data(); };
+  return only_picks_ && size() == length && std::ranges::all_of(taps_, is_in_place);
+}
+
+Step plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSampling> samplings) {
+  const Sizes sizes = shapes.sizes(node.input(0));
+  std::erase_if(samplings,
+                [&](const AxisSampling& sampling) { return sampling.copies(sizes[sampling.axis()]); });
+  std::vector<Pass> passes = passes_for(sizes, std::move(samplings));
+  const DType dtype = node.output()->dtype;
+  size_t room = 0;
+  for (size_t index = 0; index + 1 < passes.size(); ++index)
+    room = std::max(room, round_up(byte_count(dtype, passes[index].result_count()), kCacheLine));
+  return [=, passes = std::move(passes), source = shapes.slot(node.input(0)),
+          result = shapes.slot(node.output())](const Frame& frame) {
+    auto* partials = frame.device().shared_scratch<std::byte>(passes.size() > 2 ? 2 * room : room);
+    const auto* from = frame.read<std::byte>(source);
+    if (passes.empty()) std::memcpy(frame.write(result), from, byte_count(dtype, element_count(sizes)));
+    for (size_t index = 0; index < passes.size(); ++index) {
+      std::byte* to = index + 1 == passes.size() ? frame.write(result) : partials + index % 2 * room;
+      passes[index].run(from, dtype, to, frame.pool());
+      from = to;
+    }
+  };
+}
+
+}  // namespace skewline::cpu

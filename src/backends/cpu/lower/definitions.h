@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "rewrite/rule.h"
+
+// Operators that have no kernel are spelled in others, and lowering repeats until only kernels are left.
+namespace skewline::cpu {
+
+struct Lowering {
+  const char* name;
+  /// With none, it is tried on every operator.
+  std::vector<std::string_view> types;
+  /// Promises that all the nodes which `rewrite` makes can be run or lowered in turn.
+  bool (*accepts)(const Node&);
+  Replacement (*rewrite)(Node&, Builder&);
+};
+
+// The families, each in the file of its name.
+std::vector<Lowering> attention_lowerings();
+std::vector<Lowering> einsum_lowerings();
+std::vector<Lowering> normalization_lowerings();
+std::vector<Lowering> reduction_lowerings();
+std::vector<Lowering> widening_lowerings();
+
+/// Whether all operands have the type of the first.
+bool has_one_type(const Node& node);
+
+Value* cast(Value* x, DType dtype, Builder& b);
+
+/// The product of the sizes of the axes from `first` to before `end`, as a list of one. The rank must be
+/// known.
+Value* size_of(Value* x, int64_t first, int64_t end, Builder& b);
+inline Value* size_of(Value* x, int64_t axis, Builder& b) { return size_of(x, axis, axis + 1, b); }
+
+/// Gives `x` the sizes in these lists. None is inferred or copied, so an empty tensor is no special case.
+Value* reshaped(Value* x, const std::vector<Value*>& sizes, Builder& b);
+
+}  // namespace skewline::cpu
