@@ -54,7 +54,8 @@ def _tensor(array: NDArray[Any], borrow: bool = False) -> Datum:
 
 def _from_python_values(value: object, dtype: str) -> NDArray[Any]:
     """Lists and numbers take the model's type, if that changes no more than their precision."""
-    array = np.asarray(value)
+    # NumPy's own strings drop a NUL at their end.
+    array = np.asarray(value, object if dtype == "string" else None)
     if dtype in ("undefined", "string"):
         return array
     converted = array.astype(_dtype_named(dtype)) if array.dtype.kind in "biuf" else array

@@ -52,7 +52,7 @@ const Backend& ort_backend();
 /// ONNX Runtime with its optimizations off, as an oracle.
 std::unique_ptr<Program> compile_for_reference(Module model, Device& device);
 
-/// Folds on our kernels where there is one, and otherwise in ONNX Runtime.
+/// Folds on our kernels alone.
 const Evaluator& backend_evaluator();
 
 }  // namespace skewline

@@ -1,7 +1,9 @@
 #include <mutex>
 
-#include "backends/backend.h"
 #include "backends/cpu/kernel.h"
+#include "backends/result_check.h"
+#include "backends/standalone.h"
+#include "base/fail.h"
 
 namespace skewline {
 namespace {
@@ -27,17 +29,28 @@ struct Runner {
   std::mutex mutex;
   Device device{{"folding"}};
   std::unique_ptr<Program> program;
+  /// Set where another backend computes.
+  std::optional<ResultCheck> check;
   std::vector<bool> is_used;
 };
 
 class BackendEvaluator final : public Evaluator {
  public:
+  explicit BackendEvaluator(bool falls_back) : falls_back_(falls_back) {}
+
   Computation prepare(const Node& node) const override {
     const auto runner = std::make_shared<Runner>();
     Module module = isolate(node);
-    const bool is_native = cpu::is_runnable(*module.graph->nodes().front());
-    runner->program = is_native ? cpu_backend().compile(std::move(module), runner->device)
-                                : compile_for_reference(std::move(module), runner->device);
+    const Node& alone = *module.graph->nodes().front();
+    if (cpu::is_runnable(alone)) {
+      runner->program = cpu_backend().compile(std::move(module), runner->device);
+    } else if (cpu_backend().supports(alone)) {
+      runner->program = lower_and_compile(std::move(module), runner->device);
+    } else {
+      if (!falls_back_) fail("{} has no native kernel", node.describe());
+      runner->check.emplace(*module.graph);
+      runner->program = compile_for_reference(std::move(module), runner->device);
+    }
     for (const Value* output : node.outputs()) runner->is_used.push_back(output->is_used());
 
     return [runner](const std::vector<Tensor>& inputs) {
@@ -46,18 +59,34 @@ class BackendEvaluator final : public Evaluator {
                            [](const Tensor& input) { return static_cast<bool>(input); });
       const std::scoped_lock lock(runner->mutex);
       const std::vector<Datum> computed = runner->program->run(present);
+      if (runner->check) (*runner->check)(present, computed);
       std::vector<Tensor> results;
       auto next = computed.begin();
       for (const bool is_used : runner->is_used) results.push_back(is_used ? (next++)->tensor() : Tensor());
       return results;
     };
   }
+
+ private:
+  bool falls_back_;
 };
 
 }  // namespace
 
+std::unique_ptr<Program> lower_and_compile(Module module, Device& device) {
+  constexpr int kOnlyBackend = 0;
+  for (Node* node : module.graph->nodes()) node->placement = {.backend = kOnlyBackend};
+  cpu_backend().lower(module, kOnlyBackend, backend_evaluator());
+  return cpu_backend().compile(std::move(module), device);
+}
+
 const Evaluator& backend_evaluator() {
-  static const BackendEvaluator kEvaluator;
+  static const BackendEvaluator kEvaluator(false);
+  return kEvaluator;
+}
+
+const Evaluator& evaluator_with_fallback() {
+  static const BackendEvaluator kEvaluator(true);
   return kEvaluator;
 }
 

@@ -4,7 +4,7 @@
 #include "autodiff/differentiate.h"
 #include "autodiff/objective.h"
 #include "autodiff/weights.h"
-#include "backends/backend.h"
+#include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "ops/calls.h"
@@ -22,7 +22,7 @@ void simplify(Module& module) {
   std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
     return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
   });
-  apply_rules(module, rules, {.evaluator = &backend_evaluator()});
+  apply_rules(module, rules, {.evaluator = &evaluator_with_fallback()});
   drop_uncalled_functions(module);
 }
 

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "backends/backend.h"
+#include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx.h"
@@ -94,7 +94,7 @@ RuleCounts simplify(Module& module, const RuleSet& rules, bool merges_constants)
   for (const Function& function : module.functions) graphs.push_back(function.body.get());
   RuleCounts total;
   for (bool may_go_on = true; std::exchange(may_go_on, false);) {
-    for (const auto& [name, count] : apply_rules(module, rules, {.evaluator = &backend_evaluator()}))
+    for (const auto& [name, count] : apply_rules(module, rules, {.evaluator = &evaluator_with_fallback()}))
       total[name] += count;
     for (Graph* graph : graphs) {
       // Layers that come to share a weight may turn out to be the same layer.

@@ -1,5 +1,9 @@
 """What goes to ONNX Runtime, and the guards around it."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -172,3 +176,89 @@ def test_no_update_to_a_repeated_index_is_lost():
     session = skewline.InferenceSession(model, threads=4)
     for _ in range(10):
         np.testing.assert_array_equal(session.run(None, feed)[0][0], feed["updates"].sum(0))
+
+
+def test_strings_keep_a_nul_at_their_end():
+    session = skewline.InferenceSession(parse("g (string[N] x) => (string[N] y) { y = StringConcat(x, x) }"))
+    assert session.run(None, {"x": ["a\0", "\0b"]})[0].tolist() == ["a\0a\0", "\0b\0b"]
+
+
+def in_a_new_process(code, model, **environment):
+    """The library is opened once in a process. Returns what `code` prints, in which `model` is the encoded model."""
+    script = f"import sys, numpy as np, skewline\nmodel = sys.stdin.buffer.read()\n{code}"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        input=model.SerializeToString(),
+        capture_output=True,
+        env=os.environ | environment,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode()
+
+
+OPEN = "try: skewline.InferenceSession(model, backend='{}')\nexcept skewline.Error as error: print(error)\n"
+
+
+def test_a_missing_library_is_an_error(draw, tmp_path):
+    printed = in_a_new_process(
+        OPEN.format("auto"), sandwich(draw, 4)[0], SKEWLINE_ORT_LIBRARY=str(tmp_path / "none.so")
+    )
+    assert "cannot open ONNX Runtime" in printed
+
+
+def test_native_does_not_open_it_to_fold_constants(draw):
+    model = model_of("a = Asinh(w) y = Add(x, a)", {"x": draw(2)}, w=draw(2))
+    printed = in_a_new_process(
+        OPEN.format("native") + "print('onnxruntime' in open('/proc/self/maps').read())", model
+    )
+    assert "needs ONNX Runtime for Asinh" in printed
+    assert printed.endswith("False\n")
+
+
+def test_its_memory_does_not_grow_with_the_number_of_shapes(draw):
+    body = " ".join(f"t{index + 1} = Asinh(t{index})" for index in range(100))
+    code = """session = skewline.InferenceSession(model, threads=1)
+for heights in (range(3), range(3, 60)):
+    for height in heights:
+        for width in range(30):
+            session.run(None, {"t0": np.zeros((height, width, 0), np.float32)})
+    print(open("/proc/self/statm").read().split()[1])"""
+    before, after = map(
+        int, in_a_new_process(code, model_of(body, {"t0": draw(1, 1, 1)}, "t100", dynamic=True)).split()
+    )
+    assert (after - before) * os.sysconf("SC_PAGE_SIZE") < 1 << 20
+
+
+@pytest.mark.parametrize("side", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("added", [0, 1])
+def test_a_transposed_convolution_to_the_same_size(side, added, draw):
+    feed, w = {"x": draw(1, 2, 4)}, draw(2, 3, 5)
+    body = f'y = ConvTranspose<strides=[2], auto_pad="{side}", output_padding=[{added}]>(x, w) s = Shape(y)'
+    whole = oracle(model_of("y = ConvTranspose<strides=[2]>(x, w)", feed, w=w)).run(None, feed)[0]
+    first = 1 if (side, added) == ("SAME_UPPER", 0) else 2
+    got = skewline.InferenceSession(model_of(body, feed, "y s", dynamic=True, w=w)).run(None, feed)
+    assert_same(got, [whole[..., first : first + 8], np.array([1, 3, 8])])
+
+
+def test_a_scalar_has_no_coordinates():
+    feed = {"x": np.float32(2)[...]}
+    assert skewline.InferenceSession(model_of("y = NonZero(x)", feed)).run(None, feed)[0].shape == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = LayerNormalization(s, g, b)",
+        "y, mean, inverse, total = com.microsoft.SkipLayerNormalization<epsilon=1e-5>(x, k, g, b)",
+    ],
+)
+def test_its_own_layer_norms_keep_their_digits_far_from_zero(body, draw):
+    x, skip, scale, bias = np.round(8 * draw(1, 3, 8)) + 40000, np.round(draw(1, 3, 8)), draw(8), draw(8)
+    graph = f"g (float[1,3,8] x) => (float[1,3,8] y) {{ s = Add(x, k) {body} }}"
+    model = parse(graph, 14, ', "com.microsoft": 1', k=skip, g=scale, b=bias)
+    total = np.float64(x + skip)
+    want = (total - total.mean(-1, keepdims=True)) / np.sqrt(
+        total.var(-1, keepdims=True) + 1e-5
+    ) * scale + bias
+    assert_same(skewline.InferenceSession(model).run(None, {"x": x}), [np.float32(want)])

@@ -133,7 +133,7 @@ def test_constant_work_is_copied_and_what_a_backend_lacks_is_folded(tmp_path):
         "t = Transpose(w)  a = MatMul(x, t)  b = Erf(a)  k = Erf(t)  c = MatMul(b, t)  y = MatMul(c, k)",
         w=draw(4, 4),
     )
-    report = split_and_check(model, X, tmp_path, part_file=rules(tmp_path, "Erf=cpu"))
+    report = split_and_check(model, X, tmp_path, 1e-6, part_file=rules(tmp_path, "Erf=cpu"))
     assert contents(report) == [
         ("npu", "Transpose MatMul"),
         ("cpu", "Erf"),

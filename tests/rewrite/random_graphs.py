@@ -1,5 +1,6 @@
 """Seeded random valid graphs, rich in what rules look for. `python random_graphs.py FIRST COUNT` checks many."""
 
+import copy
 import math
 import random
 import sys
@@ -34,6 +35,8 @@ class Generator:
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.opset = self.random.choice([11, 13, 17, 18, 21, 23])
         self.nodes, self.weights, self.count = [], [], 0
+        # ONNX Runtime shifts windows that are shorter than their stride.
+        self.trusts_oracle = True
 
     def constant(self, value, dtype=np.float32):
         self.weights.append(numpy_helper.from_array(np.asarray(value, dtype), f"k{len(self.weights)}"))
@@ -291,6 +294,42 @@ class Generator:
             x, self.op("MatMul", self.op("Softmax", scores, axis=self.random.choice([3, 3, 2])), x.name)
         )
 
+    def add_pool(self, x, _):
+        """A window of one place or two, whose last may hang over the end."""
+        if x.rank < 3:
+            return None
+        kernel, stride = self.random.choice([(1, 2), (2, 2), (2, 3)])
+        spatial, padding = x.rank - 2, self.random.choice(["SAME_UPPER", "SAME_LOWER"])
+        kind = self.random.choice(["MaxPool", "AveragePool"])
+        counting = {"count_include_pad": self.random.randint(0, 1)} if kind == "AveragePool" else {}
+        name = self.op(
+            kind,
+            x.name,
+            kernel_shape=[kernel] * spatial,
+            strides=[stride] * spatial,
+            auto_pad=padding,
+            **counting,
+        )
+        self.trusts_oracle &= kernel == stride
+        return self.changed(x, name, (2, x.rank), [-(-size // stride) for size in x.shape[2:]], x.loose[2:])
+
+    def add_resize(self, x, _):
+        if x.rank != 4:
+            return None
+        scale = self.random.choice([2, 3])
+        mode = self.random.choice(["nearest", "linear", "cubic"])
+        name = self.op("Resize", x.name, self.constant([]), self.constant([1, 1, scale, scale]), mode=mode)
+        return self.changed(x, name, (2, 4), [size * scale for size in x.shape[2:]], x.loose[2:])
+
+    def add_einsum(self, x, _):
+        axis = self.axis(x)[0]
+        if self.opset < 12 or x.loose[axis]:
+            return None
+        labels, width = "abcd"[: x.rank], self.random.randint(1, 3)
+        equation = f"{labels},z{labels[axis]}->{labels.replace(labels[axis], 'z')}"
+        name = self.op("Einsum", x.name, self.weight(width, x.shape[axis]), equation=equation)
+        return self.changed(x, name, (axis, axis + 1), [width], [False])
+
     def add_branch(self, x, others):
         branches = {}
         for side in ("then_branch", "else_branch"):
@@ -353,22 +392,48 @@ def assert_close(got, want):
     assert [x.shape for x in got] == [x.shape for x in want]
 
 
+def with_fallback_neighbour(model):
+    """All outputs pass through nodes without a kernel, which change them only by rounding."""
+    wider = copy.deepcopy(model)
+    for index, output in enumerate(wider.graph.output):
+        wider.graph.node.append(helper.make_node("Asinh", [output.name], [f"there{index}"]))
+        wider.graph.node.append(helper.make_node("Sinh", [f"there{index}"], [f"back{index}"]))
+        output.name = f"back{index}"
+    return wider
+
+
+def sessions_of(model):
+    """On our kernels alone where they suffice, beside a fallback, and with all nodes in ONNX Runtime."""
+    has_branch = any(node.op_type == "If" for node in model.graph.node)
+    return [
+        skewline.InferenceSession(model, threads=1, backend="auto" if has_branch else "native"),
+        skewline.InferenceSession(with_fallback_neighbour(model), threads=1),
+        skewline.InferenceSession(model, threads=1, backend="ort"),
+    ]
+
+
 def check(seed, runs_too=False):
     """The rule sets take turns: the exact rules, all rules, and a random half of them."""
     generator = Generator(seed)
     model, dims = generator.model()
     options = [{}, {"fast_math": True}, {"skip": generator.random.sample(RULES, len(RULES) // 2)}][seed % 3]
     result = skewline.optimize(model, **options)
-    original, rewritten = oracle(model), oracle(result)
-    session = skewline.InferenceSession(model, threads=1) if runs_too else None
+    original, rewritten = (
+        oracle(form) if generator.trusts_oracle else skewline.InferenceSession(form, threads=1)
+        for form in (model, result)
+    )
+    sessions = sessions_of(model) if runs_too else []
     for feed in generator.feeds(dims):
+        results = [session.run(None, feed) for session in sessions]
+        for got in results[1:]:
+            assert_close(got, results[0])
         want = original.run(None, feed)
         try:
             assert_close(rewritten.run(None, feed), want)
         except AssertionError:  # ONNX Runtime's LayerNormalization loses digits on data far from 0
             assert_close(ReferenceEvaluator(result).run(None, feed), want)
-        if session:
-            assert_close(session.run(None, feed), want)
+        if results:
+            assert_close(results[0], want)
     assert skewline.optimize(result, **options) == result, "a second run changes the model"
 
 

@@ -3,7 +3,6 @@
 #include <random>
 
 #include "base/fail.h"
-#include "ir/dtype.h"
 #include "ops/op_info.h"
 #include "ops/schema.h"
 
@@ -26,18 +25,6 @@ void lower_opset(Module& part, int newest) {
     }
   });
   part.opsets[""] = newest;
-}
-
-/// Even unoptimized, the library drops a truncating Cast before a Cast to bool. Abs parts the two and keeps
-/// zeros.
-void guard_cast_to_bool(Node& node) {
-  if (!node.is("Cast") || node.output()->dtype != DType::Bool) return;
-  Value* narrowed = node.input(0);
-  const bool has_abs =
-      is_integer(narrowed->dtype) || (is_float(narrowed->dtype) && narrowed->dtype != DType::BFloat16);
-  if (!narrowed->producer("Cast") || !has_abs) return;
-  node.set_input(
-      0, node.graph().add_node({.type = "Abs", .version = node.version}, std::array{narrowed}).output());
 }
 
 /// The names that the library generates can collide with a model's, and never with these.
@@ -64,12 +51,8 @@ void adapt_to_onnx_runtime(Module& part, int newest_opset) {
   part.ir_version = kIrVersion;
   lower_opset(part, newest_opset);
   std::mt19937 random(std::random_device{}());
-  part.graph->for_each_node([&](Node& node) {
-    // Without a seed, every session of one graph would draw the same numbers.
-    seed_if_unseeded(node, random());
-    guard_cast_to_bool(node);
-  });
-  part.graph->for_each_graph([](Graph& graph) { graph.sort(); });
+  // Without a seed, every session of one graph would draw the same numbers.
+  part.graph->for_each_node([&](Node& node) { seed_if_unseeded(node, random()); });
   // The library infers results itself, and would refuse a shape that it does not agree with.
   for (Port& port : part.graph->output_ports()) port.declared.shape.reset();
   rename_values(*part.graph);

@@ -4,7 +4,7 @@
 
 namespace skewline::ort {
 
-/// Rewrites a part so that ONNX Runtime loads it, and computes what it says. Every input and output gets a
+/// Rewrites a part so that ONNX Runtime loads it. Every input and output gets a
 /// new name.
 void adapt_to_onnx_runtime(Module& part, int newest_opset);
 

@@ -3,9 +3,13 @@
 #include <chrono>
 
 #include "backends/ort/adapt.h"
-#include "backends/ort/layer_norms.h"
+#include "backends/ort/native_calls.h"
+#include "backends/ort/optimizers.h"
 #include "backends/ort/providers.h"
+#include "backends/ort/quantized_groups.h"
+#include "backends/ort/repairs.h"
 #include "backends/ort/values.h"
+#include "backends/result_check.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
@@ -14,12 +18,6 @@
 namespace skewline {
 namespace ort {
 namespace {
-
-// Each of these changes results on some graph. The separator is a semicolon, whatever the library's header
-// says.
-constexpr const char* kUnsoundOptimizers =
-    "FuseReluClip;ReluClipFusion;NoopElimination;GemmTransposeFusion;LayerNormFusion;LayerNormFusionL1;"
-    "LayerNormFusionL2;SimplifiedLayerNormFusion;Pad_Fusion;ReshapeFusion;EliminateSlice";
 
 /// The library's threads lose each other's updates to a repeated index.
 bool needs_one_thread(Graph& graph) {
@@ -35,7 +33,9 @@ Ort::SessionOptions options_for(DeviceSpec device, Graph& graph) {
   Ort::SessionOptions options;
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   options.SetIntraOpNumThreads(device.threads);
-  options.AddConfigEntry("optimization.disable_specified_optimizers", kUnsoundOptimizers);
+  // The library would keep a plan of its memory for every shape, for ever.
+  if (!std::ranges::all_of(graph.inputs(), [](const Value* input) { return input->sizes().has_value(); }))
+    options.DisableMemPattern();
   // Its threads and ours share the cores, and take turns.
   options.AddConfigEntry("session.force_spinning_stop", "1");
   if (device.threads > 1 && !device.cores.empty()) {
@@ -79,13 +79,17 @@ class WeightLender {
   std::vector<Ort::Value> values_;
 };
 
+/// A reference runs each node apart from the others, and nothing relies on what was inferred of its results.
+enum class Purpose : uint8_t { Running, Reference };
+
 class OrtProgram final : public Program {
  public:
-  OrtProgram(Module part, Device& device, GraphOptimizationLevel level) try
+  OrtProgram(Module part, Device& device, Purpose purpose) try
       : device_(device), label_(text("ONNX Runtime, {} nodes", part.graph->nodes().size())) {
-    const Ort::Env& env = environment();
+    if (purpose == Purpose::Running) check_.emplace(*part.graph);
     for (const Node* node : part.graph->nodes())
       origins_.insert(origins_.end(), node->origins.begin(), node->origins.end());
+    guard(part, purpose);
     adapt_to_onnx_runtime(part, kNewestOpset);
     for (const Value* input : part.graph->inputs()) {
       // The library wants a type even for an input that nothing reads. It is then not given.
@@ -97,9 +101,13 @@ class OrtProgram final : public Program {
     WeightLender weights;
     const std::string model = encode_onnx(part, std::bind_front(&WeightLender::place, &weights));
     Ort::SessionOptions options = options_for(device.spec(), *part.graph);
-    options.SetGraphOptimizationLevel(level);
+    if (purpose == Purpose::Running)
+      allow_sound_optimizers(options);
+    else
+      options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+    calls_.register_with(options);
     weights.lend_to(options);
-    session_ = Ort::Session(env, model.data(), model.size(), options);
+    session_ = Ort::Session(environment_, model.data(), model.size(), options);
     if (device.spec().provider) require_work_for(device.spec(), session_);
   } catch (const Ort::Exception& error) {
     fail<ModelError>("ONNX Runtime cannot load the model{}: {}",
@@ -127,16 +135,17 @@ class OrtProgram final : public Program {
   std::vector<Datum> run(std::span<const Datum> inputs) override try {
     device_.pool().park();
     const auto start = std::chrono::steady_clock::now();
-    std::vector<Ort::Value> results =
-        inputs.size() > inputs_.size() ? run_bound(inputs.back()) : run_unbound(inputs);
+    std::vector<Ort::Value> results = run_as_one_kernel(inputs);
     if (device_.profile)
       device_.profile->push_back(
           {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0,
            origins_});
     std::vector<Datum> outputs;
     for (Ort::Value& result : results) outputs.push_back(from_ort(std::move(result)));
+    if (check_) (*check_)(inputs, outputs);
     return outputs;
   } catch (const Ort::Exception& error) {
+    calls_.rethrow_failure();
     fail("ONNX Runtime: {}", error.what());
   }
 
@@ -150,6 +159,28 @@ class OrtProgram final : public Program {
     std::vector<Datum> inputs;
     Ort::IoBinding binding;
   };
+
+  /// Another provider has kernels of its own, and a call of ours would take its data back to the host.
+  void guard(Module& part, Purpose purpose) {
+    if (const auto& provider = device_.spec().provider; provider && provider->name != "cpu") {
+      separate_unsound_groups(part);
+      return;
+    }
+    repair_nodes(part);
+    if (purpose == Purpose::Running) {
+      separate_unsound_groups(part);
+      NativeCalls::gather(part);
+    }
+    calls_.take_over(part);
+  }
+
+  /// Our kernels that the library calls are part of its time, and so are not profiled.
+  std::vector<Ort::Value> run_as_one_kernel(std::span<const Datum> inputs) {
+    const auto restore = [this](std::vector<KernelTime>* profile) { device_.profile = profile; };
+    const std::unique_ptr<std::vector<KernelTime>, decltype(restore)> hidden(
+        std::exchange(device_.profile, nullptr), restore);
+    return inputs.size() > inputs_.size() ? run_bound(inputs.back()) : run_unbound(inputs);
+  }
 
   Arguments convert(std::span<const Datum> inputs) const {
     Arguments arguments;
@@ -176,7 +207,11 @@ class OrtProgram final : public Program {
     return binding.GetOutputValues();
   }
 
+  /// This opens the library, without which no other member can be made or destroyed.
+  const Ort::Env& environment_ = environment();
   Device& device_;
+  NativeCalls calls_{device_};
+  std::optional<ResultCheck> check_;
   std::string label_;
   std::vector<int32_t> origins_;
   std::vector<std::string> inputs_;
@@ -189,8 +224,7 @@ class OrtBackend final : public Backend {
   std::string_view name() const override { return "ort"; }
   bool supports(const Node&) const override { return true; }
   std::unique_ptr<Program> compile(Module part, Device& device) const override {
-    if (!device.spec().provider) use_centred_layer_norms(part);
-    return std::make_unique<OrtProgram>(std::move(part), device, ORT_ENABLE_ALL);
+    return std::make_unique<OrtProgram>(std::move(part), device, Purpose::Running);
   }
 };
 
@@ -198,7 +232,7 @@ class OrtBackend final : public Backend {
 }  // namespace ort
 
 std::unique_ptr<Program> compile_for_reference(Module model, Device& device) {
-  return std::make_unique<ort::OrtProgram>(std::move(model), device, ORT_DISABLE_ALL);
+  return std::make_unique<ort::OrtProgram>(std::move(model), device, ort::Purpose::Reference);
 }
 
 const Backend& ort_backend() {

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace skewline {
+
+/// Rewrites and kernels rely on what was inferred, so what another backend returns is held against it.
+class ResultCheck {
+ public:
+  explicit ResultCheck(const Graph& part);
+
+  /// Throws an Error that names the node if a result has another type or shape than was inferred.
+  void operator()(std::span<const Datum> inputs, std::span<const Datum> results) const;
+
+ private:
+  /// An axis of an input, or of a result. The results are numbered after the inputs.
+  struct Place {
+    size_t port;
+    int axis;
+  };
+  struct Result {
+    Type type;
+    std::string producer;
+  };
+  struct HashOfDim {
+    size_t operator()(const Dim& dim) const { return dim.hash(); }
+  };
+
+  std::optional<int64_t> size_of(const Dim& dim, std::span<const Datum> inputs,
+                                 std::span<const Datum> results) const;
+
+  size_t input_count_;
+  std::vector<Result> results_;
+  /// Where each size that is not constant first appears.
+  std::unordered_map<Dim, Place, HashOfDim> places_;
+};
+
+}  // namespace skewline
