@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/program/specialization.h"
-#include "planner/plan.h"
+#include "compiler/compile.h"
 #include "timing.h"
 #include "tools/sample_inputs.h"
 
@@ -21,7 +21,7 @@ Times measure(const char* path, bool shares_plans) {
   Device device({"bench", 1});
   Times times;
   std::optional<Prepared> prepared;
-  std::optional<Plan> plan;
+  Module lowered;
   std::optional<cpu::Listing> listing;
   const auto inputs_of = [&](int64_t length) {
     const Signature& signature = prepared->signature;
@@ -29,8 +29,8 @@ Times measure(const char* path, bool shares_plans) {
   };
   times.start = seconds_of([&] {
     prepared = prepare(path);
-    plan = make_plan(*prepared, {.threads = 1, .backend = BackendChoice::Native}, {});
-    listing.emplace(*plan->module->graph, device.pool());
+    lowered = compile(prepared->module, BackendChoice::Native, CostModel({}));
+    listing.emplace(*lowered.graph, device.pool());
     for (int index = 0; !shares_plans && index < std::ssize(listing->instructions); ++index)
       listing->instructions[index].routine = index;
     cpu::Specialization(*listing, inputs_of(kShapes), device).run(inputs_of(kShapes));

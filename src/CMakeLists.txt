@@ -22,6 +22,8 @@ endfunction()
 
 set(onnx_libraries ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
 add_layer(base USES Threads::Threads)
 target_link_libraries(skewline_base PUBLIC fmt::fmt)
 add_layer(ir ABOVE base)
@@ -37,8 +39,9 @@ add_layer(backends ABOVE device rewrite outline USES hwy::hwy DNNL::dnnl ${CMAKE
 add_layer(compiler ABOVE backends schedule autodiff)
 add_layer(planner ABOVE compiler)
 add_layer(runtime ABOVE planner)
-add_layer(distributed ABOVE runtime)
-add_layer(session ABOVE distributed)
+add_layer(distributed ABOVE runtime USES ${XXHASH_LIBRARY})
+add_layer(measure ABOVE runtime)
+add_layer(session ABOVE distributed measure)
 add_layer(training ABOVE session)
 add_layer(tools ABOVE training)
 add_library(skewline::skewline ALIAS skewline_tools)

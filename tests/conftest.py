@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 from helpers import Draw
 from skewline import _native
+
+os.environ["SKEWLINE_VERIFY_PASSES"] = "1"
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "bindings.h"
+#include "gil.h"
 #include "tools/export_gradients.h"
 
 namespace skewline::python {
@@ -48,16 +49,16 @@ void bind_options(nb::module_& module) {
 
 void construct(Trainer* self, nb::handle model, const TrainOptions& options) {
   ModelSource source = source_from(model);
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   new (self) Trainer(std::move(source), options);
 }
 
 void fit(Trainer& trainer, const Feed& data, int64_t batch_size, int64_t epochs, const OutputPath& checkpoint,
          int64_t checkpoint_every, nb::handle on_step) {
-  const nb::gil_scoped_release unlocked;
+  GilRelease unlocked;
   trainer.fit(data, {batch_size, epochs, checkpoint.value_or(""), checkpoint_every,
                      [&](int64_t step, int64_t total, double loss) {
-                       const nb::gil_scoped_acquire locked;
+                       const GilRelease::Pause locked(unlocked);
                        on_step(step, total, loss);
                      }});
 }
@@ -70,7 +71,7 @@ std::map<std::string, Datum> weights_of(Trainer& trainer) {
 }  // namespace
 
 void bind_trainer(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<GilRelease>;
   bind_options(module);
   nb::class_<Trainer>(module, "Trainer")
       .def("__init__", construct)

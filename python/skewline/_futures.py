@@ -1,38 +1,92 @@
 """Futures for requests in flight."""
 
+import _thread
+import atexit
+import os
 import threading
+import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from skewline import _native
 
 Result = TypeVar("Result")
 
 
 class Collector(Generic[Result]):
-    """Completes futures in order, on a thread that exists only while some are open."""
+    """Completes futures in order, on a thread that exists only while some are open.
+
+    Ctrl-C can end `future_of` between any two of its steps, so that takes no lock and leaves nothing half done.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._collecting = threading.Lock()
         self._open: deque[tuple[Future[Result], Callable[[], Result]]] = deque()
+        _collectors.add(self)
 
     def future_of(self, wait: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()
-        with self._lock:
-            self._open.append((future, wait))
-            if len(self._open) == 1:
-                threading.Thread(target=self._collect, name="skewline-collector").start()
+        self._open.append((future, wait))
+        if not self._collecting.locked():
+            # Unlike `Thread.start`, this cannot be interrupted halfway.
+            _thread.start_new_thread(self._collect, ())
         return future
 
+    def finish(self) -> None:
+        """Wait until no future is open."""
+        while self._open or self._collecting.locked():
+            self._collect()
+            time.sleep(0.001)
+
+    def abandon(self) -> None:
+        """In a forked child, fail the futures whose requests run in the parent."""
+        self._collecting = threading.Lock()
+        self._open = deque((future, _refuse_after_fork) for future, _ in self._open)
+        if self._open:
+            _thread.start_new_thread(self._collect, ())
+
     def _collect(self) -> None:
-        while True:
-            future, wait = self._open[0]
+        # A future may arrive between the last look and the release, and its caller starts no thread.
+        while self._open and self._collecting.acquire(blocking=False):
             try:
-                future.set_result(wait())
-            except Exception as error:
-                future.set_exception(error)
-            with self._lock:
-                self._open.popleft()
-                if not self._open:
-                    return
+                while self._open:
+                    _complete(*self._open[0])
+                    self._open.popleft()
+            finally:
+                self._collecting.release()
+
+
+def _complete(future: Future[Result], wait: Callable[[], Result]) -> None:
+    if future.done():
+        return
+    try:
+        result = wait()
+    except Exception as error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+def _refuse_after_fork() -> Any:
+    raise _native.Error("the request was made before this process was forked, and runs in its parent")
+
+
+_collectors: weakref.WeakSet[Collector[Any]] = weakref.WeakSet()
+
+
+def _finish_all() -> None:
+    for collector in list(_collectors):
+        collector.finish()
+
+
+def _abandon_all() -> None:
+    for collector in list(_collectors):
+        collector.abandon()
+
+
+atexit.register(_finish_all)
+os.register_at_fork(after_in_child=_abandon_all)

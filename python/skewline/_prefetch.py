@@ -1,9 +1,12 @@
 """Reading an iterable ahead, on a thread of its own."""
 
+import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
+
+from skewline import _native
 
 Item = TypeVar("Item")
 Started = TypeVar("Started")
@@ -14,16 +17,20 @@ def prefetch(
 ) -> Generator[Started, None, None]:
     """Yield `start(item)` for each item, at most `depth` ahead. A failure is raised in its turn."""
     ready: queue.SimpleQueue[tuple[Started] | BaseException | None] = queue.SimpleQueue()
-    room, starting, stopped = threading.Semaphore(depth), threading.Lock(), threading.Event()
+    # These take no lock in Python, which Ctrl-C, a fork or the end of the interpreter could leave held.
+    room: queue.SimpleQueue[None] = queue.SimpleQueue()
+    stopped: list[bool] = []
+    for _ in range(depth):
+        room.put(None)
 
     def read() -> None:
         try:
             for item in items:
-                with starting:
-                    if not stopped.is_set():
-                        ready.put((start(item),))
-                room.acquire()
-                if stopped.is_set():
+                if stopped:
+                    return
+                ready.put((start(item),))
+                room.get()
+                if stopped:
                     return
             ready.put(None)
         except BaseException as error:
@@ -31,15 +38,15 @@ def prefetch(
 
     # A daemon, since the iterable may block for ever.
     threading.Thread(target=read, name="skewline-reader", daemon=True).start()
+    process = os.getpid()
     try:
         while (entry := ready.get()) is not None:
             if isinstance(entry, BaseException):
                 raise entry
             yield entry[0]
-            room.release()
+            if os.getpid() != process:
+                raise _native.Error("the stream began before this process was forked, and runs in its parent")
+            room.put(None)
     finally:
-        stopped.set()
-        room.release()
-        # The reader must not be inside native code when the interpreter ends.
-        if starting.acquire(timeout=10):
-            starting.release()
+        stopped.append(True)
+        room.put(None)

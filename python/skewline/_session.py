@@ -33,6 +33,14 @@ def _public(info: _native.ValueInfo) -> ValueInfo:
     return ValueInfo(info.name, info.type, info.shape or [])
 
 
+def _identify(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class InferenceSession:
     """A compiled model. Threads may share one, and the GIL is free while it computes.
 
@@ -76,8 +84,7 @@ class InferenceSession:
             name, given = (first, {}) if isinstance(first, str) else first
             names, settings = [f"ort:{name}"], {name: given} | settings
         plugins = [ort_plugins] if isinstance(ort_plugins, str | os.PathLike) else ort_plugins
-        self._session = _native.Session(
-            to_source(model),
+        arguments = (
             names,
             count("stages", stages),
             count("threads", threads),
@@ -90,12 +97,31 @@ class InferenceSession:
             os.fspath(ort_library or ""),
             [os.fspath(plugin) for plugin in plugins],
         )
+        self._open(to_source(model), arguments)
+
+    def _open(self, source: str | bytes, arguments: tuple[Any, ...]) -> None:
+        self._file = None if isinstance(source, bytes) else _identify(source)
+        self._session = _native.Session(source, *arguments)
+        self._source = source if isinstance(source, bytes) else os.path.abspath(source)
+        self._arguments = arguments
         if self._session.is_spread():
             # The other ranks wait for this one, even if the interpreter ends without freeing it.
             weakref.finalize(self, self._session.close)
         self._collector: Collector[list[Any]] = Collector()
         self._inputs = {info.name: info for info in self._session.inputs()}
         self._outputs = self._session.outputs()
+        self._output_indices = {info.name: index for index, info in enumerate(self._outputs)}
+
+    def __getstate__(self) -> tuple[str | bytes, tuple[Any, ...]]:
+        """A pickle holds the model, or its path, and the options. Whoever loads it opens a session anew."""
+        if reason := self._session.why_not_copyable():
+            raise _native.Error(f"cannot pickle the session: {reason}")
+        if isinstance(self._source, str) and _identify(self._source) != self._file:
+            raise _native.Error(f"cannot pickle the session: {self._source} has changed since it was opened")
+        return self._source, self._arguments
+
+    def __setstate__(self, state: tuple[str | bytes, tuple[Any, ...]]) -> None:
+        self._open(*state)
 
     def __enter__(self) -> Self:
         return self
@@ -179,10 +205,8 @@ class InferenceSession:
     def _choose(self, output_names: Sequence[str] | None) -> Sequence[int]:
         if not output_names:
             return range(len(self._outputs))
-        names = [info.name for info in self._outputs]
         for name in output_names:
-            if name not in names:
-                raise _native.InputError(
-                    f"the model has no output '{name}'; it has {', '.join(map(repr, names))}"
-                )
-        return [names.index(name) for name in output_names]
+            if name not in self._output_indices:
+                known = ", ".join(map(repr, self._output_indices))
+                raise _native.InputError(f"the model has no output '{name}'; it has {known}")
+        return [self._output_indices[name] for name in output_names]

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "device/cores.h"
-#include "distributed/ranks.h"
+#include "distributed/communicator.h"
 #include "formats/json_file.h"
 
 namespace skewline::cli {
@@ -41,7 +41,7 @@ int list_devices(const DevicesFlags& flags) {
                   device.hardware.empty() ? "" : ", " + device.hardware);
     }));
   }
-  entries.push_back(try_device("mpi", Ranks::library_version));
+  entries.push_back(try_device("mpi", Communicator::library_version));
 
   Json list = Json::array();
   Table table({"device", "usable", "what it is, or why not"});

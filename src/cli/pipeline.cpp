@@ -3,7 +3,7 @@
 #include "cli/command.h"
 #include "cli/waiting.h"
 #include "formats/onnx/onnx.h"
-#include "schedule/schedule.h"
+#include "schedule/chart.h"
 #include "tools/export_pipeline.h"
 
 namespace skewline::cli {
@@ -22,7 +22,7 @@ int run(const PipelineFlags& flags) {
   options.carry = parse_carries(flags.carries);
   options.hints = parse_hints(flags.hints);
   while_showing("Pipelining", [&] { write_onnx(pipelined(flags.input, options), flags.output); });
-  fmt::print("{}", StreamSchedule(options.stages, options.overlaps_io).chart());
+  fmt::print("{}", chart_of_stream(options.stages, options.overlaps_io));
   return 0;
 }
 

@@ -1,4 +1,3 @@
-
 #include "backends/ort/setup.h"
 #include "base/atomic_file.h"
 #include "base/limits.h"
@@ -6,6 +5,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "formats/json_file.h"
+#include "measure/device_speed.h"
 #include "planner/plan_summary.h"
 #include "tools/forecast.h"
 #include "tools/plan_page.h"
@@ -17,6 +17,7 @@ namespace {
 struct PlanFlags {
   std::string model;
   std::string html;
+  std::string dump;
   std::string ranks;
   std::string link;
   std::string input;
@@ -100,18 +101,22 @@ int forecast_ranks(const PlanFlags& flags, const SessionOptions& options, const 
 int plan(const PlanFlags& flags) {
   const SessionOptions options = flags.session.options();
   choose_onnx_runtime(options.ort_library, options.ort_plugins);
-  const Prepared prepared = prepare(flags.model, options.carry);
+  std::optional<PassDump> dump;
+  if (!flags.dump.empty()) dump.emplace(flags.dump);
+  const Prepared prepared = prepare(flags.model, options.carry, dump ? &*dump : nullptr);
   if (asks_for_ranks(options) || !flags.ranks.empty() || !flags.link.empty())
     return forecast_ranks(flags, options, prepared);
-  Plan plan = make_plan(prepared, options, prepared.signature.typical_sizes(options.hints));
-  if (flags.stream) plan = for_throughput(plan, options);
-  const PlanSummary summary(plan);
+  const ExecutionPlan for_latency = make_plan(
+      prepared, options, prepared.signature.typical_sizes(options.hints), measured_layout(prepared, options));
+  const ExecutionPlan plan = flags.stream ? for_throughput(for_latency, options) : for_latency;
+  const PlanSummary summary(plan.mapping);
+  if (dump) dump->write("plan", summary.to_string() + "\n" + plan.timetable.to_string());
   if (!flags.html.empty()) {
     AtomicFile page(flags.html);
     page.write(plan_page(plan, options.backend, std::filesystem::path(flags.model).filename()));
     page.commit();
   }
-  fmt::print("{}", flags.json ? to_json(summary) : summary.to_string() + "\n" + summary.schedule_chart());
+  fmt::print("{}", flags.json ? to_json(summary) : summary.to_string() + "\n" + plan.timetable.chart());
   return 0;
 }
 
@@ -127,6 +132,8 @@ Command plan_command() {
                "Plan for the throughput of a stream, not for the latency of a lone request"},
               {"--html", &flags->html, "Also write a page that shows the graph, the cuts and the schedule",
                "FILE"},
+              {"--dump-passes", &flags->dump,
+               "Also write the graph after each pass, and then the plan's steps", "FOLDER"},
               {"--link", &flags->link,
                "Forecast a stream on MPI ranks that are joined at this speed, such as 1Gbit/s", "SPEED"},
               {"--ranks", &flags->ranks, "The numbers of ranks to forecast for (default: 2,4,8,16,32,64)",

@@ -28,6 +28,19 @@ void detach_sizes(Graph& graph, size_t input) {
   graph.redeclare_input(input, type);
 }
 
+void declare_states(Module& module, const std::vector<Carry>& carries) {
+  for (const Carry& carry : carries) detach_sizes(*module.graph, carry.input);
+}
+
+/// A part may have been simplified away, and the stages after it then move up.
+void renumber_stages(Module& module) {
+  std::map<int, int> stages;
+  for (const Node* node : module.graph->nodes()) stages.emplace(node->placement.stage, 0);
+  for (int next = 0; auto& [given, number] : stages)
+    number = given == Placement::kUnassigned ? given : next++;
+  for (Node* node : module.graph->nodes()) node->placement.stage = stages[node->placement.stage];
+}
+
 /// Each state gets a node of its own that no rule removes, so that it has a stage.
 void anchor_states(Module& module, const std::vector<Carry>& carries) {
   Graph& graph = *module.graph;
@@ -49,21 +62,40 @@ void anchor_states(Module& module, const std::vector<Carry>& carries) {
   graph.sort();
 }
 
-}  // namespace
+Module read_model(ModelSource source) {
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  if (!path) return decode_onnx(std::move(std::get<ModelBytes>(source).bytes));
+  return is_connections_file(*path) ? join_parts(*path) : read_onnx(*path);
+}
 
-Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
+/// Reads a model, and runs the passes that find its faults. Those are reported with the name of its file.
+Module read_and_check(ModelSource source, PassDump* dump, FunctionRef<void(Module&, PassRunner&)> passes) {
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const std::string label = path ? path->string() : "the model";
-  Module module = !path                        ? decode_onnx(std::move(std::get<ModelBytes>(source).bytes))
-                  : is_connections_file(*path) ? join_parts(*path)
-                                               : read_onnx(*path);
+  Module module;
+  PassRunner run(module, dump);
+  run.read([&] { module = read_model(std::move(source)); });
   try {
-    if (adjust) adjust(module);
-    check_and_infer(module);
+    passes(module, run);
   } catch (const ModelError& error) {
     fail<ModelError>("cannot load {}: {}", label, error.what());
   }
   return module;
+}
+
+}  // namespace
+
+Module load(ModelSource source, const std::function<void(Module&)>& adjust) {
+  return read_and_check(std::move(source), nullptr, [&](Module&, PassRunner& run) {
+    if (adjust) run("adjust", adjust);
+    run("check-and-infer", check_and_infer);
+  });
+}
+
+void declare_named_sizes(Module& module) {
+  const Signature signature(*module.graph);
+  for (size_t index = 0; index < signature.ports().size(); ++index)
+    module.graph->redeclare_input(index, signature.ports()[index].declared);
 }
 
 void name_open_sizes(Module& module) {
@@ -78,32 +110,26 @@ int given_stages(const Module& module) {
   return count;
 }
 
-Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry) {
+Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry, PassDump* dump) {
   std::optional<Signature> signature;
   std::vector<Carry> carries;
-  Module module = load(std::move(source), [&](Module& read) {
-    // Costs are estimated from named sizes, so every size of an input gets a name.
-    const std::vector<Port>& ports = signature.emplace(*read.graph).ports();
-    for (size_t index = 0; index < ports.size(); ++index)
-      read.graph->redeclare_input(index, ports[index].declared);
+  Module module = read_and_check(std::move(source), dump, [&](Module& read, PassRunner& run) {
+    signature.emplace(*read.graph);
+    run("name-sizes", declare_named_sizes);
     carries = find_carries(*read.graph, carry);
-    for (const Carry& carried : carries) {
-      signature->carry(carried.input);
-      detach_sizes(*read.graph, carried.input);
-    }
-    inline_functions(read);
+    run("declare-states", declare_states, carries);
+    run("inline", inline_functions);
+    run("check-and-infer", check_and_infer);
   });
+  for (const Carry& carried : carries) signature->carry(carried.input);
   const ModelFiles files(*module.graph);
-  simplify_for_running(module);
+
+  PassRunner run(module, dump);
+  run("simplify", simplify_for_running);
+  run("renumber-stages", renumber_stages);
+  run("anchor-states", anchor_states, carries);
   files.release_pages();
-  // A part may have been simplified away.
-  std::map<int, int> stages;
-  for (const Node* node : module.graph->nodes()) stages.emplace(node->placement.stage, 0);
-  for (int next = 0; auto& [given, number] : stages)
-    number = given == Placement::kUnassigned ? given : next++;
-  for (Node* node : module.graph->nodes()) node->placement.stage = stages[node->placement.stage];
-  anchor_states(module, carries);
-  return {std::move(module), std::move(*signature), std::move(carries), files};
+  return {std::move(module), std::move(*signature), std::move(carries), files, dump};
 }
 
 void simplify_for_running(Module& module) {
@@ -115,14 +141,20 @@ void simplify_for_running(Module& module) {
   apply_rules(module, rules, {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
 }
 
-void place_on_backends(Module& module, BackendChoice choice, const CostModel& costs) {
-  assign_backends(*module.graph, choice, costs);
-  lower(module);
+Module compile(const Module& simplified, BackendChoice choice, const CostModel& costs, PassDump* dump,
+               const std::function<void(Module&)>& cut_stages) {
+  Module module = clone(simplified);
+  PassRunner run(module, dump);
+  run.run("assign-backends", [&] { assign_backends(*module.graph, choice, costs); });
+  if (cut_stages) run("cut-stages", cut_stages);
+  run("lower-and-fuse", lower);
+  return module;
 }
 
 void lower(Module& module) {
   for (size_t id = 0; id < backends().size(); ++id)
     backends()[id]->lower(module, static_cast<int>(id), backend_evaluator());
+  module.graph->sort();
 }
 
 }  // namespace skewline

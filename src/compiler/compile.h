@@ -1,11 +1,12 @@
 #pragma once
 
 #include "compiler/model_files.h"
+#include "compiler/pass_runner.h"
 #include "compiler/signature.h"
 #include "ir/module.h"
 #include "schedule/carry.h"
 
-// The steps from a file to fused kernels, in order. plan.h cuts those into stages.
+// The passes from a file to fused kernels. `prepare` runs once for a model, and `compile` once for each plan.
 namespace skewline {
 
 /// Reads a model, or the parts that a .conn.json file lists. Lets `adjust` change it, then checks it and
@@ -16,6 +17,9 @@ Module load(ModelSource source, const std::function<void(Module&)>& adjust = {})
 /// leaves their declarations alone.
 void name_open_sizes(Module& module);
 
+/// Declares the inputs as `Signature::ports` does, since costs are estimated from named sizes.
+void declare_named_sizes(Module& module);
+
 /// How many stages the nodes have been put in already, as those of joined parts have.
 int given_stages(const Module& module);
 
@@ -25,18 +29,23 @@ struct Prepared {
   Signature signature;
   std::vector<Carry> carries;
   ModelFiles files{};
+  /// The passes that follow write here too, unless it is null.
+  PassDump* dump = nullptr;
 };
 
 /// `carry` leads from the names of outputs to those of inputs.
-Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry = {});
+Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry = {},
+                 PassDump* dump = nullptr);
 
-/// The part of `prepare` that follows loading. The module has no functions.
+/// The simplification of `prepare`. The module has no functions.
 void simplify_for_running(Module& module);
 
-/// Gives each node a backend, which then lowers and fuses its own.
-void place_on_backends(Module& module, BackendChoice choice, const CostModel& costs);
+/// Returns a copy of a simplified module, in which each node has a backend and is lowered and fused. A
+/// `cut_stages` that is given puts the nodes into stages first, and nothing is then fused across those.
+Module compile(const Module& simplified, BackendChoice choice, const CostModel& costs,
+               PassDump* dump = nullptr, const std::function<void(Module&)>& cut_stages = {});
 
-/// The second half of that.
+/// Has each backend lower and fuse the nodes that are assigned to it.
 void lower(Module& module);
 
 }  // namespace skewline

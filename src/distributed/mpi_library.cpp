@@ -6,7 +6,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/fork.h"
 #include "base/text.h"
+#include "distributed/launcher.h"
 
 namespace skewline {
 namespace {
@@ -25,13 +27,36 @@ void* open_file() {
        join(problems, {}, "; "));
 }
 
-/// MPI_Finalize spins until all ranks have called it.
-void finalize_quietly() {
-  const MpiLibrary& mpi = MpiLibrary::started();
-  MPI_Request all_are_done = MPI_REQUEST_NULL;
-  mpi.ibarrier(MPI_COMM_WORLD, &all_are_done);
-  mpi.await(all_are_done);
-  mpi.finalize();
+/// Ends MPI with the process, unless that is only a forked child of the rank.
+class Finalizer {
+ public:
+  explicit Finalizer(const MpiLibrary& mpi) : mpi_(mpi) {}
+  Finalizer(const Finalizer&) = delete;
+  Finalizer& operator=(const Finalizer&) = delete;
+
+  // MPI_Finalize spins until all ranks have called it, so they first wait for each other asleep.
+  ~Finalizer() {
+    if (process_.is_inherited()) return;
+    MPI_Request all_are_done = MPI_REQUEST_NULL;
+    mpi_.ibarrier(MPI_COMM_WORLD, &all_are_done);
+    mpi_.await(all_are_done);
+    mpi_.finalize();
+  }
+
+ private:
+  MpiLibrary mpi_;
+  ProcessMark process_;
+};
+
+/// MPI_Init_thread cannot be interrupted, so it gets a thread that may be left behind.
+std::shared_future<void> initialize_in_background(const MpiLibrary& mpi) {
+  std::packaged_task<void()> initialize([mpi] {
+    int level = 0;
+    mpi.init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  });
+  std::shared_future<void> done = initialize.get_future();
+  std::thread(std::move(initialize)).detach();
+  return done;
 }
 
 MpiLibrary start() {
@@ -39,12 +64,13 @@ MpiLibrary start() {
   if (std::getenv("OMPI_COMM_WORLD_SIZE")) fail("this job was started by Open MPI; use MPICH's mpiexec");
   const MpiLibrary mpi = MpiLibrary::open();
   int is_initialized = 0;
-  int level = 0;
   mpi.initialized(&is_initialized);
   if (is_initialized == 0) {
-    mpi.init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
-    std::atexit(finalize_quietly);
+    static const std::shared_future<void> kInitialized = initialize_in_background(mpi);
+    await_all_ranks(kInitialized);
+    static const Finalizer kFinalizer(mpi);
   }
+  int level = 0;
   mpi.query_thread(&level);
   if (level != MPI_THREAD_MULTIPLE) fail("MPI was initialized without MPI_THREAD_MULTIPLE, which is needed");
   return mpi;

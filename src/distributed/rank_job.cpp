@@ -1,6 +1,7 @@
 #include "distributed/rank_job.h"
 
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -10,24 +11,12 @@
 #include "device/cores.h"
 #include "formats/onnx/onnx.h"
 #include "ir/tensor_storage.h"
-#include "planner/device_speed.h"
 
 namespace skewline {
 namespace {
 
 /// Changes with what ranks say to each other, and with how they plan.
-constexpr int kProtocol = 1;
-
-size_t hash_samples(const Tensor& tensor) {
-  constexpr size_t kSamples = 16;
-  constexpr size_t kSampleBytes = 4096;
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.byte_size());
-  if (bytes.size() <= kSamples * kSampleBytes) return std::hash<std::string_view>{}(bytes);
-  std::string samples;
-  for (size_t index = 0; index < kSamples; ++index)
-    samples += bytes.substr((bytes.size() - kSampleBytes) * index / (kSamples - 1), kSampleBytes);
-  return std::hash<std::string>{}(samples);
-}
+constexpr int kProtocol = 2;
 
 int count_stages(int ranks, const SessionOptions& options, int given) {
   if (given > 0 && options.stages > 0 && options.stages != given)
@@ -46,18 +35,33 @@ int count_stages(int ranks, const SessionOptions& options, int given) {
 
 }  // namespace
 
+std::string digest_of(const Tensor& tensor) {
+  constexpr size_t kChunk = size_t{4} << 20;
+  const MappedFile* file = TensorStorage::file(tensor);
+  const std::span<const std::byte> bytes = tensor.bytes();
+  uint64_t hash = 0;
+  for (size_t first = 0; first < bytes.size(); first += kChunk) {
+    const std::span<const std::byte> chunk = bytes.subspan(first, std::min(kChunk, bytes.size() - first));
+    hash = XXH3_64bits_withSeed(chunk.data(), chunk.size(), hash);
+    if (file) file->release(chunk);
+  }
+  return text("{:016x}", hash);
+}
+
 std::string digest_of(const ModelSource& model) {
   const auto* path = std::get_if<std::filesystem::path>(&model);
   const Module module = path ? read_onnx(*path) : decode_onnx(std::get<ModelBytes>(model).bytes);
   PageTrail trail;
   const auto stand_in = [&](const Tensor& tensor, const std::string&, const Graph&) {
+    const std::string digest = digest_of(tensor);
     trail.pass(TensorStorage::file(tensor), tensor.byte_size());
-    return std::optional(ExternalLocation{std::to_string(hash_samples(tensor))});
+    return std::optional(ExternalLocation{digest});
   };
-  return text("{:016x}", std::hash<std::string>{}(encode_onnx(module, stand_in)));
+  const std::string encoded = encode_onnx(module, stand_in);
+  return digest_of(Tensor::view(DType::UInt8, {std::ssize(encoded)}, encoded.data()));
 }
 
-void require_same(Ranks& ranks, std::string_view what, const std::string& own) {
+void require_same(Communicator& ranks, std::string_view what, const std::string& own) {
   const std::vector<std::string> all = ranks.share(own);
   const auto other =
       std::ranges::find_if(all, [&](const std::string& value) { return value != all.front(); });
@@ -66,7 +70,7 @@ void require_same(Ranks& ranks, std::string_view what, const std::string& own) {
          other - all.begin(), *other);
 }
 
-int threads_of_this_rank(Ranks& ranks, int asked) {
+int threads_of_this_rank(Communicator& ranks, int asked) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   const std::vector<int> cores = allowed_cores();
@@ -75,7 +79,7 @@ int threads_of_this_rank(Ranks& ranks, int asked) {
   return asked > 0 ? asked : static_cast<int>(std::max<int64_t>(1, std::ssize(cores) / neighbours));
 }
 
-void require_same_job(Ranks& ranks, const std::string& model_digest, const SessionOptions& options) {
+void require_same_job(Communicator& ranks, const std::string& model_digest, const SessionOptions& options) {
   const std::array<std::string, 3> backends{"auto", "native", "ort"};
   const std::vector<std::pair<const char*, std::string>> terms{
       {"the protocol", std::to_string(kProtocol)},
@@ -89,7 +93,8 @@ void require_same_job(Ranks& ranks, const std::string& model_digest, const Sessi
   for (const auto& [what, own] : terms) require_same(ranks, what, own.empty() || own == "0" ? "none" : own);
 }
 
-DeviceLayout lay_out_ranks(Ranks& ranks, const SessionOptions& options, int given_stages) {
+DeviceLayout lay_out_ranks(Communicator& ranks, const SessionOptions& options, double flops_of_a_core,
+                           int given_stages) {
   // Less than this apart, two cores are alike, and the plan then does not change from run to run.
   constexpr double kAlike = 0.75;
   const int threads = threads_of_this_rank(ranks, options.threads);
@@ -101,7 +106,7 @@ DeviceLayout lay_out_ranks(Ranks& ranks, const SessionOptions& options, int give
   });
   DeviceLayout layout{{}, {}, static_cast<size_t>(ranks.size() / stages)};
   for (int stage = 0; stage < stages; ++stage) layout.device_of_stage.push_back(stage);
-  for (const std::string& entry : ranks.share(text("{} {:.0f}", threads, flops_of_a_core()))) {
+  for (const std::string& entry : ranks.share(text("{} {:.0f}", threads, flops_of_a_core))) {
     const std::vector<std::string> words = split_list(entry, ' ');
     layout.devices.push_back({.name = text("rank {}", layout.devices.size()),
                               .threads = std::stoi(words.at(0)),

@@ -1,6 +1,6 @@
 #include "ir/copy.h"
 
-#include <unordered_set>
+#include "ir/boundary.h"
 
 namespace skewline {
 namespace {
@@ -103,27 +103,12 @@ Module clone(const Module& module) {
 }
 
 Extract extract(std::span<Node* const> nodes) {
-  Extract result{std::make_unique<Graph>(), {}, {}};
+  Boundary boundary = boundary_of(nodes);
+  Extract result{std::make_unique<Graph>(), std::move(boundary.inputs), std::move(boundary.outputs)};
   Copier copier(*result.graph);
-  for (const Node* node : nodes) {
-    for (Value* operand : node->operands()) {
-      if (operand->is_constant() || copier.is_bound(operand)) continue;
-      copier.add_input_for(operand);
-      result.inputs.push_back(operand);
-    }
-    copier.copy(*node);
-  }
-  const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
-  for (const Node* node : nodes) {
-    const auto is_outside = [&](const Use& use) {
-      return !inside.contains(node->graph().holder_of(use.node));
-    };
-    for (Value* output : node->outputs()) {
-      if (std::ranges::none_of(output->uses(), is_outside)) continue;
-      result.graph->add_output({output->name, *output}, copier[output]);
-      result.outputs.push_back(output);
-    }
-  }
+  for (const Value* input : result.inputs) copier.add_input_for(input);
+  for (const Node* node : nodes) copier.copy(*node);
+  for (Value* output : result.outputs) result.graph->add_output({output->name, *output}, copier[output]);
   return result;
 }
 

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "compiler/assign_backends.h"
 #include "ir/tensor_storage.h"
-#include "planner/table_reader.h"
 
 namespace skewline {
 namespace {
@@ -69,9 +68,9 @@ Footprint footprint_of(const Node& node) {
 
 /// What one stage needs.
 struct Needs {
-  Needs(const Plan& plan, size_t stage) {
-    const CostModel costs(plan.sizes);
-    for (const Part& part : plan.stages[stage]) {
+  Needs(const Mapping& mapping, size_t stage) {
+    const CostModel costs(mapping.sizes);
+    for (const Part& part : mapping.stages[stage]) {
       for (const Node* node : part) {
         const Footprint& own = nodes[node] = footprint_of(*node);
         sum = {sum.loaded + own.loaded, std::max(sum.passing, own.passing), sum.held + own.held,
@@ -79,9 +78,9 @@ struct Needs {
         largest_load = std::max(largest_load, own.loaded);
       }
     }
-    activations = peak_activation_bytes(plan.stages[stage], costs);
+    activations = peak_activation_bytes(mapping.stages[stage], costs);
     // Each request in a group has one waiting behind it, and one ahead of it that is being delivered.
-    const Graph& graph = *plan.module->graph;
+    const Graph& graph = mapping.graph();
     request = activations;
     for (const Value* input : graph.inputs()) request += 2 * costs.bytes(*input);
     for (const Value* output : graph.outputs()) request += costs.bytes(*output);
@@ -145,15 +144,24 @@ void stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, St
   }
 }
 
-[[noreturn]] void refuse(const Plan& plan, int64_t budget, double least, bool can_stream) {
+[[noreturn]] void refuse(const Mapping& mapping, int64_t budget, double least, bool can_stream) {
   fail<OptionError>("a memory budget of {} is too small{}{}: the least that would do is {}MiB",
                     show_bytes(static_cast<double>(budget)),
-                    plan.sizes.empty() ? "" : " for " + show_sizes(plan.sizes),
+                    mapping.sizes.empty() ? "" : " for " + show_sizes(mapping.sizes),
                     can_stream ? "" : ", and replicas cannot stream weights",
                     static_cast<int64_t>(std::ceil(least / kMebibyte)));
 }
 
 }  // namespace
+
+bool reads_a_table(const Node& node) {
+  if (!node.is("Gather") || falls_back(&node) || !node.input(0)->is_constant() ||
+      node.input(1)->is_constant())
+    return false;
+  const int64_t axis = node.attributes.integer("axis", 0);
+  return (axis == 0 || axis == -node.input(0)->rank()) &&
+         TensorStorage::file(node.input(0)->tensor) != nullptr;
+}
 
 std::vector<Value*> weights_of(const Node& node) {
   std::vector<Value*> weights = node.operands();
@@ -185,38 +193,39 @@ double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& co
   return peak;
 }
 
-double resident_bytes(const Plan& plan, size_t stage, size_t replicas) {
-  return Needs(plan, stage).if_resident(replicas);
+double resident_bytes(const Mapping& mapping, size_t stage, size_t replicas) {
+  return Needs(mapping, stage).if_resident(replicas);
 }
 
-double resident_bytes(const Plan& plan, size_t replicas) {
+double resident_bytes(const Mapping& mapping, size_t replicas) {
   double bytes = 0;
-  for (size_t stage = 0; stage < plan.stages.size(); ++stage) bytes += resident_bytes(plan, stage, replicas);
+  for (size_t stage = 0; stage < mapping.stages.size(); ++stage)
+    bytes += resident_bytes(mapping, stage, replicas);
   return bytes;
 }
 
-void fit_into_memory(Plan& plan, int64_t budget) {
+void fit_into_memory(Mapping& mapping, int64_t budget) {
   if (budget < 0) fail<OptionError>("a memory budget cannot be negative");
   if (budget == 0) return;
-  const double whole = resident_bytes(plan, plan.layout.replicas);
+  const double whole = resident_bytes(mapping, mapping.layout.replicas);
   if (whole <= static_cast<double>(budget)) return;
-  if (plan.layout.replicas > 1) refuse(plan, budget, whole, false);
+  if (mapping.layout.replicas > 1) refuse(mapping, budget, whole, false);
 
   std::vector<Needs> stages;
   double least = 0;
   double request = 1;
-  for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
-    least += stages.emplace_back(plan, stage).if_streamed();
+  for (size_t stage = 0; stage < mapping.stages.size(); ++stage) {
+    least += stages.emplace_back(mapping, stage).if_streamed();
     request = std::max(request, stages.back().request);
   }
-  if (least > static_cast<double>(budget)) refuse(plan, budget, std::min(least, whole), true);
+  if (least > static_cast<double>(budget)) refuse(mapping, budget, std::min(least, whole), true);
   const double spare = (static_cast<double>(budget) - least) / static_cast<double>(stages.size());
-  Streaming& streaming = plan.streaming.emplace();
+  Streaming& streaming = mapping.streaming.emplace();
   // A state is ready only when the request before has left its stage.
-  if (plan.carries.empty())
+  if (mapping.carries.empty())
     streaming.group = static_cast<size_t>(std::min(1 + spare / 2 / request, kLargestGroup));
   for (size_t stage = 0; stage < stages.size(); ++stage)
-    stream_stage(plan.stages[stage], stages[stage], spare, streaming);
+    stream_stage(mapping.stages[stage], stages[stage], spare, streaming);
 }
 
 }  // namespace skewline

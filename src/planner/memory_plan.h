@@ -1,9 +1,12 @@
 #pragma once
 
-#include "planner/plan.h"
+#include "planner/mapping.h"
 
 // What a plan needs of memory, and how it can get by with less.
 namespace skewline {
+
+/// Whether the node picks rows that a request names from a constant in a file.
+bool reads_a_table(const Node& node);
 
 /// The constants that a node reads, those inside its subgraphs included.
 std::vector<Value*> weights_of(const Node& node);
@@ -12,12 +15,12 @@ std::vector<Value*> weights_of(const Node& node);
 double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& costs);
 
 /// What a stage takes with all its weights loaded.
-double resident_bytes(const Plan& plan, size_t stage, size_t replicas);
+double resident_bytes(const Mapping& mapping, size_t stage, size_t replicas);
 /// The same for all stages.
-double resident_bytes(const Plan& plan, size_t replicas);
+double resident_bytes(const Mapping& mapping, size_t replicas);
 
-/// If the plan needs more than `budget`, and that is not 0, this cuts its parts smaller and chooses those
+/// If the mapping needs more than `budget`, and that is not 0, this cuts its parts smaller and chooses those
 /// whose weights are streamed. Throws an OptionError with the least that would do.
-void fit_into_memory(Plan& plan, int64_t budget);
+void fit_into_memory(Mapping& mapping, int64_t budget);
 
 }  // namespace skewline

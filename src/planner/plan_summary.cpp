@@ -7,20 +7,19 @@
 #include "compiler/assign_backends.h"
 #include "ir/tensor_storage.h"
 #include "planner/memory_plan.h"
-#include "schedule/schedule.h"
 
 namespace skewline {
 namespace {
 
-PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
-  const CostModel costs(plan.sizes);
-  const DeviceSpec& device = plan.layout.devices[plan.layout.device_of(0, stage)];
+PlanSummary::Stage summarize(const Mapping& mapping, size_t stage) {
+  const CostModel costs(mapping.sizes);
+  const DeviceSpec& device = mapping.device_of(stage);
   PlanSummary::Stage summary{device.name, device.threads};
   std::unordered_set<const void*> counted;
-  summary.activation_bytes = peak_activation_bytes(plan.stages[stage], costs);
-  for (const Part& part : plan.stages[stage]) {
+  summary.activation_bytes = peak_activation_bytes(mapping.stages[stage], costs);
+  for (const Part& part : mapping.stages[stage]) {
     const Backend* backend = backends()[part.front()->placement.backend];
-    if (!plan.streaming || summary.parts.empty() || summary.parts.back() != backend->name())
+    if (!mapping.streaming || summary.parts.empty() || summary.parts.back() != backend->name())
       summary.parts.emplace_back(backend->name());
     for (const Node* node : part) {
       ++summary.nodes;
@@ -33,8 +32,7 @@ PlanSummary::Stage summarize(const Plan& plan, size_t stage) {
           summary.weight_bytes += static_cast<int64_t>(weight->tensor.byte_size());
       }
       for (const Value* operand : node->operands()) {
-        const bool crosses =
-            operand->producer() && operand->producer()->placement.stage != node->placement.stage;
+        const bool crosses = operand->producer() && mapping.stage_of(*operand->producer()) != stage;
         if (crosses && counted.insert(operand).second) {
           summary.input_bytes += costs.bytes(*operand);
           summary.inputs.push_back(operand->name + ": " + operand->to_string());
@@ -52,15 +50,12 @@ std::string describe_backends(const PlanSummary::Stage& stage) {
 
 }  // namespace
 
-PlanSummary::PlanSummary(const Plan& plan)
-    : replicas(plan.layout.replicas), reason(plan.reason), sizes(plan.sizes), streaming(plan.streaming) {
-  for (size_t stage = 0; stage < plan.stages.size(); ++stage) stages.push_back(summarize(plan, stage));
-}
-
-std::string PlanSummary::schedule_chart() const {
-  constexpr size_t kWidestChart = 12;
-  return stages.size() > kWidestChart ? "Each stage works on the request before its predecessor's.\n"
-                                      : StreamSchedule(static_cast<int>(stages.size()), true).chart();
+PlanSummary::PlanSummary(const Mapping& mapping)
+    : replicas(mapping.layout.replicas),
+      reason(mapping.reason),
+      sizes(mapping.sizes),
+      streaming(mapping.streaming) {
+  for (size_t stage = 0; stage < mapping.stages.size(); ++stage) stages.push_back(summarize(mapping, stage));
 }
 
 std::string PlanSummary::to_string() const {

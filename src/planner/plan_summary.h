@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "planner/plan.h"
+#include "planner/mapping.h"
 
 namespace skewline {
 
@@ -30,13 +30,10 @@ struct PlanSummary {
     std::map<std::string, int64_t> fallback{};
   };
 
-  explicit PlanSummary(const Plan& plan);
+  explicit PlanSummary(const Mapping& mapping);
 
   /// A table.
   std::string to_string() const;
-
-  /// Steps against time.
-  std::string schedule_chart() const;
 
   /// Of the first replica.
   std::vector<Stage> stages;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <map>
+
 #include "ir/graph.h"
 
 namespace skewline {
@@ -7,23 +10,40 @@ namespace skewline {
 /// The datum itself if nobody else has its elements, and otherwise a copy.
 Datum made_exclusive(const Datum& datum);
 
-/// A value that each request leaves for the next. Only the lane of its stage touches it.
+/// The values that each request leaves for the next. It outlives the plans that use it.
+///
+/// A stage passes its state on before the request has been through the later stages, where that may yet fail.
+/// So each request writes a version of its own, which counts only once it is committed. Over ranks the caller
+/// keeps the numbers, and each stage the values.
 class CarriedState {
  public:
-  /// `input` and `output` are its places among a request's values.
-  CarriedState(Port port, size_t input, size_t output);
+  explicit CarriedState(const std::vector<Port>& ports);
 
-  /// Unless the request brings a state of its own.
-  void lend_to(std::vector<Datum>& values) const;
-  /// Throws if the output is not fit to be the next input.
-  void check(const std::vector<Datum>& values) const;
-  void take_from(const std::vector<Datum>& values) { state_ = made_exclusive(values[output_]); }
+  /// Numbers the next request's version. The result travels with that request.
+  Datum next_version();
+  /// Says that the request has succeeded.
+  void commit(const Datum& version);
+  /// The next request builds on the last that was committed.
+  void rewind() { latest_ = committed_; }
+
+  // Only the lane of a state's stage calls these two.
+
+  /// Gives `input` the state that the request builds on, unless the request brought one.
+  void read(size_t carry, const Datum& version, Datum& input);
+  /// Throws if `output` is not fit to be the next input.
+  void write(size_t carry, const Datum& version, const Datum& output);
 
  private:
-  Port port_;
-  size_t input_;
-  size_t output_;
-  Datum state_;
+  struct History {
+    Port port;
+    /// Version 0 is the model's own default.
+    std::map<int64_t, Datum> versions;
+  };
+
+  std::vector<History> histories_;
+  int64_t numbered_ = 0;
+  int64_t latest_ = 0;
+  std::atomic<int64_t> committed_ = 0;
 };
 
 }  // namespace skewline

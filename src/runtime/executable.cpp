@@ -2,205 +2,233 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "compiler/assign_backends.h"
-#include "ir/copy.h"
-#include "planner/table_reader.h"
-#include "schedule/schedule.h"
+#include "base/fail.h"
 
 namespace skewline {
+namespace {
 
-Executable::Executable(Plan plan, Trace& trace, bool measures)
-    : plan_(std::move(plan)),
-      stages_(plan_.stages.size()),
-      states_(plan_.stages.size()),
-      timers_(measures ? stages_.size() : 0) {
-  const Graph& graph = *plan_.module->graph;
-  for (const DeviceSpec& spec : plan_.layout.devices)
-    devices_.emplace_back(spec).loads_while_running = plan_.streaming.has_value();
-  for (const Value* input : graph.inputs()) place_of(input);
-  for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    if (plan_.streaming) weights_.emplace_back(text("weights of stage {}", stage), trace);
-    for (const Part& part : plan_.stages[stage]) add_call(part, stage);
-  }
-  for (const Value* output : graph.outputs()) {
-    if (output->is_constant())
-      outputs_.emplace_back(output->tensor);
-    else
-      outputs_.emplace_back(places_.at(output));
-  }
-  for (size_t index = 0; const Carry& carry : plan_.carries) {
-    const Value* output = graph.outputs()[carry.output];
-    states_[output->producer()->placement.stage].emplace_back(plan_.state_ports[index++], carry.input,
-                                                              places_.at(output));
-  }
-  find_last_uses();
-  value_count_ = places_.size();
-  for (size_t stage = 0; stage < stages_.size(); ++stage) {
-    // A state is not there before its stage is free.
-    if (stages_[stage].empty() || !states_[stage].empty()) continue;
-    Call& first = stages_[stage].front();
-    const auto uploads = [](const std::unique_ptr<Program>& program) { return program->uploads(); };
-    if (!first.load && std::ranges::all_of(first.programs, uploads))
-      first.released.push_back(first.upload.emplace(value_count_++));
-  }
-  start_pipeline(trace);
+using Kind = Step::Kind;
+
+bool have_all_failed(const Iteration& requests) {
+  return std::ranges::all_of(requests, &Request::has_failed);
 }
 
-void Executable::add_call(const Part& part, size_t stage) {
-  Call& call = stages_[stage].emplace_back(&part);
-  const Extract extracted = extract(part);
-  for (const Value* input : extracted.inputs) call.inputs.push_back(place_of(input));
-  for (const Value* output : extracted.outputs) call.outputs.push_back(place_of(output));
-  if (plan_.streaming && plan_.streaming->parts.contains(part.front())) {
-    call.load = weights_[stage].add([this, &part] { return compile(part, 0); });
+/// Has a device report its kernels for as long as this lives.
+class Profiling {
+ public:
+  Profiling(Device& device, std::vector<KernelTime>& times) : device_(device) { device.profile = &times; }
+  Profiling(const Profiling&) = delete;
+  Profiling& operator=(const Profiling&) = delete;
+  ~Profiling() { device_.profile = nullptr; }
+
+ private:
+  Device& device_;
+};
+
+void accumulate(const Tensor& next, Tensor& home) {
+  if (next.byte_size() != home.byte_size()) fail("the gradient of a weight does not have its shape");
+  // Nearly always, the program has written it there.
+  if (next.bytes().data() != home.bytes().data())
+    std::ranges::copy(next.bytes(), home.mutable_bytes().begin());
+}
+
+}  // namespace
+
+Executable::Executable(ExecutionPlan plan, Trace& trace, Bindings bindings)
+    : plan_(std::move(plan)),
+      bindings_(std::move(bindings)),
+      programs_(plan_),
+      executor_(plan_.timetable, *this, trace) {
+  const Slots& slots = plan_.slots;
+  if (slots.version && !bindings_.state)
+    bindings_.state = std::make_shared<CarriedState>(plan_.mapping.state_ports);
+  if (!bindings_.resident.empty() || !slots.constants.empty()) shared_values_.resize(slots.count);
+  for (size_t slot = 0; slot < bindings_.resident.size(); ++slot) {
+    if (bindings_.resident[slot]) shared_values_[slot] = bindings_.resident[slot];
+  }
+  for (const auto& [slot, tensor] : slots.constants) shared_values_[slot] = tensor;
+  for (const auto& [input, output] : slots.accumulators) accumulators_[output] = bindings_.resident[input];
+}
+
+std::future<Values> Executable::submit(Values inputs, int64_t number) {
+  inputs.resize(plan_.slots.count);
+  return executor_.submit(std::move(inputs), number);
+}
+
+Values Executable::run(Values inputs, int64_t number) {
+  inputs.resize(plan_.slots.count);
+  return executor_.run(std::move(inputs), number);
+}
+
+void Executable::serve(const std::function<void(Values&)>& check) {
+  std::future<Values> last;
+  try {
+    for (int64_t number = 0;; ++number) {
+      Request request(Values(plan_.slots.count), number);
+      request.fail(receive(plan_.timetable.steps.front().routes.front(), request.values));
+      request.attempt([&] { check(request.values); });
+      last = executor_.submit(std::move(request.values), number, request.failure());
+    }
+  } catch (const RankHasLeft&) {
+    if (last.valid()) last.wait();
+  }
+}
+
+std::vector<KernelTime> Executable::profile(Values inputs) {
+  std::vector<KernelTime> times;
+  std::deque<Profiling> profiling;
+  for (Device& device : programs_.devices()) profiling.emplace_back(device, times);
+  submit(std::move(inputs)).wait();
+  return times;
+}
+
+void Executable::park() {
+  for (Device& device : programs_.devices()) device.pool().park();
+}
+
+void Executable::run(size_t replica, size_t index, int64_t iteration, Iteration& requests) {
+  const Step& step = plan_.timetable.steps[index];
+  if (step.kind == Kind::LoadWeights) {
+    if (!have_all_failed(requests)) programs_.load(step.prepares, iteration);
     return;
   }
-  for (size_t replica = 0; replica < plan_.layout.replicas; ++replica)
-    call.programs.push_back(compile(part, replica));
-}
-
-std::unique_ptr<Program> Executable::compile(const Part& part, size_t replica) {
-  if (plan_.streaming && reads_a_table(*part.front())) return compile_table_reader(*part.front());
-  Module module{.graph = extract(part).graph, .opsets = plan_.module->opsets};
-  const Placement& placement = part.front()->placement;
-  if (plan_.streaming && plan_.streaming->parts.contains(part.front())) borrow_weights(*module.graph);
-  std::unique_ptr<Program> program = backends()[placement.backend]->compile(
-      std::move(module), devices_[plan_.layout.device_of(replica, placement.stage)]);
-  if (plan_.streaming) plan_.files.release_pages();
-  return program;
-}
-
-void Executable::find_last_uses() {
-  std::vector<Call*> last_reader(places_.size());
-  for (std::vector<Call>& calls : stages_) {
-    for (Call& call : calls) {
-      for (const size_t place : call.inputs) last_reader[place] = &call;
+  for (Request& request : requests) {
+    if (!plan_.timetable.is_speculative) break;
+    Datum& version = request.values[plan_.slots.version.value()];
+    if (version.kind() == Datum::Kind::None) version = bindings_.state->next_version();
+  }
+  if (step.kind == Kind::Compute) compute(replica, index, iteration, requests);
+  for (Request& request : requests) {
+    Values& values = request.values;
+    if (step.kind == Kind::Upload) {
+      const Call& call = plan_.timetable.steps[step.prepares].calls.front();
+      Program& program = programs_.resident(replica, step.prepares, 0);
+      if (program.uploads())
+        request.attempt([&] { values[call.upload.value()] = program.upload(arguments_of(call, values)); });
+    } else if (step.kind == Kind::Send) {
+      send(step.routes[replica], request);
+      for (const size_t slot : step.released) values[slot] = {};
+      ++unanswered_;
+    } else if (step.kind == Kind::Receive) {
+      --unanswered_;
+      request.fail(receive(step.routes[replica], values));
     }
-  }
-  for (const auto& output : outputs_) {
-    if (const auto* place = std::get_if<size_t>(&output)) last_reader[*place] = nullptr;
-  }
-  for (size_t place = 0; place < last_reader.size(); ++place) {
-    if (last_reader[place]) last_reader[place]->released.push_back(place);
+    if (index + 2 == plan_.timetable.steps.size()) request.attempt([&] { finish(values); });
   }
 }
 
-void Executable::start_pipeline(Trace& trace) {
-  std::vector<Pipeline::Lane> lanes;
-  for (const DeviceSpec& spec : plan_.layout.devices) {
-    // The lane is the pool's first worker.
-    lanes.push_back({spec.threads == std::ssize(spec.cores) ? std::vector{spec.cores.front()} : spec.cores,
-                     text("lane {} on {}", lanes.size(), spec.name)});
+void Executable::rewind() {
+  bindings_.state->rewind();
+  programs_.drop_loaded();
+  // The answers that are still to come rest on a state that does not count.
+  const Step& final_step = plan_.timetable.steps.end()[-2];
+  try {
+    for (Values discarded(plan_.slots.count); unanswered_ > 0; --unanswered_)
+      receive(final_step.routes.front(), discarded);
+  } catch (const RankHasLeft&) {
+    unanswered_ = 0;
   }
-  const StreamSchedule schedule(static_cast<int>(stages_.size()), true);
-  const size_t group = plan_.streaming ? plan_.streaming->group : 1;
-  std::vector<std::vector<Pipeline::Stage>> replicas(plan_.layout.replicas);
-  for (size_t replica = 0; replica < replicas.size(); ++replica) {
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      const size_t device = plan_.layout.device_of(replica, stage);
-      const size_t depth = std::max<size_t>(schedule.depth_before(static_cast<int>(stage)), group);
-      if (!stages_[stage].empty() && stages_[stage].front().upload) {
-        replicas[replica].push_back(
-            {lanes.size(),
-             std::bind_front(&Executable::upload, this, replica, std::cref(stages_[stage].front())), depth,
-             text("copy to stage {}", stage)});
-        lanes.push_back({{}, text("copies to {}", plan_.layout.devices[device].name)});
-      }
-      replicas[replica].push_back({device,
-                                   {},
-                                   depth,
-                                   text("stage {}", stage),
-                                   std::bind_front(&Executable::run_stage, this, replica, stage),
-                                   group});
-    }
-  }
-  pipeline_.emplace(std::move(lanes), std::move(replicas), trace);
 }
 
-std::vector<Datum> Executable::arguments_of(const Call& call, const Pipeline::Values& values) {
+const Datum& Executable::value_at(size_t slot, const Values& values) const {
+  return !shared_values_.empty() && shared_values_[slot].kind() != Datum::Kind::None ? shared_values_[slot]
+                                                                                     : values[slot];
+}
+
+std::vector<Datum> Executable::arguments_of(const Call& call, const Values& values) const {
   std::vector<Datum> arguments;
   arguments.reserve(call.inputs.size() + 1);
-  for (const size_t place : call.inputs) arguments.push_back(values[place]);
+  for (const size_t slot : call.inputs) arguments.push_back(value_at(slot, values));
   return arguments;
 }
 
-void Executable::upload(size_t replica, const Call& call, Pipeline::Values& values) const {
-  values.resize(value_count_);
-  values[call.upload.value()] = call.programs[replica]->upload(arguments_of(call, values));
-}
-
-void Executable::run_stage(size_t replica, size_t stage, std::span<Pipeline::Job> jobs) {
+void Executable::compute(size_t replica, size_t index, int64_t iteration, Iteration& requests) {
+  const Step& step = plan_.timetable.steps[index];
+  const Slots& slots = plan_.slots;
   const auto for_each_request = [&](const auto& work) {
-    for (Pipeline::Job& job : jobs) {
-      try {
-        if (!job.failure) work(job.values);
-      } catch (...) {
-        job.failure = std::current_exception();
-      }
-    }
+    for (Request& request : requests) request.attempt([&] { work(request.values); });
   };
-  for_each_request([&](Pipeline::Values& values) {
-    values.resize(value_count_);
-    for (const CarriedState& state : states_[stage]) state.lend_to(values);
-  });
-  Device& device = devices_[plan_.layout.device_of(replica, stage)];
-  StageTimer* timer = replica == 0 && !timers_.empty() && !device.profile && timers_[stage].wants_more()
-                          ? &timers_[stage]
-                          : nullptr;
-  for (const Call& call : stages_[stage]) {
-    if (std::ranges::all_of(jobs, [](const Pipeline::Job& job) { return job.failure != nullptr; })) return;
-    const std::unique_ptr<Program> loaded = call.load ? weights_[stage].take(*call.load) : nullptr;
-    Program& program = loaded ? *loaded : *call.programs[replica];
-    for_each_request([&](Pipeline::Values& values) {
-      std::vector<Datum> arguments = arguments_of(call, values);
-      if (call.upload) arguments.push_back(values[*call.upload]);
-      for (const size_t place : call.released) values[place] = {};
-      std::vector<Datum> results =
-          timer ? timer->run(program, *call.part, arguments, device) : program.run(arguments);
-      for (size_t index = 0; index < results.size(); ++index)
-        values[call.outputs[index]] = std::move(results[index]);
+  const std::unique_ptr<Program> streamed = step.is_streamed ? programs_.take(index, iteration) : nullptr;
+  Device& device = programs_.device_of(replica, step);
+  KernelObserver* observer = bindings_.observer.get();
+  const bool is_timed = observer && replica == 0 && !device.profile && observer->wants_more(step.stage);
+
+  for (const size_t carry : step.reads_states) {
+    for_each_request([&](Values& values) {
+      bindings_.state->read(carry, values[slots.version.value()], values[slots.states[carry].input]);
     });
   }
-  for_each_request([&](Pipeline::Values& values) {
-    if (timer) timer->end_request();
-    for (const CarriedState& state : states_[stage]) state.check(values);
-    for (CarriedState& state : states_[stage]) state.take_from(values);
-    if (stage + 1 == stages_.size()) values = collect_outputs(std::move(values));
-  });
-}
-
-Pipeline::Values Executable::collect_outputs(Pipeline::Values values) const {
-  Pipeline::Values results;
-  for (const auto& output : outputs_) {
-    const auto* place = std::get_if<size_t>(&output);
-    results.push_back(place ? values[*place] : Datum(std::get<Tensor>(output)));
+  for (size_t place = 0; place < step.calls.size(); ++place) {
+    for_each_request([&](Values& values) {
+      const Call& call = step.calls[place];
+      Program& program = step.is_streamed ? *streamed : programs_.resident(replica, index, place);
+      if (!is_timed) return call_program(program, call, values);
+      std::vector<KernelTime> times;
+      const Profiling profiling(device, times);
+      call_program(program, call, values);
+      for (const KernelTime& time : times)
+        observer->observe(step.stage, *call.nodes[time.node], time.seconds * device.spec().threads);
+    });
   }
-  values.clear();
+  for (const size_t carry : step.writes_states) {
+    for_each_request([&](Values& values) {
+      bindings_.state->write(carry, values[slots.version.value()], values[slots.states[carry].output]);
+    });
+  }
+  if (is_timed && step.ends_stage) for_each_request([&](Values&) { observer->end_request(step.stage); });
+}
+
+void Executable::call_program(Program& program, const Call& call, Values& values) {
+  std::vector<Datum> arguments = arguments_of(call, values);
+  if (call.upload && program.uploads()) arguments.push_back(values[*call.upload]);
+  for (const size_t slot : call.released) values[slot] = {};
+  std::vector<Datum> results = program.run(arguments);
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (const auto home = accumulators_.find(call.outputs[index]); home != accumulators_.end())
+      accumulate(results[index].tensor(), home->second);
+    else
+      values[call.outputs[index]] = std::move(results[index]);
+  }
+}
+
+// A request that has failed still sends and receives, so that no rank waits for ever and no message is left.
+void Executable::send(const std::vector<Route>& routes, Request& request) {
+  // Another rank may still be reading an input when the caller hears of a failure, and frees it.
+  request.attempt([&] {
+    for (const Route& route : routes) {
+      for (const size_t slot : route.slots) {
+        if (slot < plan_.slots.inputs) request.values[slot] = made_exclusive(request.values[slot]);
+      }
+    }
+  });
+  for (const Route& route : routes) {
+    Message message{.failure = request.failure()};
+    for (size_t index = 0; index < route.slots.size() && !message.failure; ++index)
+      message.values.push_back(value_at(route.slots[index], request.values));
+    bindings_.transport->send(route.rank, route.channel, std::move(message));
+  }
+}
+
+std::exception_ptr Executable::receive(const std::vector<Route>& routes, Values& values) {
+  std::exception_ptr failure;
+  for (const Route& route : routes) {
+    Message message = bindings_.transport->receive(route.rank, route.channel);
+    if (!failure) failure = message.failure;
+    for (size_t index = 0; index < message.values.size(); ++index)
+      values[route.slots.at(index)] = std::move(message.values[index]);
+  }
+  return failure;
+}
+
+void Executable::finish(Values& values) {
+  const Datum version = plan_.timetable.is_speculative ? values[plan_.slots.version.value()] : Datum();
+  Values results;
+  results.reserve(plan_.slots.results.size());
+  for (const size_t slot : plan_.slots.results) results.push_back(value_at(slot, values));
+  values = std::move(results);
   // The caller may write to a result, which therefore must not be an input, a weight or another result.
-  for (Datum& result : results) result = made_exclusive(result);
-  return results;
-}
-
-std::optional<std::unordered_map<const Node*, double>> Executable::take_measurements() {
-  if (has_given_measurements_ || timers_.empty() || std::ranges::any_of(timers_, &StageTimer::wants_more))
-    return std::nullopt;
-  has_given_measurements_ = true;
-  std::unordered_map<const Node*, double> seconds;
-  for (const StageTimer& timer : timers_) seconds.merge(timer.medians());
-  return seconds;
-}
-
-std::vector<KernelTime> Executable::profile(Pipeline::Values inputs) {
-  std::vector<KernelTime> times;
-  const auto report_to = [&](std::vector<KernelTime>* target) {
-    for (Device& device : devices_) device.profile = target;
-  };
-  report_to(&times);
-  const std::future<Pipeline::Values> done = pipeline_->submit(std::move(inputs));
-  done.wait();
-  report_to(nullptr);
-  return times;
+  for (Datum& result : values) result = made_exclusive(result);
+  if (plan_.timetable.is_speculative) bindings_.state->commit(version);
 }
 
 }  // namespace skewline

@@ -1,76 +1,70 @@
 #pragma once
 
-#include <deque>
-#include <optional>
-#include <variant>
-
-#include "backends/backend.h"
-#include "planner/plan.h"
 #include "runtime/carried_state.h"
-#include "runtime/pipeline.h"
-#include "runtime/stage_timer.h"
-#include "runtime/weight_stream.h"
+#include "runtime/executor.h"
+#include "runtime/kernel_observer.h"
+#include "runtime/programs.h"
+#include "runtime/transport.h"
 
 namespace skewline {
 
-/// A plan made real: its devices, a program for each part in each replica, and the pipeline that runs them.
-/// Requests go in as the model's inputs, and come out as its outputs.
-class Executable {
+/// What a plan works with, besides its requests. Each member is needed only by some plans.
+struct Bindings {
+  Transport* transport = nullptr;
+  /// A plan with carried states that is given none starts its own.
+  std::shared_ptr<CarriedState> state{};
+  std::shared_ptr<KernelObserver> observer{};
+  /// By input, the tensors that all requests share. Those that are accumulators change in place.
+  std::vector<Tensor> resident{};
+};
+
+/// A plan made real: its programs, the executor, and what each kind of step does. Requests go in as the
+/// graph's inputs, and come out as the plan's results.
+class Executable final : private Executor::Work {
  public:
-  /// With `measures`, it times the kernels of its first few requests.
-  Executable(Plan plan, Trace& trace, bool measures);
+  Executable(ExecutionPlan plan, Trace& trace, Bindings bindings = {});
 
-  const Plan& plan() const { return plan_; }
-  Pipeline& pipeline() { return *pipeline_; }
+  const ExecutionPlan& plan() const { return plan_; }
 
-  /// Each node's time on one thread. It is given once, when all stages have been measured.
-  std::optional<std::unordered_map<const Node*, double>> take_measurements();
+  // These are the executor's.
+  std::future<Values> submit(Values inputs, int64_t number = 0);
+  Values run(Values inputs, int64_t number = 0);
+  bool is_idle() const { return executor_.is_idle(); }
+  void close() { executor_.close(); }
+
+  /// Runs a plan whose first step receives its requests, until a rank that it listens to leaves. `check` may
+  /// change the values of each, or refuse them.
+  void serve(const std::function<void(Values&)>& check);
 
   /// Runs a request, and times each kernel. No other request may be in flight.
-  std::vector<KernelTime> profile(Pipeline::Values inputs);
+  std::vector<KernelTime> profile(Values inputs);
+
+  /// Sends the devices' threads to sleep. No request may be in flight.
+  void park();
 
  private:
-  /// One part, and where its values are among those that a request carries.
-  struct Call {
-    const Part* part;
-    /// By replica.
-    std::vector<std::unique_ptr<Program>> programs{};
-    std::vector<size_t> inputs{};
-    std::vector<size_t> outputs{};
-    /// Values that nothing later needs.
-    std::vector<size_t> released{};
-    /// Where the handle on its uploaded inputs is.
-    std::optional<size_t> upload{};
-    /// Its number in its stage's stream of weights, if it has no program of its own.
-    std::optional<size_t> load{};
-  };
+  void run(size_t replica, size_t step, int64_t iteration, Iteration& requests) override;
+  void rewind() override;
 
-  size_t place_of(const Value* value) { return places_.try_emplace(value, places_.size()).first->second; }
-  void add_call(const Part& part, size_t stage);
-  void find_last_uses();
-  std::unique_ptr<Program> compile(const Part& part, size_t replica);
-  void start_pipeline(Trace& trace);
-  void upload(size_t replica, const Call& call, Pipeline::Values& values) const;
-  void run_stage(size_t replica, size_t stage, std::span<Pipeline::Job> jobs);
-  static std::vector<Datum> arguments_of(const Call& call, const Pipeline::Values& values);
-  Pipeline::Values collect_outputs(Pipeline::Values values) const;
+  const Datum& value_at(size_t slot, const Values& values) const;
+  std::vector<Datum> arguments_of(const Call& call, const Values& values) const;
+  void compute(size_t replica, size_t index, int64_t iteration, Iteration& requests);
+  void call_program(Program& program, const Call& call, Values& values);
+  void send(const std::vector<Route>& routes, Request& request);
+  std::exception_ptr receive(const std::vector<Route>& routes, Values& values);
+  void finish(Values& values);
 
-  Plan plan_;
-  std::deque<Device> devices_;
-  std::unordered_map<const Value*, size_t> places_;
-  std::vector<std::vector<Call>> stages_;
-  /// By stage.
-  std::vector<std::vector<CarriedState>> states_;
-  /// By stage, or empty.
-  std::deque<StageTimer> timers_;
-  bool has_given_measurements_ = false;
-  /// A place among the values, or a constant.
-  std::vector<std::variant<size_t, Tensor>> outputs_;
-  size_t value_count_ = 0;
-  /// By stage, or empty.
-  std::deque<WeightStream> weights_;
-  /// Last, so that its threads end before what they use does.
-  std::optional<Pipeline> pipeline_;
+  const ExecutionPlan plan_;
+  Bindings bindings_;
+  /// By slot, or empty if there are none.
+  std::vector<Datum> shared_values_;
+  /// From the slot of each accumulator's new value to the tensor that it is written over.
+  std::unordered_map<size_t, Tensor> accumulators_;
+  /// The requests that went to other ranks, and have not come back.
+  std::atomic<int64_t> unanswered_ = 0;
+  Programs programs_;
+  /// It comes last, so that its threads end before what they use does.
+  Executor executor_;
 };
 
 }  // namespace skewline

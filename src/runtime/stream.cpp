@@ -1,44 +1,49 @@
 #include "runtime/stream.h"
 
+#include <queue>
+
 #include "runtime/waiting.h"
 
 namespace skewline {
 namespace {
 
-using Pending = std::future<Pipeline::Values>;
+using Pending = std::future<Values>;
 
-/// From the reader to the writer. A future that is not valid ends it.
+/// It leads from the reader to the writer. A future that is not valid ends it.
 class Channel {
  public:
-  explicit Channel(size_t depth) : ring_(depth) {}
+  explicit Channel(size_t depth) : depth_(depth) {}
 
   void push(Pending pending) {
     std::unique_lock lock(mutex_);
-    await(changed_, lock, [&] { return !ring_.full(); });
-    ring_.push(std::move(pending));
+    await(changed_, lock, [&] { return waiting_.size() < depth_; });
+    waiting_.push(std::move(pending));
     changed_.notify_all();
   }
 
   Pending pop() {
     std::unique_lock lock(mutex_);
-    await(changed_, lock, [&] { return !ring_.empty(); });
+    await(changed_, lock, [&] { return !waiting_.empty(); });
     changed_.notify_all();
-    return ring_.pop();
+    Pending pending = std::move(waiting_.front());
+    waiting_.pop();
+    return pending;
   }
 
  private:
+  size_t depth_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  Ring<Pending> ring_;
+  std::queue<Pending> waiting_;
 };
 
-}  // namespace
-
 Pending failed(const std::exception_ptr& failure) {
-  std::promise<Pipeline::Values> promise;
+  std::promise<Values> promise;
   promise.set_exception(failure);
   return promise.get_future();
 }
+
+}  // namespace
 
 void stream(const std::function<std::optional<Pending>()>& submit_next,
             const std::function<void(Pending)>& deliver, size_t depth) {

@@ -22,6 +22,8 @@ struct LoopBody {
     std::string name;
     Role role{};
     int stage = 0;
+    /// Its place in its stage's turn, where that is a series of pieces.
+    int piece = 0;
   };
   /// By data or by constraint. A carried edge leads into the next iteration.
   struct Edge {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "schedule/unroll_model.h"
 
 namespace skewline {
 
-/// When each operation of a loop runs. The unroller writes it as a graph, and the runtime's lanes follow it.
+/// When each operation of a loop runs. The unroller writes it as a graph, and the planner as a timetable.
 class Schedule {
  public:
   enum class Region : uint8_t { Prologue, Loop, Epilogue };
@@ -20,11 +19,12 @@ class Schedule {
   };
 
   /// Throws, naming the edge, if a dependency, carried or not, runs against the order.
-  Schedule(LoopBody body, const UnrollModel& model);
+  Schedule(const LoopBody& body, const UnrollModel& model);
+  /// The same for a caller who knows each operation's class.
+  Schedule(LoopBody body, std::vector<OpClass> classes, const UnrollModel& model);
 
   const LoopBody& body() const { return body_; }
   int unroll_factor() const { return unroll_factor_; }
-  OpClass class_of(int operation) const { return classes_[operation]; }
   /// Its iterations before the loop.
   int skew(int operation) const { return skews_[operation]; }
   /// How many trips after a value is made the edge's end reads it, which is how many slots it needs.
@@ -37,6 +37,7 @@ class Schedule {
   }
 
  private:
+  UnrollModel::Slot slot_of(int operation) const;
   void check_edges(const UnrollModel& model) const;
 
   LoopBody body_;
@@ -44,27 +45,6 @@ class Schedule {
   std::vector<OpClass> classes_;
   std::vector<int> skews_;
   std::vector<std::vector<Instance>> regions_{3};
-};
-
-/// The schedule of a stream of requests: a load, some stages, a store, and the copies between them.
-class StreamSchedule {
- public:
-  StreamSchedule(int stages, bool overlaps_io);
-
-  /// How many requests may wait for a stage: those in its slots, and one that is being handed over, since
-  /// lanes keep no common beat.
-  int depth_before(int stage) const { return schedule_.lag(entries_[stage]) + 1; }
-  /// From the reader to the writer.
-  int requests_in_flight() const;
-  /// Steps against time. Each cell is the request that a step works on.
-  std::string chart() const;
-
- private:
-  LoopBody make_body(int stages, bool overlaps_io);
-
-  /// The edge into each stage, and then that into the store.
-  std::vector<LoopBody::Edge> entries_;
-  Schedule schedule_;
 };
 
 }  // namespace skewline

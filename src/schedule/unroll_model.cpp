@@ -21,11 +21,6 @@ int lateness(OpClass op_class) { return op_class <= CopyToCompute ? -1 : op_clas
 
 }  // namespace
 
-int PlainUnrolling::position(Slot slot, int iteration) const {
-  return static_cast<int>(std::ranges::find(kUnstagedClasses, slot.op_class) - kUnstagedClasses.begin() +
-                          std::ssize(kUnstagedClasses) * iteration);
-}
-
 int IoOverlap::iterations_before(Slot slot) const { return 1 - lateness(slot.op_class); }
 
 // The rank among all instances of a pipeline of one stage.
@@ -51,6 +46,29 @@ int Pipelining::position(Slot slot, int iteration) const {
 bool Pipelining::allows(Slot slot) const {
   const int effective = slot.stage + lateness(slot.op_class);
   return effective >= low_ - 1 && effective <= high_;
+}
+
+int WeightPrefetch::iterations_before(Slot slot) const {
+  return stages_.iterations_before(slot.piece > 0 ? Slot{Compute, slot.stage} : slot);
+}
+
+// A turn goes: load 1, compute 0, load 2, compute 1, and so on. Its last load is the first of the next turn.
+int WeightPrefetch::position(Slot slot, int iteration) const {
+  const int turn = 2 * pieces_;
+  const int offset = lateness(slot.op_class) < 0 ? 2 * slot.piece - 2
+                     : slot.op_class == Compute  ? 2 * slot.piece + 1
+                                                 : turn - 1 + lateness(slot.op_class);
+  return turn * (slot.stage + iteration + 1) + offset;
+}
+
+int OneForwardOneBackward::iterations_before(Slot slot) const {
+  return std::max(stages_ - 1 - slot.stage - std::min(lateness(slot.op_class), 0), 0);
+}
+
+int OneForwardOneBackward::position(Slot slot, int iteration) const {
+  const int trip = iteration - iterations_before(slot) + unroll_factor();
+  const int turns = 2 * stages_ - 1;
+  return (trip * turns + slot.stage) * static_cast<int>(kOffsets.size()) + static_cast<int>(slot.op_class);
 }
 
 }  // namespace skewline

@@ -8,10 +8,11 @@ namespace skewline {
 /// factor.
 class UnrollModel {
  public:
-  /// An operation's class and stage.
+  /// All that a model may know of an operation.
   struct Slot {
     OpClass op_class;
     int stage = 0;
+    int piece = 0;
   };
 
   virtual ~UnrollModel() = default;
@@ -28,20 +29,6 @@ class UnrollModel {
   int apparent_iteration(Slot slot, int copy) const {
     return copy < iterations_before(slot) ? copy : copy + 1;
   }
-};
-
-/// Whole iterations before and after the loop, with no overlap.
-class PlainUnrolling final : public UnrollModel {
- public:
-  PlainUnrolling(int before, int after) : before_(before), after_(after) {}
-
-  int unroll_factor() const override { return before_ + after_; }
-  int iterations_before(Slot) const override { return before_; }
-  int position(Slot slot, int iteration) const override;
-
- private:
-  int before_;
-  int after_;
 };
 
 /// Each trip loads the next iteration and stores the one before, beside its compute.
@@ -67,6 +54,42 @@ class Pipelining final : public UnrollModel {
  private:
   int low_;
   int high_;
+};
+
+/// Pipelining for stages whose weights do not stay in memory. A stage's turn is a series of pieces, and the
+/// weights of each are loaded while the piece before it computes. Those of the first are loaded a trip ahead.
+class WeightPrefetch final : public UnrollModel {
+ public:
+  /// The weights of one piece are in use while those of the next arrive.
+  static constexpr int kLivePieces = 2;
+
+  /// No stage has more than `pieces`.
+  WeightPrefetch(int stages, int pieces) : stages_(stages, true, true), pieces_(pieces) {}
+
+  int unroll_factor() const override { return stages_.unroll_factor(); }
+  int iterations_before(Slot slot) const override;
+  int position(Slot slot, int iteration) const override;
+  bool has_stages() const override { return true; }
+
+ private:
+  Pipelining stages_;
+  int pieces_;
+};
+
+/// Training, in which a slot's stage is its turn: the forward passes come in order, the last goes straight on
+/// into its backward pass, and the other backward passes follow in reverse. A forward pass leads by the
+/// number of stages after it, so that each stage then alternates between its two turns.
+class OneForwardOneBackward final : public UnrollModel {
+ public:
+  explicit OneForwardOneBackward(int stages) : stages_(stages) {}
+
+  int unroll_factor() const override { return stages_; }
+  int iterations_before(Slot slot) const override;
+  int position(Slot slot, int iteration) const override;
+  bool has_stages() const override { return true; }
+
+ private:
+  int stages_;
 };
 
 }  // namespace skewline

@@ -17,6 +17,8 @@ class SessionInternals {
 
   /// Over the ranks of an MPI job.
   static bool is_spread(const Session& session);
+  /// It is empty if a new session of the same model and options would give the same answers.
+  static std::string why_not_copyable(const Session& session);
   static Trace& trace(Session& session);
   /// How many requests keep every stage busy.
   static size_t stream_depth(const Session& session);

@@ -3,22 +3,23 @@
 #include "backends/ort/setup.h"
 #include "planner/device_layout.h"
 #include "runtime/stream.h"
+#include "session/dispatcher.h"
 #include "session/internals.h"
-#include "session/runner.h"
 
 namespace skewline {
 
 class Session::State {
  public:
-  State(ModelSource model, const SessionOptions& options) {
+  State(ModelSource model, const SessionOptions& options) : carries_state(!options.carry.empty()) {
     choose_onnx_runtime(options.ort_library, options.ort_plugins);
-    runner = asks_for_ranks(options) ? run_on_ranks(model, options, trace)
-                                     : run_locally(std::move(model), options, trace);
+    dispatcher = asks_for_ranks(options) ? dispatch_to_ranks(model, options, trace)
+                                         : dispatch_locally(std::move(model), options, trace);
   }
 
+  bool carries_state;
   Trace trace;
   std::atomic<int64_t> requests = 0;
-  std::unique_ptr<Runner> runner;
+  std::shared_ptr<Dispatcher> dispatcher;
 };
 
 Session::Session(ModelSource model, const SessionOptions& options)
@@ -28,16 +29,16 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-const std::vector<ValueInfo>& Session::inputs() const { return state_->runner->signature().inputs(); }
-const std::vector<ValueInfo>& Session::outputs() const { return state_->runner->signature().outputs(); }
-int Session::rank() const { return state_->runner->rank(); }
-std::string Session::describe() const { return state_->runner->describe(); }
-void Session::close() { state_->runner->close(); }
+const std::vector<ValueInfo>& Session::inputs() const { return state_->dispatcher->signature().inputs(); }
+const std::vector<ValueInfo>& Session::outputs() const { return state_->dispatcher->signature().outputs(); }
+int Session::rank() const { return state_->dispatcher->rank(); }
+std::string Session::describe() const { return state_->dispatcher->describe(); }
+void Session::close() { state_->dispatcher->close(); }
 
 Results Session::run(const Feed& feed) {
   if (rank() != 0) return {};
-  std::vector<Datum> inputs = state_->runner->signature().bind(feed);
-  return state_->runner->run(std::move(inputs), state_->requests++);
+  std::vector<Datum> inputs = state_->dispatcher->signature().bind(feed);
+  return state_->dispatcher->run(std::move(inputs), state_->requests++);
 }
 
 std::future<Results> Session::submit(const Feed& feed) {
@@ -46,8 +47,8 @@ std::future<Results> Session::submit(const Feed& feed) {
     nothing.set_value({});
     return nothing.get_future();
   }
-  std::vector<Datum> inputs = state_->runner->signature().bind(feed);
-  return state_->runner->submit(std::move(inputs), state_->requests++);
+  std::vector<Datum> inputs = state_->dispatcher->signature().bind(feed);
+  return state_->dispatcher->submit(std::move(inputs), state_->requests++);
 }
 
 void Session::map(const std::function<std::optional<Feed>()>& next,
@@ -64,20 +65,24 @@ void Session::map(const std::function<std::optional<Feed>()>& next,
     Results results = pending.get();
     state_->trace.time("writer", "store", stored++, [&] { deliver(std::move(results)); });
   };
-  stream(submit_next, store, state_->runner->stream_depth());
+  stream(submit_next, store, state_->dispatcher->stream_depth());
 }
 
 const Signature& SessionInternals::signature(const Session& session) {
-  return session.state_->runner->signature();
+  return session.state_->dispatcher->signature();
 }
 size_t SessionInternals::stream_depth(const Session& session) {
-  return session.state_->runner->stream_depth();
+  return session.state_->dispatcher->stream_depth();
 }
-bool SessionInternals::is_spread(const Session& session) { return session.state_->runner->is_spread(); }
+bool SessionInternals::is_spread(const Session& session) { return session.state_->dispatcher->is_spread(); }
+std::string SessionInternals::why_not_copyable(const Session& session) {
+  if (is_spread(session)) return "it runs on the ranks of an MPI job";
+  return session.state_->carries_state && session.state_->requests > 0 ? "it holds a carried state" : "";
+}
 Trace& SessionInternals::trace(Session& session) { return session.state_->trace; }
 
 std::vector<KernelTime> SessionInternals::profile(Session& session, const Feed& feed) {
-  return session.state_->runner->profile(signature(session).bind(feed));
+  return session.state_->dispatcher->profile(signature(session).bind(feed));
 }
 
 }  // namespace skewline

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compiler/assign_backends.h"
+#include "ir/copy.h"
 #include "ops/fused.h"
 #include "outline/outline.h"
 #include "planner/plan_summary.h"
@@ -99,32 +100,30 @@ class Drawing {
   int next_ = 0;
 };
 
-std::string colour_of(const Plan& plan, size_t stage) {
+std::string colour_of(const Mapping& mapping, size_t stage) {
   // Steps of about the golden angle, which stay clear of each other and start clear of red.
-  return text(R"(class="stage" style="--hue: {}")", (215 + 290 * plan.layout.device_of(0, stage)) % 360);
+  return text(R"(class="stage" style="--hue: {}")", (215 + 290 * mapping.layout.device_of(0, stage)) % 360);
 }
 
-std::string table_of_stages(const Plan& plan, const PlanSummary& summary) {
+std::string table_of_stages(const Mapping& mapping, const PlanSummary& summary) {
   std::string table =
       R"(<table><tr><th>Stage<th class="words">Device<th>Threads<th>Kernels<th>GFLOP<th>Time<th>Weights<th>Activations)";
   for (size_t index = 0; index < summary.stages.size(); ++index) {
     const PlanSummary::Stage& stage = summary.stages[index];
     table += text(R"(<tr><td {}>{}<td class="words">{}<td>{}<td>{}<td>{:.3f}<td>{:.2f} ms<td>{}<td>{})",
-                  colour_of(plan, index), index, escaped(stage.device), stage.threads, stage.nodes,
+                  colour_of(mapping, index), index, escaped(stage.device), stage.threads, stage.nodes,
                   stage.flops / 1e9, stage.seconds * 1e3, show_bytes(static_cast<double>(stage.weight_bytes)),
                   show_bytes(stage.activation_bytes));
   }
   return table + "</table>";
 }
 
-std::string table_of_fallbacks(const Plan& plan, BackendChoice choice) {
+std::string table_of_fallbacks(const Mapping& mapping, BackendChoice choice) {
   std::map<std::pair<std::string, std::string>, std::vector<const Node*>> groups;
-  for (const Node* node : plan.module->graph->nodes()) {
+  for (const Node* node : mapping.module->graph->nodes()) {
     if (falls_back(node))
-      groups[{why_it_falls_back(*node,
-                                plan.layout.devices[plan.layout.device_of(0, node->placement.stage)].provider
-                                    ? BackendChoice::Ort
-                                    : choice),
+      groups[{why_it_falls_back(
+                  *node, mapping.device_of(mapping.stage_of(*node)).provider ? BackendChoice::Ort : choice),
               node->type}]
           .push_back(node);
   }
@@ -137,9 +136,13 @@ std::string table_of_fallbacks(const Plan& plan, BackendChoice choice) {
   return list;
 }
 
-std::string graph_by_stages(const Plan& plan, const PlanSummary& summary) {
+std::string graph_by_stages(const Mapping& mapping, const PlanSummary& summary) {
   std::vector<Drawing> drawings(summary.stages.size());
-  for (const Stretch& stretch : fold_layers(*plan.module->graph, CostModel(plan.sizes)))
+  // Folding reorders the nodes, and keeps each layer within a placement.
+  const Module drawn = clone(*mapping.module);
+  for (size_t index = 0; Node* node : drawn.graph->nodes())
+    node->placement.stage = mapping.stage_of_node[index++];
+  for (const Stretch& stretch : fold_layers(*drawn.graph, CostModel(mapping.sizes)))
     drawings[stretch.instances.front().front()->placement.stage].add(stretch);
   std::string html;
   for (size_t index = 0; index < drawings.size(); ++index) {
@@ -149,7 +152,7 @@ std::string graph_by_stages(const Plan& plan, const PlanSummary& summary) {
                    show_bytes(stage.input_bytes), stage.inputs.size(),
                    join(stage.inputs, [](const std::string& input) { return escaped(input); }, "<br>"));
     }
-    html += text("<details open {}><summary>Stage {} on {}</summary>{}</details>", colour_of(plan, index),
+    html += text("<details open {}><summary>Stage {} on {}</summary>{}</details>", colour_of(mapping, index),
                  index, escaped(stage.device), drawings[index].to_svg());
   }
   return html;
@@ -157,9 +160,9 @@ std::string graph_by_stages(const Plan& plan, const PlanSummary& summary) {
 
 }  // namespace
 
-std::string plan_page(const Plan& plan, BackendChoice choice, const std::string& title) {
-  const PlanSummary summary(plan);
-  const std::string fallbacks = table_of_fallbacks(plan, choice);
+std::string plan_page(const ExecutionPlan& plan, BackendChoice choice, const std::string& title) {
+  const Mapping& mapping = plan.mapping;
+  const PlanSummary summary(mapping);
   return text(
       R"(<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -169,7 +172,8 @@ std::string plan_page(const Plan& plan, BackendChoice choice, const std::string&
 )",
       escaped(title), kStyle, summary.replicas, summary.replicas == 1 ? "replica" : "replicas",
       escaped(summary.reason), summary.sizes.empty() ? "" : " for " + escaped(show_sizes(summary.sizes)),
-      table_of_stages(plan, summary), summary.schedule_chart(), fallbacks, graph_by_stages(plan, summary));
+      table_of_stages(mapping, summary), plan.timetable.chart(), table_of_fallbacks(mapping, choice),
+      graph_by_stages(mapping, summary));
 }
 
 }  // namespace skewline

@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "planner/plan.h"
+#include "planner/planner.h"
 
 namespace skewline {
 
-/// One HTML page that needs no network and runs no script. It puts the plan's nodes in a new order.
-std::string plan_page(const Plan& plan, BackendChoice choice, const std::string& title);
+/// One HTML page that needs no network and runs no script.
+std::string plan_page(const ExecutionPlan& plan, BackendChoice choice, const std::string& title);
 
 }  // namespace skewline

@@ -19,9 +19,9 @@ std::unordered_map<int32_t, int64_t> kernels_by_origin(const Module& module, con
     check_and_infer(copy);
   }
   simplify_for_running(copy);
-  place_on_backends(copy, BackendChoice::Auto, CostModel(sizes));
+  const Module lowered = compile(copy, BackendChoice::Auto, CostModel(sizes));
   std::unordered_map<int32_t, int64_t> kernels;
-  for (const Node* node : copy.graph->nodes()) {
+  for (const Node* node : lowered.graph->nodes()) {
     for (const int32_t origin : node->origins) kernels[origin] = node->position;
   }
   return kernels;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "training/forward_pass.h"
+#include "compiler/training/forward_pass.h"
 
 // Examples lie along the first axis of every array. A scalar is the same for all.
 namespace skewline::train {

@@ -34,21 +34,21 @@ float* elements_of(Tensor& tensor) { return tensor.mutable_data<float>().data();
 
 }  // namespace
 
-Parameters::Parameters(const ForwardPass& forward, const StepPlan& plan, Crew& crew, int moments,
+Parameters::Parameters(const ForwardPass& forward, const BothPasses& both, ProcessGroup& group, int moments,
                        const Checkpoint& start)
-    : crew_(crew),
+    : group_(group),
       moment_count_(moments),
       weight_count_(forward.weight_count),
-      inputs_(plan.module.graph->input_ports().size()),
-      pool_(all_together(crew.devices()).threads, all_together(crew.devices()).cores) {
+      inputs_(both.module->graph->input_ports().size()),
+      pool_(all_together(group.devices()).threads, all_together(group.devices()).cores) {
   for (const Weight& weight : forward.parameters) parameters_.push_back({weight.name});
-  for (const StepPlan::Holding& holding : plan.holdings) {
+  for (const BothPasses::Holding& holding : both.holdings) {
     Parameter& parameter = parameters_[holding.parameter];
-    for (int replica = 0; replica < crew.replicas(); ++replica)
-      parameter.holders.push_back(crew.rank_of(replica, holding.stage));
+    for (int replica = 0; replica < group.replicas(); ++replica)
+      parameter.holders.push_back(group.rank_of(replica, holding.stage));
     std::ranges::sort(parameter.holders);
     parameter.holders.erase(std::ranges::unique(parameter.holders).begin(), parameter.holders.end());
-    if (!crew.runs(holding.stage)) continue;
+    if (!group.runs(holding.stage)) continue;
 
     const bool is_weight = holding.parameter < weight_count_;
     if (!parameter.value) {
@@ -72,10 +72,10 @@ void Parameters::for_each_run(FunctionRef<void(size_t, const Run&)> visit) {
 }
 
 double Parameters::finish_gradients() {
-  std::vector<Crew::Spread> spread;
+  std::vector<ProcessGroup::Spread> spread;
   for (Parameter& parameter : parameters_)
     spread.push_back({parameter.sums.empty() ? parameter.value : parameter.sums.front(), &parameter.holders});
-  crew_.sum(std::move(spread));
+  group_.sum(std::move(spread));
 
   std::vector<double> squares(runs_.size());
   for_each_run([&](size_t index, const Run& run) {
@@ -90,9 +90,9 @@ double Parameters::finish_gradients() {
   std::vector<double> by_weight(weight_count_);
   for (size_t index = 0; index < runs_.size(); ++index) {
     const size_t weight = runs_[index].parameter;
-    if (parameters_[weight].holders.front() == crew_.rank()) by_weight[weight] += squares[index];
+    if (parameters_[weight].holders.front() == group_.rank()) by_weight[weight] += squares[index];
   }
-  crew_.sum(by_weight);
+  group_.sum(by_weight);
   double total = 0;
   for (const double square : by_weight) total += square;
   return std::sqrt(total);
@@ -111,7 +111,7 @@ void Parameters::update(const cpu::UpdateFactors& factors) {
   for (Parameter& statistic : std::span(parameters_).subspan(weight_count_)) {
     if (!statistic.value) continue;
     for (float& element : statistic.value.mutable_data<float>())
-      element /= static_cast<float>(crew_.replicas());
+      element /= static_cast<float>(group_.replicas());
     std::ranges::copy(statistic.value.bytes(), statistic.before.mutable_bytes().begin());
   }
 }
@@ -128,14 +128,14 @@ std::vector<Checkpoint::Entry> Parameters::gather(bool with_moments) {
   const auto moments_of = [&](size_t index) {
     return with_moments && index < weight_count_ ? moment_count_ : 0;
   };
-  std::vector<Crew::Spread> spread;
+  std::vector<ProcessGroup::Spread> spread;
   for (size_t index = 0; index < parameters_.size(); ++index) {
     const Parameter& parameter = parameters_[index];
     spread.push_back({parameter.value, &parameter.holders});
     for (int moment = 0; moment < moments_of(index); ++moment)
       spread.push_back({parameter.value ? parameter.moments[moment] : Tensor(), &parameter.holders});
   }
-  const std::vector<Tensor> tensors = crew_.gather(spread);
+  const std::vector<Tensor> tensors = group_.gather(spread);
   std::vector<Checkpoint::Entry> entries;
   for (auto next = tensors.begin(); next != tensors.end(); next += 1 + std::ssize(entries.back().moments)) {
     entries.push_back(

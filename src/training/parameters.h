@@ -1,10 +1,10 @@
 #pragma once
 
+#include "compiler/training/both_passes.h"
 #include "device/thread_pool.h"
 #include "formats/checkpoint.h"
-#include "training/crew.h"
 #include "training/optimizer.h"
-#include "training/step_plan.h"
+#include "training/process_group.h"
 
 namespace skewline::train {
 
@@ -12,10 +12,10 @@ namespace skewline::train {
 class Parameters {
  public:
   /// They start from the checkpoint where it has them, and otherwise from the model.
-  Parameters(const ForwardPass& forward, const StepPlan& plan, Crew& crew, int moments,
+  Parameters(const ForwardPass& forward, const BothPasses& both, ProcessGroup& group, int moments,
              const Checkpoint& start);
 
-  /// What the plan's inputs are given. Empty for those of other ranks, and for all that come with a batch.
+  /// What the graph's inputs are given. Empty for those of other ranks, and for all that come with a batch.
   const std::vector<Tensor>& inputs() const { return inputs_; }
 
   /// Sums the gradients of tied weights and of replicas, and returns the norm of them all.
@@ -49,7 +49,7 @@ class Parameters {
 
   void for_each_run(FunctionRef<void(size_t index, const Run& run)> visit);
 
-  Crew& crew_;
+  ProcessGroup& group_;
   int moment_count_;
   size_t weight_count_;
   std::vector<Parameter> parameters_;

@@ -4,15 +4,16 @@
 #include <mutex>
 
 #include "autodiff/objective.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx.h"
 #include "ir/copy.h"
 #include "ir/elements.h"
 #include "ops/random.h"
+#include "runtime/executable.h"
 #include "training/batches.h"
 #include "training/parameters.h"
-#include "training/step_runner.h"
 
 namespace skewline {
 
@@ -20,27 +21,39 @@ using namespace train;
 
 namespace {
 
-StepLimits limits_from(const TrainOptions& options, const Crew& crew, const Optimizer& optimizer) {
+TrainingLimits limits_from(const TrainOptions& options, const ProcessGroup& group,
+                           const Optimizer& optimizer) {
   constexpr int kMostMicroBatches = 1 << 16;
   if (options.accumulate < 1 || options.accumulate > kMostMicroBatches)
     fail<OptionError>("accumulate must be between 1 and {}, not {}", kMostMicroBatches, options.accumulate);
   if (!(options.max_memory >= 0)) fail<OptionError>("the memory limit must be 0 or more");
   const std::vector<std::string> ways{"none", "stage", "layer", "auto"};
   const auto way = std::ranges::find(ways, one_of(ways, options.recompute, "recompute")) - ways.begin();
-  return {crew.speeds(), options.accumulate, static_cast<Recomputation>(way), options.max_memory,
+  return {group.speeds(), options.accumulate, static_cast<Recomputation>(way), options.max_memory,
           optimizer.moments()};
 }
 
 /// All that follows from the sizes of a micro-batch.
 struct Compiled {
-  Compiled(const ForwardPass& forward, const StepLimits& limits, Crew& crew, const Checkpoint& start)
-      : plan(plan_step(forward, limits, start.sizes)),
-        parameters(forward, plan, crew, limits.moments, start),
-        runner(plan, crew, parameters.inputs()) {}
+  Compiled(const ForwardPass& forward, const TrainingLimits& limits, ProcessGroup& group,
+           const Checkpoint& start)
+      : both(compile_both_passes(forward, limits, start.sizes)),
+        parameters(forward, both, group, limits.moments, start) {
+    start_executable(group);
+  }
 
-  StepPlan plan;
+  void start_executable(ProcessGroup& group) {
+    executable =
+        make_threaded<Executable>(schedule_training(both, group.layout(), group.place()), trace,
+                                  Bindings{.transport = group.transport(), .resident = parameters.inputs()});
+    process = {};
+  }
+
+  BothPasses both;
   Parameters parameters;
-  StepRunner runner;
+  Trace trace;
+  ProcessMark process;
+  std::shared_ptr<Executable> executable;
 };
 
 }  // namespace
@@ -48,24 +61,30 @@ struct Compiled {
 class Trainer::State {
  public:
   State(ModelSource source, const TrainOptions& given)
-      : options(given), crew(given), optimizer_(given), limits_(limits_from(given, crew, optimizer_)) {
-    crew.require_same_model(source);
-    crew.agree([&] {
+      : options(given), group(given), optimizer_(given), limits_(limits_from(given, group, optimizer_)) {
+    group.require_same_model(source);
+    group.agree([&] {
       model_ = load(std::move(source));
       forward = prepare_forward_pass(model_, options);
     });
     progress.optimizer = optimizer_.name();
   }
 
+  std::unique_lock<std::mutex> locked() const {
+    if (process_.is_inherited() && group.place())
+      fail("a forked process is no rank of the MPI job, and cannot use its trainer");
+    return std::unique_lock<std::mutex>(mutex_);
+  }
+
   std::vector<MicroBatch> divide(const Feed& batch) {
     std::vector<MicroBatch> pieces;
-    crew.agree([&] { pieces = divide_batch(forward, batch, limits_.micro_batches * crew.replicas()); });
+    group.agree([&] { pieces = divide_batch(forward, batch, limits_.micro_batches * group.replicas()); });
     return pieces;
   }
 
   double step(const Feed& batch, int64_t total_steps) {
-    const std::scoped_lock lock(mutex);
-    crew.require_same_step(progress.steps, total_steps, batch);
+    const auto lock = locked();
+    group.require_same_step(progress.steps, total_steps, batch);
     const double rate = optimizer_.rate(progress.steps, total_steps);
     const std::vector<MicroBatch> pieces = divide(batch);
     if (!compiled_) {
@@ -75,8 +94,8 @@ class Trainer::State {
     }
     try {
       std::vector<double> loss(1);
-      crew.agree([&] { loss[0] = run(pieces); });
-      crew.sum(loss);
+      group.agree([&] { loss[0] = run(pieces); });
+      group.sum(loss);
       require_finite("loss", loss[0]);
       const double norm = compiled_->parameters.finish_gradients();
       require_finite("norm of the gradients", norm);
@@ -115,8 +134,10 @@ class Trainer::State {
   }
 
   void load_checkpoint(const std::filesystem::path& path) {
+    // A rank that has no checkpoint goes straight on to `fit`, and is noticed here.
+    group.require_same("the checkpoint", "one to resume from");
     Checkpoint saved;
-    crew.agree([&] {
+    group.agree([&] {
       saved = read_checkpoint(path);
       try {
         fit_to_model(saved);
@@ -124,6 +145,7 @@ class Trainer::State {
         fail("cannot resume from {}: {}", path.string(), error.what());
       }
     });
+    group.require_same_start(saved);
     // The next step plans for the same sizes as the run that wrote it, and so sums in the same order.
     compiled_.reset();
     progress = std::move(saved);
@@ -136,31 +158,30 @@ class Trainer::State {
     std::string lines = text("Training {} numbers in {} weights with {}.\n", elements, forward.weight_count,
                              optimizer_.name());
     if (!compiled_) return lines;
-    const StepPlan& plan = compiled_->plan;
+    const BothPasses& both = compiled_->both;
     lines += text("Replicas: {}. Micro-batches for each: {}, planned for [{}]. Recomputed: {}.\n",
-                  crew.replicas(), limits_.micro_batches, show_sizes(progress.sizes), plan.recomputed);
-    for (int stage = 0; stage < crew.stages(); ++stage) {
-      const int back = plan.passes.backward_turn(stage);
-      lines +=
-          text("stage {} on {}: {} nodes, {} of weights and their state, {} of activations\n", stage,
-               crew.size() > 1 ? text("rank {}", stage) : crew.devices()[crew.device_of_stage()[stage]].name,
-               plan.turns[stage].size() + (back == stage ? 0 : plan.turns[back].size()),
-               show_bytes(plan.parameter_bytes[stage]), show_bytes(plan.activation_bytes[stage]));
+                  group.replicas(), limits_.micro_batches, show_sizes(progress.sizes), both.recomputed);
+    for (int stage = 0; stage < group.stages(); ++stage) {
+      const int back = both.passes.backward_turn(stage);
+      lines += text(
+          "stage {} on {}: {} nodes, {} of weights and their state, {} of activations\n", stage,
+          group.size() > 1 ? text("rank {}", stage) : group.devices()[group.device_of_stage()[stage]].name,
+          both.turns[stage].size() + (back == stage ? 0 : both.turns[back].size()),
+          show_bytes(both.parameter_bytes[stage]), show_bytes(both.activation_bytes[stage]));
     }
     return lines;
   }
 
   const TrainOptions options;
-  Crew crew;
+  ProcessGroup group;
   ForwardPass forward;
   /// It has entries only from the loading of a checkpoint until the next step.
   Checkpoint progress;
-  mutable std::mutex mutex;
 
  private:
   void compile(Checkpoint start) {
     std::unique_ptr<Compiled> fresh;
-    crew.agree([&] { fresh = std::make_unique<Compiled>(forward, limits_, crew, start); });
+    group.agree([&] { fresh = std::make_unique<Compiled>(forward, limits_, group, start); });
     compiled_ = std::move(fresh);
     progress.sizes = std::move(start.sizes);
     progress.entries.clear();
@@ -168,30 +189,37 @@ class Trainer::State {
 
   /// Returns this process's part of the loss.
   double run(const std::vector<MicroBatch>& pieces) {
-    std::vector<StepRunner::Values> own;
-    for (size_t index = crew.replica(); index < pieces.size(); index += crew.replicas()) {
-      StepRunner::Values& values = own.emplace_back(forward.module.graph->input_ports().size());
-      for (size_t input = 0; input < forward.fed_inputs.size(); ++input)
-        values[forward.fed_inputs[input]] = pieces[index].inputs[input];
-      const uint64_t key = random_bits(random_bits(options.seed, progress.steps), index);
-      values[forward.key_input] = Tensor::of<int64_t>({}, {static_cast<int64_t>(key)});
-      values[forward.share_input] = Tensor::of<float>({}, {pieces[index].share});
-    }
-    compiled_->runner.run(own);
+    if (compiled_->process.is_inherited()) compiled_->start_executable(group);
+    std::vector<std::future<Values>> pending;
+    for (size_t index = group.replica(); index < pieces.size(); index += group.replicas())
+      pending.push_back(compiled_->executable->submit(inputs_of(pieces[index], index)));
+    // They end in order, and this thread sleeps through all but the last.
+    if (!pending.empty()) pending.back().wait();
+    compiled_->executable->park();
 
     double loss = 0;
-    const TurnPrograms& programs = compiled_->runner.programs();
-    for (size_t index = 0; index < own.size(); ++index) {
-      const MicroBatch& piece = pieces[index * crew.replicas() + crew.replica()];
-      if (const auto sum = programs.output(own[index], ForwardPass::kLossOutput))
-        loss += single_number(*sum).value() * piece.share;
-      const auto wanted = programs.output(own[index], ForwardPass::kShapeOutput);
-      if (forward.loss != Loss::OfModel && wanted &&
-          integers_of(*wanted) != piece.inputs.back().tensor().shape())
+    for (size_t index = 0; index < pending.size(); ++index) {
+      const MicroBatch& piece = pieces[index * group.replicas() + group.replica()];
+      const Values results = pending[index].get();
+      if (const Datum& sum = results[ForwardPass::kLossOutput]; sum.kind() != Datum::Kind::None)
+        loss += single_number(sum.tensor()).value() * piece.share;
+      const Datum& wanted = results[ForwardPass::kShapeOutput];
+      if (forward.loss != Loss::OfModel && wanted.kind() != Datum::Kind::None &&
+          integers_of(wanted.tensor()) != piece.inputs.back().tensor().shape())
         fail<InputError>("input '{}': expected the shape [{}], but got {}", options.target,
-                         join(integers_of(*wanted)), skewline::describe(piece.inputs.back()));
+                         join(integers_of(wanted.tensor())), skewline::describe(piece.inputs.back()));
     }
     return loss;
+  }
+
+  Values inputs_of(const MicroBatch& piece, size_t index) const {
+    Values values(forward.module.graph->input_ports().size());
+    for (size_t input = 0; input < forward.fed_inputs.size(); ++input)
+      values[forward.fed_inputs[input]] = piece.inputs[input];
+    const uint64_t key = random_bits(random_bits(options.seed, progress.steps), index);
+    values[forward.key_input] = Tensor::of<int64_t>({}, {static_cast<int64_t>(key)});
+    values[forward.share_input] = Tensor::of<float>({}, {piece.share});
+    return values;
   }
 
   /// An update can overflow although its gradients did not, and that must not replace a good file.
@@ -199,8 +227,8 @@ class Trainer::State {
                  FunctionRef<void(const Checkpoint&)> write) {
     Checkpoint current = progress;
     current.entries = entries(with_moments);
-    crew.agree([&] {
-      if (crew.rank() != 0) return;
+    group.agree([&] {
+      if (group.rank() != 0) return;
       for (const Checkpoint::Entry& entry : current.entries) {
         if (!std::ranges::all_of(entry.value.data<float>(), [](float x) { return std::isfinite(x); }))
           fail("cannot write {}: '{}' is not finite after step {}", path.string(), entry.name, current.steps);
@@ -239,8 +267,10 @@ class Trainer::State {
     saved.entries = std::move(ordered);
   }
 
+  mutable ForkSafeMutex mutex_;
+  ProcessMark process_;
   Optimizer optimizer_;
-  StepLimits limits_;
+  TrainingLimits limits_;
   Module model_;
   std::unique_ptr<Compiled> compiled_;
 };
@@ -253,7 +283,7 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 const std::vector<ValueInfo>& Trainer::inputs() const { return state_->forward.signature->inputs(); }
-int Trainer::rank() const { return state_->crew.rank(); }
+int Trainer::rank() const { return state_->group.rank(); }
 double Trainer::step(const Feed& batch) { return state_->step(batch, state_->options.total_steps); }
 
 void Trainer::fit(const Feed& data, const FitOptions& options) {
@@ -261,6 +291,7 @@ void Trainer::fit(const Feed& data, const FitOptions& options) {
       options.checkpoint_every < 0)
     fail<OptionError>("the batch size, the epochs and the steps between checkpoints must be at least 1");
   Shuffler shuffler(data, options.batch_size, state_->options.seed);
+  state_->group.require_same("the checkpoint", text("none to resume from after step {}", steps()));
   // A model of fixed sizes may refuse the last batch of an epoch, which is better known now.
   state_->divide(shuffler.batch(shuffler.steps_per_epoch() - 1));
   const int64_t given = state_->options.total_steps;
@@ -275,12 +306,12 @@ void Trainer::fit(const Feed& data, const FitOptions& options) {
 }
 
 int64_t Trainer::steps() const {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   return state_->progress.steps;
 }
 
 std::map<std::string, Tensor> Trainer::weights() {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   std::map<std::string, Tensor> copies;
   for (const Checkpoint::Entry& entry : state_->entries(false)) {
     if (entry.value) copies[entry.name] = entry.value.clone();
@@ -289,22 +320,22 @@ std::map<std::string, Tensor> Trainer::weights() {
 }
 
 void Trainer::save(const std::filesystem::path& path) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   state_->save(path);
 }
 
 void Trainer::save_checkpoint(const std::filesystem::path& path) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   state_->save_checkpoint(path);
 }
 
 void Trainer::load_checkpoint(const std::filesystem::path& path) {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   state_->load_checkpoint(path);
 }
 
 std::string Trainer::describe() const {
-  const std::scoped_lock lock(state_->mutex);
+  const auto lock = state_->locked();
   return state_->describe();
 }
 

@@ -3,8 +3,8 @@
 #include "backends/cpu/program/arena_plan.h"
 #include "backends/cpu/program/specialization.h"
 #include "base/text.h"
+#include "compiler/compile.h"
 #include "ops/fused.h"
-#include "planner/plan.h"
 #include "support.h"
 
 namespace skewline {
@@ -61,9 +61,9 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
 /// The kernels that a graph is lowered to: "A+B, C".
 std::string kernels_of(const std::string& graph) {
   const Prepared prepared = prepare(ModelBytes{encode_onnx(parse_unchecked(graph, 17))});
-  const Plan plan = make_plan(prepared, {.backend = BackendChoice::Native}, {});
-  verify_structure(*plan.module);
-  return join(plan.module->graph->nodes(), [](Node* node) {
+  const Module lowered = compile(prepared.module, BackendChoice::Native, CostModel({}));
+  verify_structure(lowered);
+  return join(lowered.graph->nodes(), [](Node* node) {
     return join(
         members_of(*node), [](const Node* member) { return member->type.substr(member->type.find('.') + 1); },
         "+");

@@ -15,6 +15,7 @@ import pytest
 
 import skewline
 from helpers import Draw, assert_same, command, oracle, parse
+from recurrent import cell
 
 
 def network(seed=1):
@@ -117,12 +118,12 @@ def test_a_rank_needs_only_its_own_part(model, stacks, tmp_path, replicas):
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_a_state_is_carried(tmp_path, draw, in_parts):
     late = "y = MatMul(d, C)" if in_parts else "e = MatMul(d, C)  y = Add(e, h)"
-    cell = parse(
+    recurrent = parse(
         f"""g (float[2, 8] x, float[2, 8] h) => (float[2, 8] y, float[2, 8] next) {{
             a = MatMul(x, A)  b = MatMul(h, B)  c = Add(a, b)  next = Tanh(c)  d = MatMul(next, C)  {late} }}""",
         **{name: draw(8, 8) / 3 for name in "ABC"},
     )
-    onnx.save(cell, model := tmp_path / "cell.onnx")
+    onnx.save(recurrent, model := tmp_path / "cell.onnx")
     xs, state, ys = draw(9, 2, 8), draw(2, 8), []
     np.savez(tmp_path / "in.npz", x=xs, h=state)
     if in_parts:
@@ -133,10 +134,26 @@ def test_a_state_is_carried(tmp_path, draw, in_parts):
         *streaming(tmp_path / "cell.conn.json" if in_parts else model, "--carry", "next=h"),
     )
     for x in xs:
-        y, state = oracle(cell).run(None, {"x": x, "h": state})
+        y, state = oracle(recurrent).run(None, {"x": x, "h": state})
         ys.append(y)
     got = np.load(tmp_path / "out.npz")
     assert_same([got["y"], got["next"]], [np.stack(ys), state])
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_request_that_fails_on_a_later_rank_leaves_the_state(tmp_path, in_parts):
+    onnx.save(cell(), tmp_path / "cell.onnx")
+    if in_parts:
+        command("split", tmp_path / "cell.onnx", tmp_path, "--cut", "t3", "--cut", "t8")
+    source = """
+import recurrent, skewline
+
+with skewline.InferenceSession(sys.argv[1], devices="mpi", carry={"next": "h"}) as session:
+    if session.rank == 0:
+        recurrent.assert_failures_leave_the_state(session)
+        print("checked")
+"""
+    assert script(3, source, tmp_path / ("cell.conn.json" if in_parts else "cell.onnx")) == "checked\n"
 
 
 @pytest.mark.parametrize("stages", [4, 2])
@@ -211,6 +228,62 @@ def test_ranks_that_differ_stop_and_say_why(model, stacks, tmp_path, name, flags
     done = job("-n", 1, *streaming(model), ":", "-n", 1, *streaming(tmp_path / name, *flags), succeeds=False)
     assert message in done.stderr
     assert not (tmp_path / "out.npz").exists()
+
+
+def test_ranks_notice_one_element_that_differs_in_a_large_weight(tmp_path, draw):
+    table = draw(3000, 500)
+    np.savez(tmp_path / "in.npz", i=np.zeros((2, 1), np.int64))
+    for name in "ab":
+        table[1234, 77] += 1
+        onnx.save(
+            parse("g (int64[1] i) => (float[1, 500] y) { y = Gather(t, i) }", t=table),
+            tmp_path / f"{name}.onnx",
+        )
+    one, other = (("-n", 1, *streaming(tmp_path / f"{name}.onnx", "--stages", 1)) for name in "ab")
+    assert "the ranks disagree on the model" in job(*one, ":", *other, succeeds=False).stderr
+
+
+def test_a_rank_that_never_joins_ends_the_job(model, stacks, monkeypatch):
+    good = "-n", 1, *streaming(model)
+    assert "ended before it joined" in job(*good, ":", *good, "--thraeds", succeeds=False).stderr
+    monkeypatch.setenv("SKEWLINE_MPI_TIMEOUT", "1")
+    assert "not all ranks have joined" in job(*good, ":", "-n", 1, "sleep", 30, succeeds=False).stderr
+
+
+@pytest.mark.parametrize("second", ["other.npz", "missing.npz"])
+def test_ranks_do_not_resume_from_different_checkpoints(tmp_path, draw, second):
+    onnx.save(
+        parse("g (float[n, 4] x) => (float[n, 3] y) { y = MatMul(x, w) }", w=draw(4, 3)), tmp_path / "m.onnx"
+    )
+    np.savez(tmp_path / "data.npz", x=draw(8, 4), target=draw(8, 3))
+    train = (
+        "train",
+        tmp_path / "m.onnx",
+        "--data",
+        tmp_path / "data.npz",
+        "--output",
+        tmp_path / "o.onnx",
+        "--loss",
+        "mse",
+    )
+    for name, rate in ("first.npz", 0.1), ("other.npz", 0.2):
+        command(*train, "--steps", 1, "--learning-rate", rate, "--checkpoint", tmp_path / name)
+    resuming = (
+        "-n",
+        1,
+        "skewline",
+        *train,
+        "--steps",
+        2,
+        "--devices",
+        "mpi",
+        "--stages",
+        1,
+        "--resume",
+        "--checkpoint",
+    )
+    done = job(*resuming, tmp_path / "first.npz", ":", *resuming, tmp_path / second, succeeds=False)
+    assert "the ranks disagree on the checkpoint" in done.stderr
 
 
 def test_a_failure_on_rank_0_ends_the_job(model):

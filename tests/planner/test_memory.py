@@ -59,7 +59,7 @@ def test_requests_share_loads(encoder, tmp_path):
     )
     command("run", encoder, "--stream", "--max-memory", "4MiB", *files)
     names = [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
-    rounds = sum(name.startswith("stage 0") for name in names)
+    rounds = sum(name == "stage 0" for name in names)
     assert 0 < rounds < 16
     assert sum(name.startswith("load weights") for name in names) > rounds
 
@@ -76,6 +76,30 @@ def test_a_refusal_names_the_least_budget_that_works(encoder):
     skewline.InferenceSession(encoder, max_memory=least_in(refusal.value)).run(None, sentence(512))
     with pytest.raises(skewline.OptionError, match="too small"):
         skewline.InferenceSession(encoder, max_memory=f"{int(least[:-3]) - 1}MiB").run(None, feed)
+
+
+def test_each_request_that_fits_alone_is_served_whatever_came_before(draw):
+    model = parse(
+        "g (float[b, s, 64] x) => (float[b, s, 64] y) { p = MatMul(x, w)  y = Relu(p) }", w=draw(64, 64)
+    )
+    session = skewline.InferenceSession(model, threads=1, max_memory="8MiB")
+    for shape in (400, 1, 64), (1, 400, 64), (400, 2, 64), (20, 20, 64):
+        feed = {"x": draw(*shape)}
+        assert_same(session.run(None, feed), oracle(model).run(None, feed))
+
+
+def test_a_carried_state_outlives_the_plan_that_a_larger_request_replaces(draw):
+    model = parse(
+        "g (float[n, 8] x, float[1, 8] h) => (float[1, 8] next) { s = ReduceSum(x, rows)  next = Sub(s, h) }",
+        rows=[0],
+    )
+    session, state = skewline.InferenceSession(model, max_memory="1MiB", carry={"next": "h"}), draw(1, 8)
+    for index, rows in enumerate((1, 50, 2, 900)):
+        feed = {"x": draw(rows, 8), "h": state}
+        (state,) = oracle(model).run(None, feed)
+        assert_same(session.run(None, {"x": feed["x"]} if index else feed), [state])
+    with pytest.raises(skewline.OptionError, match="too small"):
+        session.run(None, {"x": draw(50_000, 8)})
 
 
 def test_a_model_that_fits_is_not_streamed_and_one_in_memory_cannot_be(encoder):

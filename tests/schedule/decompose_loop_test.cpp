@@ -43,10 +43,9 @@ TEST(DecomposeLoop, EveryModelKeepsTheResultsForEveryTripCount) {
   const auto original = compile_for_reference(sample_loop(), device);
   std::vector<float> xs;
   for (int index = 0; index < 24; ++index) xs.push_back(std::sin(static_cast<float>(index + 1)));
-  const PlainUnrolling plain(2, 1);
   const IoOverlap overlap;
   const Pipelining pipeline(3, true, true);
-  for (const UnrollModel* model : std::array<const UnrollModel*, 3>{&plain, &overlap, &pipeline}) {
+  for (const UnrollModel* model : std::array<const UnrollModel*, 2>{&overlap, &pipeline}) {
     Module module = sample_loop();
     decompose(module, *model);
     const auto decomposed = compile_for_reference(std::move(module), device);

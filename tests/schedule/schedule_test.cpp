@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "schedule/chart.h"
 #include "schedule/classify.h"
 #include "support.h"
 
@@ -73,15 +74,12 @@ TEST(UnrollModel, PositionsAreThoseOfPopArt) {
       {Compute, {5, 11, 16, 1}},     {CopyToIo, {7, 14, 18, 1}}, {IoAfter, {9, 15, 19, 0}},
       {HelperAfter, {12, 17, 20, 0}}};
   const IoOverlap model;
-  for (int rank = 0; const auto& [op_class, row] : overlap) {
+  for (const auto& [op_class, row] : overlap) {
     const UnrollModel::Slot slot{op_class};
     EXPECT_EQ((std::array{model.position(slot, 0), model.position(slot, 1), model.position(slot, 2),
                           model.iterations_before(slot)}),
               row);
-    EXPECT_EQ(PlainUnrolling(1, 2).position(slot, 2), rank++ + 14);
   }
-  EXPECT_EQ(PlainUnrolling(1, 2).unroll_factor(), 3);
-  EXPECT_EQ(PlainUnrolling(1, 2).apparent_iteration({Compute}, 1), 2);
 }
 
 TEST(Schedule, TwoStagesWithBothEndsOverlapped) {
@@ -92,7 +90,7 @@ TEST(Schedule, TwoStagesWithBothEndsOverlapped) {
   };
   EXPECT_EQ(join(schedule.instances(Region::Loop), show),
             "store 0 (33), load 3 (33), stage1 1 (34), stage0 2 (34), in 3 (37), out 1 (38), next 2 (39)");
-  EXPECT_EQ(StreamSchedule(2, true).chart(),
+  EXPECT_EQ(chart_of_stream(2, true),
             "         fill  fill  fill  loop  loop  drain  drain  drain\n"
             "load        0     1     2     3     4\n"
             "stage 0           0     1     2     3      4\n"
@@ -167,8 +165,7 @@ TEST(Schedule, EveryOperationRunsOnceInEachIterationAfterItsInputs) {
     const int stages = 1 + trial / 8;
     const LoopBody body = random_body(random, stages, trial % 2 == 0, trial % 4 < 2);
     for (const Schedule& schedule :
-         {Schedule(body, Pipelining(stages, trial % 2 == 0, trial % 4 < 2)), Schedule(body, IoOverlap()),
-          Schedule(body, PlainUnrolling(trial % 3, trial % 2))}) {
+         {Schedule(body, Pipelining(stages, trial % 2 == 0, trial % 4 < 2)), Schedule(body, IoOverlap())}) {
       for (const int trips : {schedule.unroll_factor(), schedule.unroll_factor() + 1, 20})
         expect_each_once_after_its_inputs(schedule, trips);
     }

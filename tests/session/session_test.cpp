@@ -1,8 +1,7 @@
 #include "skewline/session.h"
 
-#include "base/text.h"
-#include "planner/device_layout.h"
-#include "planner/plan.h"
+#include <thread>
+
 #include "support.h"
 
 namespace skewline {
@@ -51,17 +50,6 @@ TEST(Session, SaysWhatItExpectedAndStaysUsable) {
   expect_results(session.submit(rows_of(4)).get(), 4);
 }
 
-std::string layout_of(const SessionOptions& options) {
-  const DeviceLayout layout = lay_out_devices(options, {4, 5, 8, 9});
-  return join(
-      layout.device_of_stage,
-      [&](size_t index) {
-        const DeviceSpec& device = layout.devices[index];
-        return text("{} x{} [{}]", device.name, device.threads, join(device.cores));
-      },
-      " | ");
-}
-
 TEST(Session, ManyThreadsShareReplicasAndStagesUntilItCloses) {
   const Module model =
       parse("g (float[2] x) => (float[2] y) { a = Neg(x)  b = Softmax(a)  c = ReduceMax(x)  y = Add(b, c) }");
@@ -83,35 +71,6 @@ TEST(Session, ManyThreadsShareReplicasAndStagesUntilItCloses) {
     while (served < 300) std::this_thread::yield();
     session.close();
   }
-}
-
-TEST(Plan, MeasuredTimesMoveTheCutsOnlyIfThatClearlyHelps) {
-  const Module model = parse(
-      "g (float[999] x) => (float[999] y) { a = Softmax(x)  b = Softmax(a)  c = Softmax(b)  y = Softmax(c) "
-      "}");
-  const Plan plan = make_plan(prepare(ModelBytes{encode_onnx(model)}), {.stages = 2, .threads = 2}, {});
-  std::unordered_map<const Node*, double> seconds;
-  for (const Node* node : plan.module->graph->nodes()) seconds[node] = 1;
-  EXPECT_EQ(plan.stages[0][0].size(), 2U);
-  EXPECT_FALSE(recut(plan, seconds));
-  seconds[plan.stages[1][0].back()] = 3;
-  EXPECT_EQ(recut(plan, seconds).value().stages[0][0].size(), 3U);
-}
-
-TEST(Devices, CoresCountWithinTheAllowedOnes) {
-  EXPECT_EQ(layout_of({}), "cpu:0-3 x4 []");
-  EXPECT_EQ(layout_of({.stages = 3}), "cpu:0-1 x2 [] | cpu:2 x1 [] | cpu:3 x1 []");
-  EXPECT_EQ(layout_of({.stages = 2, .threads = 1}), "cpu:0 x1 [] | cpu:0 x1 []");
-  EXPECT_EQ(layout_of({.devices = {" CPU:0 , cpu:2-3"}}), "cpu:0 x1 [4] | cpu:2-3 x2 [8, 9]");
-  EXPECT_EQ(layout_of({.devices = {"cpu:0", "cpu:2"}, .stages = 1}), "cpu:0+cpu:2 x2 [4, 8]");
-}
-
-TEST(Devices, RefusesWhatDoesNotExist) {
-  expect_error<OptionError>([] { layout_of({.devices = {"cpu:4"}}); }, "may use cpu:0 to cpu:3");
-  expect_error<OptionError>([] { layout_of({.devices = {"gpu:0"}}); }, "'gpu:0' is not known");
-  expect_error<OptionError>([] { layout_of({.devices = {"cpu:3-1"}}); }, "not a range");
-  expect_error<OptionError>([] { layout_of({.devices = {"cpu:0,cpu:1"}, .threads = 1}); },
-                            "2 devices need more");
 }
 
 }  // namespace

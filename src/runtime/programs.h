@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "backends/backend.h"
+#include "planner/execution_plan.h"
+
+namespace skewline {
+
+/// A plan's devices, and a program for each of its calls in each replica.
+class Programs {
+ public:
+  /// Compiles all but the streamed calls. The plan must outlive it.
+  explicit Programs(const ExecutionPlan& plan);
+
+  std::deque<Device>& devices() { return devices_; }
+  Device& device_of(size_t replica, const Step& step) {
+    return devices_[plan_.mapping.layout.device_of(replica, step.stage)];
+  }
+
+  Program& resident(size_t replica, size_t step, size_t call) { return *resident_[replica][step][call]; }
+
+  /// Compiles a streamed step's program for one iteration. A failure waits for `take`.
+  void load(size_t step, int64_t iteration);
+  /// Hands over what `load` left, if it was called.
+  std::unique_ptr<Program> take(size_t step, int64_t iteration);
+  void drop_loaded();
+
+ private:
+  struct Loaded {
+    std::unique_ptr<Program> program;
+    std::exception_ptr failure;
+  };
+
+  std::unique_ptr<Program> compile(size_t replica, const Step& step, const Call& call);
+
+  const ExecutionPlan& plan_;
+  std::deque<Device> devices_;
+  /// By replica, step and call.
+  std::vector<std::vector<std::vector<std::unique_ptr<Program>>>> resident_;
+  /// By step, a ring over the iterations.
+  std::vector<std::array<Loaded, WeightPrefetch::kLivePieces>> loaded_;
+};
+
+}  // namespace skewline
