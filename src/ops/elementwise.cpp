@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/fail.h"
 #include "ir/dtype.h"
 #include "ops/axes.h"
@@ -32,6 +34,14 @@ void shaped_by_first(const OpView& op, std::span<Facts> out) {
 
 using Combine = Dim (*)(std::span<const Dim> operands);
 
+/// Whether a tensor of that type holds the number itself, and not what is left of it after an overflow.
+bool fits(const Dim& number, DType dtype) {
+  if (dtype == DType::Int32) return number.at_least(INT32_MIN) && Dim(INT32_MAX).at_least(number);
+  // Sums and products of sizes stay within int64. With factors as large as a hash has, they do not.
+  const auto at = [&](double size) { return number.estimate([=](const std::string&) { return size; }); };
+  return number.is_constant() || std::max(std::abs(at(0)), std::abs(at(2))) <= UINT32_MAX;
+}
+
 /// Adds symbolic evaluation, for the arithmetic that computes shapes.
 template <OpInfo::Infer infer, Combine combine>
 void following(const OpView& op, std::span<Facts> out) {
@@ -49,9 +59,7 @@ void following(const OpView& op, std::span<Facts> out) {
     for (size_t slot = 0; slot < operands.size(); ++slot)
       operands[slot] = (*op[slot].elements)[i % op[slot].elements->size()];
     const Dim element = combine(operands);
-    const bool wraps =
-        out[0].dtype == DType::Int32 && element.is_constant() && !std::in_range<int32_t>(element.value());
-    elements.push_back(wraps ? Dim::unknown() : element);
+    elements.push_back(fits(element, out[0].dtype) ? element : Dim::unknown());
   }
   out[0].elements = std::move(elements);
 }
@@ -106,7 +114,6 @@ void cast_type(const OpView& op, std::span<Facts> out) {
 
 Dim to_bool(std::span<const Dim> x) { return truth(x[0].differs_from(0), x[0] == 0); }
 
-// A size that is cast to int32 is taken to fit, as the exporter that wrote the Cast took it to.
 void cast(const OpView& op, std::span<Facts> out) {
   const bool is_test = op.node.attributes.integer("to", 0) == static_cast<int>(DType::Bool);
   (is_test ? following<cast_type, to_bool> : following<cast_type, same>)(op, out);

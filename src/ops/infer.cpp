@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "ops/calls.h"
+#include "ops/reshape.h"
 #include "ops/schema.h"
 
 namespace skewline {
@@ -63,6 +64,7 @@ class Checker {
       if (!value.declared && value.producer())
         value.declared = std::make_shared<Type>(graph.output_ports()[index].declared);
     }
+    NonzeroSizes nonzero;
     for (Node* node : graph.nodes()) {
       for (const Subgraph& inner : node->subgraphs()) {
         // Declared shapes of carried values often hold only for the first trip.
@@ -75,10 +77,19 @@ class Checker {
         assign_outputs(*node, infer_outputs(OpView(*node)));
       else
         update_facts(*node);
+      if (node->is("Reshape") && !node->input(1)->is_constant()) refine_reshape(*node, nonzero);
+      nonzero.learn_from(*node);
     }
   }
 
  private:
+  /// The node alone tells less, and `assign` then keeps what is found here.
+  static void refine_reshape(const Node& node, const NonzeroSizes& nonzero) {
+    Facts refined = *node.output();
+    refined.shape = reshaped(OpView(node), nonzero);
+    assign(*node.output(), std::move(refined));
+  }
+
   static void check_schema(const Node& node) try {
     check_signature(node);
     check_input_types(OpView(node));

@@ -10,6 +10,7 @@
 #include "ops/calls.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
+#include "tools/input_shapes.h"
 
 namespace skewline {
 namespace {
@@ -39,6 +40,7 @@ void check_name_is_free(const Graph& graph, const std::string& name) {
 Module with_gradients(ModelSource source, const std::string& loss, const std::vector<std::string>& globs) {
   Module module = load(std::move(source), [](Module& read) {
     check_calls(read);
+    detach_named_sizes(*read.graph);
     if (read.opset() < kLeastOpset || !has_only_plain_functions(read)) inline_functions(read);
   });
   const size_t loss_index = find_float_output(*module.graph, loss);

@@ -109,8 +109,12 @@ RuleCounts simplify(Module& module, const RuleSet& rules, bool merges_constants)
 
 Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeReport& report) {
   const RuleSet rules = choose_rules(options);
-  Module module =
-      load(std::move(source), [&](Module& read) { fix_input_shapes(*read.graph, options.input_shapes); });
+  check_tolerance(options.tolerance);
+  if (options.tolerance && !options.check) fail<OptionError>("a tolerance is of use only with check");
+  Module module = load(std::move(source), [&](Module& read) {
+    fix_input_shapes(*read.graph, options.input_shapes);
+    detach_named_sizes(*read.graph);
+  });
   report.before = figures_of(module);
   const Module original = options.check ? clone(module) : Module();
   if (options.opset != 0) module = at_opset(std::move(module), options.opset);

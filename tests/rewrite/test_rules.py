@@ -11,7 +11,7 @@ from helpers import Draw, assert_same, command, oracle, parse
 RULES = [line.split()[0] for line in command("optimize", "--list-rules").stdout.splitlines()[1:]]
 
 # Every graph has these inputs and constants, and uses those that it needs. Its output is y.
-INPUTS = "float[N,M,4] x, float[N,2,5,6] image, float[N,4] row, float[N,2,M,4] q, float[N,1,M,M] mask, int32[N,4] whole, bool[N,4] flag, bool pick"
+INPUTS = "float[N,M,4] x, float[N,2,5,6] image, float[N,4] row, float[2,2,3,4] q, float[2,1,3,3] mask, float[N,2,M,4] open_q, float[N,1,M,M] open_mask, int32[N,4] whole, bool[N,4] flag, bool pick"
 SIZES = {"N": 2, "M": 3}
 draw = Draw()
 CONSTANTS = {
@@ -66,7 +66,7 @@ LAYER_NORM = "m = ReduceMean(x, {0}) z = Sub(x, m) p = Pow(z, {1}) v = ReduceMea
 RMS_NORM = "p = Mul(x, x) v = ReduceMean(p, {}) e = Add(v, eps) r = Sqrt(e) i = Reciprocal(r) y = Mul(x, i)"
 ATTENTION = "k = Transpose<perm=[0,1,3,2]>(q) s = MatMul(q, k) t = Mul(s, {}) m = Add(t, mask) p = Softmax<axis={}>(m) y = MatMul(p, q)"
 BRANCH = "y = If({}) <then_branch = a () => (float[] t) {{ t = Mul(x, g) }}, else_branch = b () => (float[] e) {{ e = Abs(x) }}>"
-UNFLATTEN = "f = Reshape(x, flat) p = Gemm<alpha={}>(f, w, g) s = Shape(x) y = Reshape(p, s)"
+UNFLATTEN = "f = Reshape(open_q, flat) p = Gemm<alpha={}>(f, w, g) s = Shape(open_q) y = Reshape(p, s)"
 BATCH_NORM = "p = Conv(image, kernel) n = BatchNormalization(p, c, d, c, var) y = {}"
 TURN = "t = Transpose<perm=[1,2,0]>(x)"
 
@@ -228,6 +228,7 @@ CASES = [
         "Transpose Attention",
         ATTENTION.format("half", 2),
         ATTENTION.format("minus", -1),
+        ATTENTION.format("half", -1).replace("q", "open_q").replace("mask", "open_mask"),
     ),
     case("recognize-gelu", GELU.format("root"), "Gelu", GELU.format("two")),
     case("recognize-tanh-gelu", TANH_GELU.format("three"), "Gelu", TANH_GELU.format("two")),

@@ -62,8 +62,7 @@ Value* reuse_target(const Node& reshape, const Value& bypassed, Value* x, Builde
   for (int axis = 0; axis < std::ssize(sizes); ++axis)
     is_safe = is_safe && (sizes[axis].differs_from(0) || copies_alike(axis));
   if (is_safe) return b.like(reshape, {x, target});
-  const bool is_literal =
-      std::ranges::all_of(sizes, [](const Dim& size) { return size.at_least(0) && size != 0; });
+  const bool is_literal = reshape.output()->shape == sizes;
   return is_literal && b.opset() >= 14 ? b.op("Reshape", {x, target}, {{"allowzero", int64_t{1}}}) : nullptr;
 }
 
