@@ -14,6 +14,7 @@ MODELS = Path(__file__).parents[1] / "build" / "models"
 class Usage:
     seconds: float
     peak_mib: float
+    cpu_seconds: float
 
 
 def measure(*words: str | Path) -> Usage:
@@ -24,4 +25,4 @@ def measure(*words: str | Path) -> Usage:
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
         raise subprocess.CalledProcessError(process.returncode, words)
-    return Usage(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Usage(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)

@@ -1,6 +1,7 @@
-"""How `skewline optimize` copes with very long graphs and very large weights."""
+"""How Skewline copes with very long graphs, very wide ones, and very large weights."""
 
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from measure import measure
+from wide_graphs import WIDE_GRAPHS
 
 WIDTH = 8192
 LAYERS = 23
 ROUNDS = 3
+NARROW, WIDE = 1_000, 10_000
+MOST_GROWTH = 15
 
 
 def save(nodes: list[onnx.NodeProto], weights: list[TensorProto], width: int, path: Path) -> None:
@@ -76,8 +80,33 @@ def save_large_model(path: Path) -> int:
     return LAYERS * matrix.nbytes
 
 
+def cpu_seconds(model: onnx.ModelProto, commands: list[str], folder: Path) -> list[float]:
+    """The least that each command takes in some rounds. Other work on the machine hardly changes it."""
+    onnx.save(model, folder / "in.onnx")
+    shapes = {
+        x.name: [size.dim_value or 2 for size in x.type.tensor_type.shape.dim] for x in model.graph.input
+    }
+    np.savez(folder / "feed.npz", allow_pickle=False, **{x: np.ones(shapes[x], np.float32) for x in shapes})
+    places = {"IN": folder / "in.onnx", "FEED": folder / "feed.npz", "LAST": model.graph.output[-1].name}
+    places |= {name: folder / name for name in ("OUT.onnx", "OUT.npz")}
+    lines = [[places.get(word, word) for word in command.split()] for command in commands]
+    return [min(measure("skewline", *line).cpu_seconds for _ in range(ROUNDS)) for line in lines]
+
+
+def wide_graphs_scale(folder: Path) -> bool:
+    growths = []
+    for build, commands in WIDE_GRAPHS.items():
+        narrow, wide = (cpu_seconds(build(count), commands, folder) for count in (NARROW, WIDE))
+        for command, few, many in zip(commands, narrow, wide, strict=True):
+            growths.append(many / few)
+            label = f"{command.split()[0]} on {build.__name__.replace('_', ' ')}"
+            print(f"{label}: {few:.2f} s of CPU for {NARROW:,}, and {many / few:.1f} times that for {WIDE:,}")
+    return max(growths) <= MOST_GROWTH
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
+        is_linear = wide_graphs_scale(Path(scratch))
         short, long, large, out = (
             Path(scratch, f"{name}.onnx") for name in ("short", "long", "large", "out")
         )
@@ -93,6 +122,8 @@ def main() -> None:
         size = save_large_model(large)
         usage = measure("sh", "-c", 'ulimit -d 1048576 && exec skewline optimize "$0" "$1"', large, out)
         print(f"{size / 1e9:.1f} GB of weights, all changed, under ulimit -d of 1 GiB: {usage.seconds:.0f} s")
+    if not is_linear:
+        sys.exit(f"a graph ten times as wide took over {MOST_GROWTH} times as long")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 #include "ir/copy.h"
 
+#include <unordered_set>
+
 #include "ir/boundary.h"
 
 namespace skewline {
@@ -14,11 +16,14 @@ void copy_description(const Value& source, Value& copy) {
   copy.is_initializer = source.is_initializer;
 }
 
-bool is_reusable(const Value& value) {
-  if (value.producer()) return false;
-  const std::vector<Value*> inputs = value.graph().inputs();
-  const auto found = std::ranges::find(inputs, &value);
-  return found != inputs.end() && value.graph().input_ports()[found - inputs.begin()].is_reusable;
+std::unordered_set<const Value*> reusable_inputs(std::span<Node* const> nodes) {
+  std::unordered_set<const Value*> reusable;
+  if (nodes.empty()) return reusable;
+  const Graph& graph = nodes.front()->graph();
+  for (size_t index = 0; const Value* input : graph.inputs()) {
+    if (graph.input_ports()[index++].is_reusable) reusable.insert(input);
+  }
+  return reusable;
 }
 
 }  // namespace
@@ -30,8 +35,7 @@ Value* Copier::operator[](Value* source) {
 }
 
 Value* Copier::add_input_for(const Value* source) {
-  Value* input =
-      target_.add_input({.name = source->name, .declared = *source, .is_reusable = is_reusable(*source)});
+  Value* input = target_.add_input({.name = source->name, .declared = *source});
   input->set_facts(*source);
   input->tensor = {};
   return values_[source] = input;
@@ -106,7 +110,13 @@ Extract extract(std::span<Node* const> nodes) {
   Boundary boundary = boundary_of(nodes);
   Extract result{std::make_unique<Graph>(), std::move(boundary.inputs), std::move(boundary.outputs)};
   Copier copier(*result.graph);
-  for (const Value* input : result.inputs) copier.add_input_for(input);
+  const std::unordered_set<const Value*> reusable = reusable_inputs(nodes);
+  for (const Value* source : result.inputs) {
+    Value* input = result.graph->add_input(
+        {.name = source->name, .declared = *source, .is_reusable = reusable.contains(source)});
+    input->set_facts(*source);
+    copier.bind(source, input);
+  }
   for (const Node* node : nodes) copier.copy(*node);
   for (Value* output : result.outputs) result.graph->add_output({output->name, *output}, copier[output]);
   return result;

@@ -60,7 +60,10 @@ std::span<const int> Sequence::outputs(int node) const {
 uint32_t Sequence::symbol(int start, int offset) const {
   const int node = start + offset;
   uint64_t hash = nodes_[node].hash;
-  for (int input = nodes_[node].first_input; input < nodes_[node + 1].first_input; ++input) {
+  // Every window that ends in a wide Concat asks for it, and its first links tell nearly all of those apart.
+  constexpr int kMostLinks = 64;
+  const int end = std::min(nodes_[node + 1].first_input, nodes_[node].first_input + kMostLinks);
+  for (int input = nodes_[node].first_input; input < end; ++input) {
     const Link link = links_[input].within(offset);
     hash = mix(mix(hash, link.distance), link.port);
   }

@@ -20,6 +20,10 @@ bool Builder::may_absorb(const Node& node) const {
 // then not be something that the root waits for.
 bool Builder::reaches_root_indirectly(const Node& node) const {
   if (node.runs_before().empty() && node.output_count() == 1) return false;
+  // Each reader of a wide Split would otherwise search all the others. Giving up only forgoes a rewrite.
+  constexpr size_t kMostSearched = 64;
+  const size_t most_searched = node.runs_before().empty() ? kMostSearched + root_.inputs().size() : SIZE_MAX;
+  if (node.output_count() > most_searched) return true;
   std::vector<const Node*> stack;
   std::unordered_set<const Node*> seen;
   const auto push_successors = [&](const Node& from, bool through_results) {
@@ -36,6 +40,7 @@ bool Builder::reaches_root_indirectly(const Node& node) const {
   };
   push_successors(node, node.output_count() > 1);
   while (!stack.empty() && !seen.contains(&root_)) {
+    if (seen.size() > most_searched) return true;
     const Node* next = stack.back();
     stack.pop_back();
     push_successors(*next, true);

@@ -23,12 +23,13 @@ int stage_of(const Node& node) { return std::max(node.placement.stage, 0); }
 /// Each state and each scan output then comes from a node of its own, which can be given a place in time.
 void give_outputs_nodes(Graph& body, size_t states, int opset) {
   std::unordered_set<const Value*> taken;
+  const std::vector<Value*> inputs = body.inputs();
   for (size_t index = 1; index < body.outputs().size(); ++index) {
     Value* value = body.outputs()[index];
     if (value->producer() && &value->graph() == &body && (index > states || taken.insert(value).second))
       continue;
     int stage = value->producer() ? stage_of(*value->producer()) : INT32_MAX;
-    for (const Use& use : index <= states ? body.inputs()[index + 1]->uses() : std::vector<Use>()) {
+    for (const Use& use : index <= states ? inputs[index + 1]->uses() : std::vector<Use>()) {
       if (!use.node->is_sink()) stage = std::min(stage, stage_of(*body.holder_of(use.node)));
     }
     Value* copy = NodeMaker(body, opset).copy(value);
@@ -38,9 +39,10 @@ void give_outputs_nodes(Graph& body, size_t states, int opset) {
   body.sort();
 }
 
-/// Each position waits for the one before. Only a position's first and last nodes need to be told.
+/// Each position waits for the one before. Its last nodes wait for each other, so that the first nodes of the
+/// next need to be told of only one.
 void pin(const std::vector<std::pair<int, Node*>>& placed) {
-  std::vector<Node*> ends_before;
+  Node* last_end = nullptr;
   for (auto first = placed.begin(); first != placed.end();) {
     const auto last =
         std::find_if(first, placed.end(), [&](const auto& entry) { return entry.first != first->first; });
@@ -52,13 +54,21 @@ void pin(const std::vector<std::pair<int, Node*>>& placed) {
         is_start = is_start && !members.contains(earlier);
         awaited.insert(earlier);
       }
-      for (Node* end : is_start ? ends_before : std::vector<Node*>()) node->run_after(*end);
+      if (is_start && last_end) node->run_after(*last_end);
     }
-    ends_before.clear();
     for (; first != last; ++first) {
-      if (!awaited.contains(first->second)) ends_before.push_back(first->second);
+      if (awaited.contains(first->second)) continue;
+      if (members.contains(last_end)) first->second->run_after(*last_end);
+      last_end = first->second;
     }
   }
+}
+
+std::unordered_map<const Value*, size_t> number_states(const std::vector<Value*>& inputs) {
+  std::unordered_map<const Value*, size_t> states;
+  for (size_t index = kFirstState; index < inputs.size(); ++index)
+    states[inputs[index]] = index - kFirstState;
+  return states;
 }
 
 /// A value of the body is known by its name and an apparent iteration. A state is the value that it is
@@ -70,6 +80,7 @@ class Unroller {
         body_(*loop.subgraph("body")),
         nodes_(body_.nodes()),
         inputs_(body_.inputs()),
+        state_of_(number_states(inputs_)),
         pinning_(pinning),
         schedule_(describe_body(roles), model) {}
 
@@ -130,8 +141,8 @@ class Unroller {
   std::pair<const Value*, bool> source_of(const Value* operand) const {
     if (&operand->graph() != &body_) return {};
     if (operand->producer()) return {operand, false};
-    const size_t index = std::ranges::find(inputs_, operand) - inputs_.begin();
-    return {index >= kFirstState && index < inputs_.size() ? next_state(index - kFirstState) : nullptr, true};
+    const auto state = state_of_.find(operand);
+    return {state == state_of_.end() ? nullptr : next_state(state->second), true};
   }
 
   LoopBody describe_body(const Roles& roles) const {
@@ -237,6 +248,7 @@ class Unroller {
   Graph& body_;
   std::vector<Node*> nodes_;
   std::vector<Value*> inputs_;
+  std::unordered_map<const Value*, size_t> state_of_;
   Pinning pinning_;
   Schedule schedule_;
 };

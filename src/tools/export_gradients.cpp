@@ -27,12 +27,16 @@ void simplify(Module& module) {
   drop_uncalled_functions(module);
 }
 
-void check_name_is_free(const Graph& graph, const std::string& name) {
-  if (std::ranges::count(graph.input_ports(), name, &Port::name) +
-          std::ranges::count(graph.output_ports(), name, &Port::name) >
-      0)
-    fail<ModelError>(
-        "the model has an input, output or weight '{}' already, which a gradient needs as its name", name);
+void check_names_are_free(const Graph& graph, const std::vector<Weight>& weights) {
+  std::unordered_set<std::string> taken;
+  for (const auto* ports : {&graph.input_ports(), &graph.output_ports()}) {
+    for (const Port& port : *ports) taken.insert(port.name);
+  }
+  for (const Weight& weight : weights) {
+    if (const std::string name = weight.name + "_grad"; taken.contains(name))
+      fail<ModelError>(
+          "the model has an input, output or weight '{}' already, which a gradient needs as its name", name);
+  }
 }
 
 }  // namespace
@@ -62,10 +66,10 @@ Module with_gradients(ModelSource source, const std::string& loss, const std::ve
   tape.sums[result.value] = filled(op("Shape", {result}), result->dtype, 1).value;
   differentiator.differentiate(graph, tape);
 
+  check_names_are_free(graph, weights);
   for (const Weight& weight : weights) {
     const Term value = end(inputs[weight.input]);
     const auto found = tape.sums.find(value.value);
-    check_name_is_free(graph, weight.name + "_grad");
     graph.add_output({weight.name + "_grad", graph.input_ports()[weight.input].declared},
                      found == tape.sums.end() ? zeros_like(value).value : found->second);
   }

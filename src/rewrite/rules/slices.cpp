@@ -85,6 +85,13 @@ Rule slices_as_split() {
         Value* whole = node.input(0);
         const auto first = as_piece(node);
         if (!first || first->start != 0 || whole->is_constant() || whole->elements) return {};
+        // Among many readers, only the first that starts at 0 looks at the others.
+        constexpr size_t kFewReaders = 32;
+        const size_t hash = std::hash<const Value*>{}(whole) + first->axis;
+        const auto reads_whole = [&](const Value& other) { return other.producer()->input(0) == whole; };
+        if (whole->uses().size() > kFewReaders &&
+            b.first_like(node.output(), hash, reads_whole) != node.output())
+          return {};
         std::map<int64_t, std::pair<int64_t, const Node*>> by_start;
         for (const Use& use : whole->uses()) {
           const bool is_free = use.slot == 0 && !use.node->has_constraints() && b.may_absorb(*use.node);
@@ -149,6 +156,9 @@ Rule slice_of_concat() {
         const Node* concat = b.producer(node.input(0), "Concat");
         const auto piece = concat ? as_piece(node) : std::nullopt;
         if (!piece || piece->axis != axis_of(*concat)) return {};
+        // Each Slice walks along the operands, which must not cost their number squared.
+        constexpr size_t kFew = 256;
+        if (std::min(concat->inputs().size(), node.input(0)->uses().size()) > kFew) return {};
         Dim start = 0;
         for (Value* operand : concat->inputs()) {
           if (start == piece->start && operand->dim(piece->axis) == piece->count) return operand;
