@@ -2,9 +2,8 @@
 
 #include "autodiff/gradient_rule.h"
 #include "base/text.h"
-#include "formats/onnx/onnx.h"
 #include "ir/dtype.h"
-#include "ops/infer.h"
+#include "rewrite/opsets/convert.h"
 
 namespace skewline::train {
 namespace {
@@ -27,9 +26,7 @@ size_t find_float_output(const Graph& graph, const std::string& name) {
 }
 
 void raise_opset(Module& module, int opset) {
-  if (module.opset() >= opset) return;
-  module = convert_opset(std::move(module), opset);
-  check_and_infer(module);
+  if (module.opset() < opset) convert_opset(module, opset);
 }
 
 std::vector<std::string> running_statistics(const Graph& graph) {

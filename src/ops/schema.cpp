@@ -114,6 +114,11 @@ std::optional<int> defined_since(const Operator& op) {
   return schema && !schema->Deprecated() ? std::optional(schema->SinceVersion()) : std::nullopt;
 }
 
+bool is_deprecated(const Operator& op) {
+  const onnx::OpSchema* schema = find_schema(op);
+  return schema && schema->Deprecated();
+}
+
 std::optional<AttributeValue> attribute_or_default(const Operator& op, const std::string& name) {
   if (const Attribute* own = op.attributes.find(name)) return own->value;
   const onnx::OpSchema* schema = find_schema(op);
@@ -153,6 +158,23 @@ void check_input_types(const OpView& op) {
     if (formal.GetIsHomogeneous() && first != dtype)
       fail("it mixes {} and {}", name_of(first), name_of(dtype));
   }
+}
+
+void check_conformance(const Node& node) {
+  if (is_deprecated(node)) return;
+  check_signature(node);
+  check_input_types(OpView(node));
+  const auto check = [](const std::vector<Value*>& values, const auto& formals) {
+    for (size_t index = 0; index < values.size(); ++index) {
+      const auto& formal = formals[std::min(index, formals.size() - 1)];
+      const std::string type = values[index] ? onnx_type_name(*values[index]) : "";
+      const auto is_it = [&](const std::string* name) { return *name == type; };
+      if (!type.empty() && std::ranges::none_of(formal.GetTypes(), is_it))
+        fail("its {} cannot be {}", formal.GetName(), type);
+    }
+  };
+  check(node.inputs(), find_schema(node)->inputs());
+  check(node.outputs(), find_schema(node)->outputs());
 }
 
 void infer_with_onnx(const OpView& op, std::span<Facts> outputs) {

@@ -15,6 +15,9 @@ int newest_opset();
 /// operator.
 std::optional<int> defined_since(const Operator& op);
 
+/// Whether ONNX has the operator at `op.version`, but has withdrawn it.
+bool is_deprecated(const Operator& op);
+
 /// Nothing if the node has no such attribute, and ONNX gives it no default.
 std::optional<AttributeValue> attribute_or_default(const Operator& op, const std::string& name);
 
@@ -23,6 +26,9 @@ void check_signature(const Node& node);
 
 /// Throws if an input has a type that the operator does not take.
 void check_input_types(const OpView& op);
+
+/// Throws unless the operator takes the node's attributes, and the types of all its inputs and outputs.
+void check_conformance(const Node& node);
 
 /// ONNX's inference, with symbolic sizes kept wherever it only passes them on.
 void infer_with_onnx(const OpView& op, std::span<Facts> outputs);

@@ -13,6 +13,7 @@
 #include "rewrite/custom_rule.h"
 #include "rewrite/driver.h"
 #include "rewrite/merge_constants.h"
+#include "rewrite/opsets/convert.h"
 #include "rewrite/rules.h"
 #include "tools/compare.h"
 #include "tools/input_shapes.h"
@@ -68,15 +69,13 @@ RuleSet choose_rules(const OptimizeOptions& options) {
   return rules;
 }
 
-Module at_opset(Module module, int opset) {
+void move_to_opset(Module& module, int opset) {
   if (opset < kOldestOpset || opset > newest_opset())
     fail<OptionError>("the opset must be between {} and {}, not {}", kOldestOpset, newest_opset(), opset);
-  if (opset == module.opset()) return module;
+  if (opset == module.opset()) return;
   inline_functions(module);
   check_and_infer(module);
-  module = convert_opset(std::move(module), opset);
-  check_and_infer(module);
-  return module;
+  convert_opset(module, opset);
 }
 
 /// Returns whether there were any.
@@ -117,7 +116,7 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   });
   report.before = figures_of(module);
   const Module original = options.check ? clone(module) : Module();
-  if (options.opset != 0) module = at_opset(std::move(module), options.opset);
+  if (options.opset != 0) move_to_opset(module, options.opset);
   report.rules = simplify(module, rules, !skips(options, kMergeConstants));
   if (!options.input_shapes.empty()) refine_output_shapes(*module.graph);
   report.after = figures_of(module);

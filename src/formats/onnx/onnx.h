@@ -38,9 +38,6 @@ using TensorPlacer = std::function<std::optional<ExternalLocation>(const Tensor&
 
 std::string encode_onnx(const Module& module, const TensorPlacer& place = {});
 
-/// With ONNX's converter. The module must have no functions and have its facts; the result needs them anew.
-Module convert_opset(Module module, int opset);
-
 /// "tensor(float)", "seq(tensor(int64))". Empty if the type is not known.
 std::string onnx_type_name(const Type& type);
 
