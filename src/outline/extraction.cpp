@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/copy.h"
+#include "ir/dtype.h"
 #include "ir/elements.h"
 
 namespace skewline {
@@ -89,7 +90,9 @@ class Extractor {
     const auto is_same = [&](const Value* value) {
       return value->is_constant() && identical(value->tensor, first.tensor);
     };
-    if (first.is_constant() && first.tensor.byte_size() <= kMaxBodyConstant &&
+    // Weights that are equal now must stay apart for training.
+    const bool is_weight = first.is_initializer && is_float(first.dtype) && first.rank() > 0;
+    if (first.is_constant() && !is_weight && first.tensor.byte_size() <= kMaxBodyConstant &&
         std::ranges::all_of(values, is_same))
       return stand_in = body_.add_constant(first.tensor, local_name(first.name));
     arguments_.push_back(values);

@@ -3,10 +3,16 @@
 #include <unordered_map>
 
 #include "base/mapped_file.h"
+#include "ir/dtype.h"
 #include "ir/elements.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {
+
+bool can_merge(const Value& a, const Value& b) {
+  const bool may_be_weight = is_float(a.dtype) && a.rank() > 0;
+  return (!may_be_weight || a.is_initializer == b.is_initializer) && identical(a.tensor, b.tensor);
+}
 
 int64_t merge_equal_constants(Graph& graph) {
   int64_t merged = 0;
@@ -19,8 +25,8 @@ int64_t merge_equal_constants(Graph& graph) {
       const size_t hash = fingerprint(constant->tensor);
       trail.pass(TensorStorage::file(constant->tensor), constant->tensor.byte_size());
       const auto [first, end] = kept.equal_range(hash);
-      const auto twin = std::find_if(
-          first, end, [&](const auto& entry) { return identical(entry.second->tensor, constant->tensor); });
+      const auto twin =
+          std::find_if(first, end, [&](const auto& entry) { return can_merge(*entry.second, *constant); });
       if (twin == end) {
         kept.emplace(hash, constant);
         continue;

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "autodiff/weight_choice.h"
 #include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
@@ -116,8 +117,10 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   });
   report.before = figures_of(module);
   const Module original = options.check ? clone(module) : Module();
+  const train::FragileWeights fragile(module);
   if (options.opset != 0) move_to_opset(module, options.opset);
   report.rules = simplify(module, rules, !skips(options, kMergeConstants));
+  fragile.note_losses(module);
   if (!options.input_shapes.empty()) refine_output_shapes(*module.graph);
   report.after = figures_of(module);
   if (const auto difference = options.check ? compare_models(original, module, std::nullopt) : std::nullopt) {

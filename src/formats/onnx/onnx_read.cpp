@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_notes.h"
 #include "formats/onnx/onnx_proto.h"
 #include "formats/onnx/onnx_scan.h"
 #include "formats/onnx/onnx_weights.h"
@@ -122,6 +123,8 @@ class Reader {
         if (initializer.has_doc_string()) notes.set_doc_string(initializer.doc_string());
         *notes.mutable_metadata_props() = initializer.metadata_props();
         constant->unparsed = notes.SerializeAsString();
+        constant->is_initializer = std::ranges::none_of(
+            notes.metadata_props(), [](const auto& entry) { return entry.key() == kNoWeightKey; });
       }
     }
     for (const onnx::SparseTensorProto& sparse : proto.sparse_initializer()) {

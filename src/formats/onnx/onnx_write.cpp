@@ -5,9 +5,11 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_notes.h"
 #include "formats/onnx/onnx_proto.h"
 #include "formats/onnx/onnx_scan.h"
 #include "formats/onnx/value_names.h"
+#include "ir/dtype.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {
@@ -45,6 +47,16 @@ void store_declaration(const std::string& name, const Type& type, const std::str
   }
 }
 
+/// Training would otherwise take every initializer of floats for a weight.
+std::string notes_of(const Value& constant) {
+  if (constant.is_initializer || !constant.unparsed.empty() || !is_float(constant.dtype) ||
+      constant.rank() == 0)
+    return constant.unparsed;
+  onnx::TensorProto notes;
+  notes.add_metadata_props()->set_key(kNoWeightKey);
+  return notes.SerializeAsString();
+}
+
 class Writer {
  public:
   /// With `streamed`, the main graph's large initializers are listed there instead.
@@ -78,7 +90,7 @@ class Writer {
         restore(constant->sparse_form, *proto.add_sparse_initializer());
         proto.mutable_sparse_initializer()->rbegin()->mutable_values()->set_name(names[constant]);
       } else {
-        store_initializer(constant->tensor, names[constant], constant->unparsed, graph, proto);
+        store_initializer(constant->tensor, names[constant], notes_of(*constant), graph, proto);
         if (old_ir) store_declaration(names[constant], *constant, {}, *proto.add_input());
       }
     }

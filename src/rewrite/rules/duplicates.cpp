@@ -1,4 +1,5 @@
 #include "ir/elements.h"
+#include "rewrite/merge_constants.h"
 #include "rewrite/rules.h"
 
 namespace skewline {
@@ -10,7 +11,7 @@ bool is_small_constant(const Value* value) {
 }
 
 bool is_same_value(const Value* a, const Value* b) {
-  return a == b || (is_small_constant(a) && is_small_constant(b) && identical(a->tensor, b->tensor));
+  return a == b || (is_small_constant(a) && is_small_constant(b) && can_merge(*a, *b));
 }
 
 size_t hash_of(const Value* value) {

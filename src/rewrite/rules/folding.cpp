@@ -90,6 +90,15 @@ std::vector<Tensor> evaluate(const Node& node, std::optional<double> bytes, cons
   return {};
 }
 
+/// What is computed from a weight is one, but not what a lone factor among the initializers has only scaled.
+bool reads_a_weight(const Node& node) {
+  const bool is_arithmetic = has_trait(node, Trait::Elementwise) && node.inputs().size() > 1;
+  return std::ranges::any_of(node.inputs(), [&](const Value* input) {
+    return input && input->is_initializer && is_float(input->dtype) && input->rank() > 0 &&
+           (input->tensor.size() > 1 || !is_arithmetic);
+  });
+}
+
 Rule fold_constants() {
   return Rule("fold-constants", "A node whose inputs are all constant is its result, unless that is larger")
       .replace([](Node& node, Builder& b) -> Replacement {
@@ -98,11 +107,13 @@ Rule fold_constants() {
         const std::optional<double> bytes = result_bytes(node);
         if (bytes > static_cast<double>(room)) return {};
         const std::vector<Tensor> results = evaluate(node, bytes, *b.options().evaluator);
+        const bool is_weight = reads_a_weight(node);
         std::vector<Value*> constants;
         for (const Tensor& result : results) {
           if (result && stored_size(result) > room) return {};
           room -= result ? stored_size(result) : 0;
           constants.push_back(result ? b.constant(result) : nullptr);
+          if (result) constants.back()->is_initializer = is_weight;
         }
         return constants;
       });

@@ -12,6 +12,7 @@ namespace {
 struct ChannelMap {
   std::vector<double> scale;
   std::vector<double> shift;
+  bool shift_is_weight = false;
 
   bool is_finite() const {
     const auto finite = [](double x) { return std::isfinite(static_cast<float>(x)); };
@@ -43,7 +44,7 @@ std::optional<ChannelMap> batch_norm_map(const Node& node) {
     if (!parameter.is_constant() || parameter.shape != Shape{node.input(0)->dim(1)}) return std::nullopt;
     parameters.push_back(numbers_of(parameter.tensor).value());
   }
-  ChannelMap map{parameters[0], parameters[1]};
+  ChannelMap map{parameters[0], parameters[1], node.input(2)->is_initializer};
   for (size_t c = 0; c < map.scale.size(); ++c) {
     map.scale[c] /= std::sqrt(parameters[3][c] + node.attributes.real("epsilon", 1e-5F));
     map.shift[c] -= parameters[2][c] * map.scale[c];
@@ -59,7 +60,9 @@ std::optional<ChannelMap> channel_map(const Node& node, size_t slot) {
   if (!numbers || (slot == 1 && (node.is("Sub") || node.is("Div")))) return std::nullopt;
   for (double& number : *numbers) number = node.is("Sub") ? -number : node.is("Div") ? 1 / number : number;
   if (node.is("Mul") || node.is("Div")) return ChannelMap{*numbers, std::vector<double>(numbers->size(), 0)};
-  return ChannelMap{std::vector<double>(numbers->size(), 1), *numbers};
+  const Value& term = *node.input(1 - slot);
+  return ChannelMap{std::vector<double>(numbers->size(), 1), *numbers,
+                    term.is_initializer && term.rank() > 0};
 }
 
 Value* float_constant(DType dtype, Sizes shape, const std::vector<double>& numbers, Builder& b) {
@@ -105,10 +108,9 @@ Value* fold_into(const Node& layer, const ChannelMap& map, Builder& b) {
   for (int64_t c = 0; c < channels; ++c) (*bias)[c] = (*bias)[c] * map.scale[c] + map.shift[c];
   Operator folded = layer;
   folded.attributes.erase("beta");
-  return b
-      .node(std::move(folded),
-            {layer.input(0), weights, float_constant(weights->dtype, {channels}, *bias, b)})
-      .output();
+  Value* new_bias = float_constant(weights->dtype, {channels}, *bias, b);
+  new_bias->is_initializer = map.shift_is_weight || (layer.input(2) && layer.input(2)->is_initializer);
+  return b.node(std::move(folded), {layer.input(0), weights, new_bias}).output();
 }
 
 Rule fold_channel_map(std::string name, std::string summary, const std::vector<std::string_view>& types) {
