@@ -24,6 +24,8 @@ struct OptimizeOptions {
   bool check = false;
   /// Tried before the built-in rules.
   std::vector<CustomRule> rules{};
+  /// For `check`, as in `verify`.
+  std::optional<double> tolerance{};
 };
 
 struct OptimizeReport {
@@ -54,9 +56,11 @@ struct Difference {
   std::string description;
 };
 
-/// Runs both models in unoptimized ONNX Runtime, on `feed` or else on seeded inputs at several sizes. Returns
-/// nothing if they agree. Throws if the first model runs on none of the inputs.
-std::optional<Difference> verify(ModelSource a, ModelSource b,
-                                 const std::optional<Feed>& feed = std::nullopt);
+/// Runs both models in unoptimized ONNX Runtime, on `feed` or else on seeded inputs of several sizes and
+/// ranges. Returns nothing if they agree. A float may differ by `tolerance` times its own size or that of its
+/// typical neighbours; the default is 1e-4 in float32. Throws if the first model runs on none of the inputs,
+/// or if they give one of its outputs no finite element.
+std::optional<Difference> verify(ModelSource a, ModelSource b, const std::optional<Feed>& feed = std::nullopt,
+                                 std::optional<double> tolerance = std::nullopt);
 
 }  // namespace skewline

@@ -15,9 +15,11 @@ namespace {
 /// Returns the encoded model, or nothing if it was written to `output`.
 std::optional<nb::bytes> optimize_model(nb::handle model, const std::optional<std::filesystem::path>& output,
                                         std::map<std::string, Sizes> input_shapes, int opset,
-                                        std::vector<std::string> skip, bool fast_math, bool check) {
+                                        std::vector<std::string> skip, bool fast_math, bool check,
+                                        std::optional<double> tolerance) {
   ModelSource source = source_from(model);
-  const OptimizeOptions options{std::move(input_shapes), opset, std::move(skip), fast_math, check};
+  const OptimizeOptions options{
+      std::move(input_shapes), opset, std::move(skip), fast_math, check, {}, tolerance};
   ModelBytes result;
   {
     const nb::gil_scoped_release unlocked;
@@ -30,11 +32,12 @@ std::optional<nb::bytes> optimize_model(nb::handle model, const std::optional<st
 }
 
 std::optional<std::pair<std::string, std::string>> verify_models(nb::handle a, nb::handle b,
-                                                                 const std::optional<Feed>& feed) {
+                                                                 const std::optional<Feed>& feed,
+                                                                 std::optional<double> tolerance) {
   ModelSource first = source_from(a);
   ModelSource second = source_from(b);
   const nb::gil_scoped_release unlocked;
-  const std::optional<Difference> difference = verify(std::move(first), std::move(second), feed);
+  const std::optional<Difference> difference = verify(std::move(first), std::move(second), feed, tolerance);
   return difference ? std::optional(std::pair(difference->tensor, difference->description)) : std::nullopt;
 }
 
@@ -42,8 +45,8 @@ std::optional<std::pair<std::string, std::string>> verify_models(nb::handle a, n
 
 void bind_optimize(nb::module_& module) {
   module.def("optimize", optimize_model, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg());
-  module.def("verify", verify_models, nb::arg(), nb::arg(), nb::arg().none());
+             nb::arg(), nb::arg(), nb::arg().none());
+  module.def("verify", verify_models, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
 }
 
 }  // namespace skewline::python

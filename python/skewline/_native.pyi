@@ -73,6 +73,7 @@ def optimize(
     skip: list[str],
     fast_math: bool,
     check: bool,
+    tolerance: float | None,
     /,
 ) -> bytes | None: ...
 def outline(
@@ -130,7 +131,9 @@ def pipeline(
     hints: dict[str, int],
     /,
 ) -> bytes | None: ...
-def verify(a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, /) -> tuple[str, str] | None: ...
+def verify(
+    a: str | bytes, b: str | bytes, feed: dict[str, Datum] | None, tolerance: float | None, /
+) -> tuple[str, str] | None: ...
 def grad(
     model: str | bytes, output: str | os.PathLike[str] | None, loss: str, wrt: list[str], /
 ) -> bytes | None: ...

@@ -21,6 +21,7 @@ def optimize(  # noqa: PLR0913
     skip: str | Sequence[str] = (),
     fast_math: bool = False,
     check: bool = False,
+    tolerance: float | None = None,
 ) -> "onnx.ModelProto | None":
     """Simplify a model into standard ONNX. The keywords are the flags of `skewline optimize`.
 
@@ -28,7 +29,9 @@ def optimize(  # noqa: PLR0913
     """
     shapes = {name: list(shape) for name, shape in (input_shapes or {}).items()}
     skipped = [skip] if isinstance(skip, str) else list(skip)
-    return to_proto(_native.optimize(to_source(model), output, shapes, opset or 0, skipped, fast_math, check))
+    return to_proto(
+        _native.optimize(to_source(model), output, shapes, opset or 0, skipped, fast_math, check, tolerance)
+    )
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,10 @@ class Verdict:
         return self.tensor is None
 
 
-def verify(a: Model, b: Model, feed: Mapping[str, Any] | None = None) -> Verdict:
-    """Compare two models on `feed`, or else on seeded inputs at several sizes."""
+def verify(
+    a: Model, b: Model, feed: Mapping[str, Any] | None = None, *, tolerance: float | None = None
+) -> Verdict:
+    """Compare two models on `feed`, or else on seeded inputs of several sizes and ranges."""
     inputs = None if feed is None else {name: to_datum(value, None, False) for name, value in feed.items()}
-    difference = _native.verify(to_source(a), to_source(b), inputs)
+    difference = _native.verify(to_source(a), to_source(b), inputs, tolerance)
     return Verdict(*difference) if difference else Verdict(None, "the models agree")

@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/tolerance.h"
 #include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "tools/optimize.h"
@@ -18,6 +19,7 @@ struct OptimizeFlags {
   std::vector<std::string> input_shapes;
   std::vector<std::string> skip;
   bool lists_rules = false;
+  ToleranceFlag tolerance;
   bool json = false;
   OptimizeOptions options;
 };
@@ -74,6 +76,7 @@ int run(const OptimizeFlags& flags) {
   if (flags.output.empty())
     fail<OptionError>("optimize needs a model to read and a file to write: skewline optimize IN OUT");
   OptimizeOptions options = flags.options;
+  options.tolerance = flags.tolerance.value();
   for (const std::string& flag : flags.input_shapes) {
     if (const auto [entry, is_new] = options.input_shapes.insert(parse_input_shape(flag)); !is_new)
       fail<OptionError>("--input-shape is given twice for '{}'", entry->first);
@@ -101,6 +104,7 @@ Command optimize_command() {
           {"--input-shape", &flags->input_shapes, "Fix an input's shape", "NAME:1,3,224,224"},
           {"--opset", &flags->options.opset, "Convert to this opset first", "N"},
           {"--check", &flags->options.check, "Write the result only if it computes what the original does"},
+          flags->tolerance.argument(),
           {"--skip", &flags->skip, "Leave out a rule", "RULE"},
           {"--json", &flags->json, "Print JSON"},
           {"--list-rules", &flags->lists_rules, "List the rules, and do nothing else"},

@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "cli/command.h"
+#include "cli/tolerance.h"
 #include "cli/waiting.h"
 #include "compiler/compile.h"
 #include "formats/json_file.h"
@@ -12,6 +13,7 @@ struct VerifyFlags {
   std::string first;
   std::string second;
   std::string input;
+  ToleranceFlag tolerance;
   bool json = false;
 };
 
@@ -21,8 +23,8 @@ int run(const VerifyFlags& flags) {
   const auto feed = flags.input.empty()
                         ? std::nullopt
                         : std::optional(read_feed(flags.input, Signature(*first.graph).inputs()));
-  const std::optional<Difference> difference =
-      while_showing("Comparing", [&] { return compare_models(first, second, feed); });
+  const std::optional<Difference> difference = while_showing(
+      "Comparing", [&] { return compare_models(first, second, feed, flags.tolerance.value()); });
   Json json{{"agree", !difference}};
   if (difference) json.update({{"tensor", difference->tensor}, {"description", difference->description}});
   if (flags.json)
@@ -44,6 +46,7 @@ Command verify_command() {
           {"A", &flags->first, "The original", "", true},
           {"B", &flags->second, "The model that should equal it", "", true},
           {"--input", &flags->input, "Inputs to compare on (default: seeded ones, at several sizes)", "FILE"},
+          flags->tolerance.argument(),
           {"--json", &flags->json, "Print JSON"},
       },
       [flags] { return run(*flags); }};

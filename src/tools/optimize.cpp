@@ -123,7 +123,8 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   fragile.note_losses(module);
   if (!options.input_shapes.empty()) refine_output_shapes(*module.graph);
   report.after = figures_of(module);
-  if (const auto difference = options.check ? compare_models(original, module, std::nullopt) : std::nullopt) {
+  if (const auto difference =
+          options.check ? compare_models(original, module, std::nullopt, options.tolerance) : std::nullopt) {
     fail("the optimized model is not the same as the original: {}", difference->description);
   }
   return module;

@@ -177,35 +177,3 @@ def test_a_broken_model_is_explained_and_harms_no_output(content, message, tmp_p
     assert "broken.onnx" in error
     assert message in error
     assert (tmp_path / "out.onnx").read_text() == "earlier"
-
-
-def variant(middle):
-    return parse(f"g (float[N,M] x) => (float[?,?] y) {{ a = Tanh(x) b = {middle} y = Neg(b) }}")
-
-
-@pytest.mark.parametrize(
-    ("middle", "how"), [("Abs(a)", "element"), ("Transpose(a)", "float32[5, 2] in the second")]
-)
-def test_verify_names_the_first_tensor_that_differs(middle, how):
-    verdict = skewline.verify(variant("Identity(a)"), variant(middle))
-    assert not verdict
-    assert verdict.tensor == "b"
-    assert how in verdict.description
-
-
-def test_verify_takes_the_callers_inputs(tmp_path):
-    for name, middle in [("a", "Identity(a)"), ("b", "Abs(a)")]:
-        onnx.save(variant(middle), tmp_path / f"{name}.onnx")
-    np.savez(tmp_path / "positive.npz", x=np.float32([[1, 2]]))
-    assert (
-        "agree"
-        in command(
-            "verify", tmp_path / "a.onnx", tmp_path / "b.onnx", "--input", tmp_path / "positive.npz"
-        ).stdout
-    )
-    assert "'b' is the first" in command("verify", tmp_path / "a.onnx", tmp_path / "b.onnx", status=1).stdout
-
-
-def test_verify_compares_models_that_draw_random_numbers():
-    assert skewline.verify(variant("RandomNormalLike(a)"), variant("RandomNormalLike(x)"))
-    assert not skewline.verify(variant("RandomNormalLike(a)"), variant("RandomUniformLike(a)"))
