@@ -15,7 +15,8 @@ add_dependencies(product _native)
 file(MAKE_DIRECTORY ${package} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/skewline-circle-partitioner
   ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/skewline-circle-partitioner SYMBOLIC)
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/skewline skewline/*.py skewline/*.pyi skewline/py.typed skewline/_lite)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/skewline skewline/*.py skewline/*.pyi skewline/py.typed
+  skewline/_lite skewline/onnxruntime)
 foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/skewline/${name} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -77,5 +77,6 @@ NB_MODULE(_native, module) {
   bind_foreign_split(module);
   bind_balance(module);
   bind_functions(module);
+  bind_onnxruntime(module);
   bind_trainer(module);
 }

@@ -137,6 +137,18 @@ def verify(
 def grad(
     model: str | bytes, output: str | os.PathLike[str] | None, loss: str, wrt: list[str], /
 ) -> bytes | None: ...
+
+class ModelMetadata:
+    producer_name: str
+    domain: str
+    version: int
+    description: str
+    graph_name: str
+    graph_description: str
+    custom_metadata_map: dict[str, str]
+
+def read_metadata(model: str | bytes, /) -> tuple[ModelMetadata, list[ValueInfo]]: ...
+def without_size_names(model: str | bytes, /) -> bytes: ...
 def differentiable_operators() -> list[str]: ...
 
 class TrainOptions:

@@ -1,0 +1,178 @@
+"""Each piece of a script runs on ONNX Runtime and on `skewline.onnxruntime`, and must give the same."""
+
+import queue
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import skewline
+import skewline.onnxruntime
+from helpers import Draw, assert_same, oracle, parse
+
+draw = Draw()
+X, Y, BIAS = draw(3, 4), draw(3, 4), draw(4)
+FEED, WANT = {"x": X, "y": Y}, [X * Y + BIAS, -X]
+
+
+@pytest.fixture(params=[onnxruntime, skewline.onnxruntime], ids=["theirs", "ours"])
+def runtime(request):
+    return request.param
+
+
+@pytest.fixture
+def path(tmp_path):
+    model = parse(
+        "scores (float[N,4] x, float[N,4] y, float[4] bias) => (float[N,4] z, float[N,4] n) { p = Mul(x, y) z = Add(p, bias) n = Neg(x) }",
+        bias=BIAS,
+    )
+    model.producer_name, model.domain, model.model_version = "tests", "org.example", 7
+    model.doc_string, model.graph.doc_string = "of the model", "of the graph"
+    model.metadata_props.add(key="character", value="a\n犬")
+    onnx.save(model, tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def errors(runtime):
+    return runtime.capi.onnxruntime_pybind11_state
+
+
+def described(values):
+    return [(value.name, value.type, value.shape) for value in values]
+
+
+def test_options_and_enums_are_those_of_onnx_runtime():
+    ours = skewline.onnxruntime
+    for kind in ("SessionOptions", "RunOptions"):
+        mine, theirs = getattr(ours, kind)(), getattr(onnxruntime, kind)()
+        for name in (name for name in dir(theirs) if name[0] != "_" and not callable(getattr(theirs, name))):
+            value = getattr(theirs, name)
+            assert getattr(mine, name) == getattr(value, "value", value), name
+    for kind in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
+        members = getattr(onnxruntime, kind).__members__
+        assert getattr(ours, kind).__members__ == {name: int(value) for name, value in members.items()}
+
+
+def test_an_ordinary_script(runtime, path):
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    with pytest.raises(AttributeError):
+        options.intra_op_threads = 2
+    providers = [("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+    session = runtime.InferenceSession(str(path), sess_options=options, providers=providers)
+    assert (session.get_providers(), runtime.get_device()) == (["CPUExecutionProvider"], "CPU")
+    assert "CPUExecutionProvider" in runtime.get_available_providers()
+    assert described(session.get_inputs()) == [(name, "tensor(float)", ["N", 4]) for name in "xy"]
+    assert described(session.get_overridable_initializers()) == [("bias", "tensor(float)", [4])]
+    assert_same(session.run(None, FEED), WANT)
+    assert_same(
+        session.run(["z"], {"x": X.tolist(), "y": Y, "bias": -BIAS}, runtime.RunOptions()), [X * Y - BIAS]
+    )
+
+
+def test_metadata(runtime, path):
+    about = runtime.InferenceSession(path.read_bytes()).get_modelmeta()
+    assert (about.producer_name, about.domain, about.version) == ("tests", "org.example", 7)
+    assert (about.description, about.graph_name, about.graph_description) == (
+        "of the model",
+        "scores",
+        "of the graph",
+    )
+    assert about.custom_metadata_map == {"character": "a\n犬"}
+
+
+def test_an_absent_provider_gives_way_to_the_next(runtime, path):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = runtime.InferenceSession(path, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    assert_same(session.run(None, FEED), WANT)
+
+
+def test_sizes_of_one_name_may_differ(runtime, path):
+    session = runtime.InferenceSession(path)
+    assert_same(session.run(["z"], {"x": X, "y": Y[:1]}), [X * Y[:1] + BIAS])
+    assert_same(session.run(None, FEED), WANT)
+
+
+def test_a_size_can_be_fixed(runtime, path):
+    options = runtime.SessionOptions()
+    options.add_free_dimension_override_by_name("N", 3)
+    session = runtime.InferenceSession(path, options)
+    assert session.get_inputs()[0].shape == [3, 4]
+    with pytest.raises(errors(runtime).InvalidArgument):
+        session.run(None, {"x": X[:2], "y": Y[:2]})
+
+
+def test_the_optimized_model_can_be_saved(runtime, path, tmp_path):
+    options = runtime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "small.onnx")
+    runtime.InferenceSession(path, options)
+    assert_same(oracle(tmp_path / "small.onnx").run(None, FEED), WANT)
+
+
+def test_errors(runtime, path, tmp_path):
+    with pytest.raises(errors(runtime).NoSuchFile):
+        runtime.InferenceSession(tmp_path / "absent.onnx")
+    with pytest.raises(errors(runtime).InvalidProtobuf):
+        runtime.InferenceSession(path.read_bytes()[:50])
+    with pytest.raises(errors(runtime).InvalidGraph):
+        runtime.InferenceSession(parse("g (bool[2] x) => (bool[2] y) { y = Sin(x) }").SerializeToString())
+    session, stopped = runtime.InferenceSession(path), runtime.RunOptions()
+    with pytest.raises(ValueError, match="'y'"):
+        session.run(None, {"x": X})
+    with pytest.raises(errors(runtime).InvalidArgument):
+        session.run(None, {"x": X, "y": Y.astype(np.float64)})
+    stopped.terminate = True
+    with pytest.raises(errors(runtime).Fail, match="terminate"):
+        session.run(None, FEED, stopped)
+
+
+def test_what_would_change_a_result_is_refused_by_name():
+    options = skewline.onnxruntime.SessionOptions()
+    with pytest.raises(skewline.OptionError, match="add_initializer"):
+        options.add_initializer("bias", skewline.onnxruntime.OrtValue.ortvalue_from_numpy(BIAS))
+    with pytest.raises(skewline.OptionError, match="set_denormal_as_zero"):
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+
+
+def test_a_request_in_the_background(runtime, path):
+    options, answers = runtime.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2
+    session = runtime.InferenceSession(path, options)
+    session.run_async(None, FEED, lambda *given: answers.put(given), "mine")
+    results, data, message = answers.get(timeout=60)
+    assert (data, message) == ("mine", "")
+    assert_same(results, WANT)
+
+
+def test_values_and_bindings(runtime, path):
+    session, value = runtime.InferenceSession(path), runtime.OrtValue.ortvalue_from_numpy(X)
+    assert (value.shape(), value.data_type(), value.device_name()) == ([3, 4], "tensor(float)", "cpu")
+    results = session.run_with_ort_values(None, {"x": value, "y": runtime.OrtValue.ortvalue_from_numpy(Y)})
+    assert_same([result.numpy() for result in results], WANT)
+
+    binding, negated = session.io_binding(), np.zeros_like(X)
+    binding.bind_ortvalue_input("x", value)
+    binding.bind_input("y", "cpu", 0, np.float32, Y.shape, Y.ctypes.data)
+    binding.bind_output("n", "cpu", 0, np.float32, negated.shape, negated.ctypes.data)
+    binding.bind_output("z")
+    session.run_with_iobinding(binding)
+    assert_same([negated, *binding.copy_outputs_to_cpu()], [-X, -X, WANT[0]])
+
+
+def test_a_program_runs_unchanged(path, tmp_path):
+    (tmp_path / "neighbour.py").write_text(
+        "from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument"
+    )
+    (tmp_path / "program.py").write_text(
+        "import sys, onnxruntime, neighbour\n"
+        "try: onnxruntime.InferenceSession(sys.argv[1]).run(['nothing'], {})\n"
+        "except neighbour.InvalidArgument: print(onnxruntime.__name__, __name__)\n"
+    )
+    command = [sys.executable, "-m", "skewline.onnxruntime", tmp_path / "program.py", path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+    assert done.stdout.split() == ["skewline.onnxruntime", "__main__"]
