@@ -22,7 +22,7 @@ Times measure(const char* path, bool shares_plans) {
   Times times;
   std::optional<Prepared> prepared;
   Module lowered;
-  std::optional<cpu::Listing> listing;
+  std::optional<cpu::KernelSequence> sequence;
   const auto inputs_of = [&](int64_t length) {
     const Signature& signature = prepared->signature;
     return signature.bind(sample_inputs(signature, signature.typical_sizes({{"seq", length}}), 0));
@@ -30,15 +30,15 @@ Times measure(const char* path, bool shares_plans) {
   times.start = seconds_of([&] {
     prepared = prepare(path);
     lowered = compile(prepared->module, BackendChoice::Native, CostModel({}));
-    listing.emplace(*lowered.graph, device.pool());
-    for (int index = 0; !shares_plans && index < std::ssize(listing->instructions); ++index)
-      listing->instructions[index].routine = index;
-    cpu::Specialization(*listing, inputs_of(kShapes), device).run(inputs_of(kShapes));
+    sequence.emplace(*lowered.graph, device.pool());
+    for (int index = 0; !shares_plans && index < std::ssize(sequence->instructions); ++index)
+      sequence->instructions[index].routine = index;
+    cpu::Specialization(*sequence, inputs_of(kShapes), device).run(inputs_of(kShapes));
   });
   for (int length = 1; length <= kShapes; ++length) {
     const std::vector<Datum> inputs = inputs_of(length);
     std::optional<cpu::Specialization> specialization;
-    times.new_shape += seconds_of([&] { specialization.emplace(*listing, inputs, device); }) / kShapes;
+    times.new_shape += seconds_of([&] { specialization.emplace(*sequence, inputs, device); }) / kShapes;
     times.run += seconds_of([&] { specialization->run(inputs); }) / kShapes;
   }
   return times;

@@ -1,6 +1,6 @@
 #include <mutex>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "backends/result_check.h"
 #include "backends/standalone.h"
 #include "base/fail.h"

@@ -36,9 +36,9 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
       a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
     })");
   Device device({"test"});
-  const cpu::Listing listing(*module.graph, device.pool());
+  const cpu::KernelSequence sequence(*module.graph, device.pool());
   const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
-  EXPECT_FLOAT_EQ(cpu::Specialization(listing, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
+  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
   EXPECT_EQ(device.arena().size(), 4096 * sizeof(float));
 }
 
@@ -49,11 +49,11 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
       a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
     })");
   Device device({"test"});
-  const cpu::Listing listing(*module.graph, device.pool());
+  const cpu::KernelSequence sequence(*module.graph, device.pool());
   const std::vector<Datum> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
-  cpu::Specialization specialization(listing, inputs, device);
+  cpu::Specialization specialization(sequence, inputs, device);
   // A scalar is part of its plan.
-  EXPECT_EQ(specialization.plan_count(), 3U);
+  EXPECT_EQ(specialization.thunk_count(), 3U);
   const Tensor y = specialization.run(inputs)[0].tensor();
   EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
 }

@@ -19,7 +19,7 @@ constexpr size_t kMaxSpecializationBytes = size_t{64} << 20;
 class CpuProgram final : public Program {
  public:
   CpuProgram(Module part, Device& device)
-      : part_(std::move(part)), device_(device), listing_(*part_.graph, device.loading_pool()) {}
+      : part_(std::move(part)), device_(device), sequence_(*part_.graph, device.loading_pool()) {}
 
   std::vector<Datum> run(std::span<const Datum> inputs) override {
     return specialize(inputs).run(inputs, &spares_);
@@ -37,7 +37,7 @@ class CpuProgram final : public Program {
       const Tensor& input = inputs[slot].tensor();
       key += static_cast<char>(input.shape().size());
       append(std::as_bytes(std::span(input.shape())));
-      if (listing_.is_deciding[slot]) append(input.bytes());
+      if (sequence_.is_deciding[slot]) append(input.bytes());
     }
     return key;
   }
@@ -49,7 +49,7 @@ class CpuProgram final : public Program {
       return recent_.front().second;
     }
     recent_.emplace_front(std::piecewise_construct, std::forward_as_tuple(std::move(key)),
-                          std::forward_as_tuple(listing_, inputs, device_));
+                          std::forward_as_tuple(sequence_, inputs, device_));
     index_[recent_.front().first] = recent_.begin();
     cached_bytes_ += recent_.front().second.footprint();
     while (recent_.size() > kMaxSpecializations ||
@@ -63,8 +63,8 @@ class CpuProgram final : public Program {
 
   Module part_;
   Device& device_;
-  Listing listing_;
-  SpareBuffers spares_;
+  KernelSequence sequence_;
+  BufferPool spares_;
   Cache recent_;
   std::unordered_map<std::string_view, Cache::iterator> index_;
   size_t cached_bytes_ = 0;

@@ -1,15 +1,15 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/depthwise_rows.h"
-#include "backends/cpu/matmul/packed_weights.h"
+#include "backends/cpu/matmul/packed_matrix.h"
 
 namespace skewline::cpu {
 namespace {
 
 struct Weights {
   /// Either may be null.
-  std::shared_ptr<const PackedWeights> expanding;
-  std::shared_ptr<const PackedWeights> projecting;
+  std::shared_ptr<const PackedMatrix> expanding;
+  std::shared_ptr<const PackedMatrix> projecting;
   Buffer depthwise;
 };
 
@@ -71,9 +71,9 @@ Kernel load_conv_block(const std::vector<ConvForm>& forms, ThreadPool& pool) {
   const bool projects = !forms.back().is_depthwise();
   const auto packed = [&](const ConvForm& form) {
     const Tensor& plain = form.weights()->tensor;
-    return PackedWeights::of(plain, plain.shape()[1], plain.shape()[0], true, pool);
+    return PackedMatrix::of(plain, plain.shape()[1], plain.shape()[0], true, pool);
   };
-  const auto plan = [=](const Shapes& shapes) -> Step {
+  const auto plan = [=](const Shapes& shapes) -> Thunk {
     const auto epilogue = [&](bool is_there, const ConvForm& form) {
       return is_there ? std::make_optional<Epilogue>(form.epilogue, form.conv->output(), form.bias(), shapes)
                       : std::nullopt;

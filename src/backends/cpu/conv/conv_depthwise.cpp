@@ -1,5 +1,5 @@
 #include "backends/cpu/conv/depthwise_rows.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/movement/strided_copy.h"
 
 namespace skewline::cpu {
 
@@ -39,7 +39,7 @@ void DepthwiseRows::convolve(const Frame& frame, const Buffer& weights, int64_t 
 
 Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool) {
   if (!form.is_depthwise()) return {};
-  const auto plan = [form](const Shapes& shapes) -> Step {
+  const auto plan = [form](const Shapes& shapes) -> Thunk {
     return [rows = DepthwiseRows(form, shapes), source = shapes.slot(form.data()),
             result = shapes.slot(form.result)](const Frame& frame) {
       const auto input_row = [&, image = frame.read<float>(source)](int64_t row) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
 
@@ -34,6 +34,6 @@ Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool);
 Kernel load_onednn_conv(const ConvForm& form);
 
 /// For the gradient of a convolution's data, and for that of its weights.
-Step plan_conv_gradient(const Node& node, const Shapes& shapes);
+Thunk plan_conv_gradient(const Node& node, const Shapes& shapes);
 
 }  // namespace skewline::cpu

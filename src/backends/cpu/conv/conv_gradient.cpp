@@ -26,8 +26,8 @@ std::pair<std::byte*, std::byte*> room_for(const Description& description, const
   return {room, room + own_bytes};
 }
 
-Step plan_data_gradient(const Convolution& c, const Operands& slots,
-                        const std::shared_ptr<const Queue>& queue) {
+Thunk plan_data_gradient(const Convolution& c, const Operands& slots,
+                         const std::shared_ptr<const Queue>& queue) {
   const dnnl::convolution_backward_data::primitive_desc description(
       engine(), Convolution::kDirect, c.source, c.any_weights, c.result, c.strides, c.gaps, c.before, c.after,
       c.forward(dnnl::prop_kind::forward_training), c.attributes);
@@ -43,8 +43,8 @@ Step plan_data_gradient(const Convolution& c, const Operands& slots,
   };
 }
 
-Step plan_weight_gradient(const Window& window, int64_t groups, const Operands& slots,
-                          const std::shared_ptr<const Queue>& queue) {
+Thunk plan_weight_gradient(const Window& window, int64_t groups, const Operands& slots,
+                           const std::shared_ptr<const Queue>& queue) {
   const Convolution c(window, groups);
   const dnnl::convolution_backward_weights::primitive_desc description(
       engine(), Convolution::kDirect, c.source, c.any_weights, c.result, c.strides, c.gaps, c.before, c.after,
@@ -69,7 +69,7 @@ Step plan_weight_gradient(const Window& window, int64_t groups, const Operands& 
 
 }  // namespace
 
-Step plan_conv_gradient(const Node& node, const Shapes& shapes) try {
+Thunk plan_conv_gradient(const Node& node, const Shapes& shapes) try {
   const Operands slots{shapes.slot(node.input(0)), shapes.slot(node.input(1)), shapes.slot(node.input(2)),
                        shapes.slot(node.output())};
   if (shapes.count(node.input(0)) == 0 || shapes.count(node.input(2)) == 0) {

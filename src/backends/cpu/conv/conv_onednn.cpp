@@ -34,7 +34,7 @@ class Packings {
   mutable std::vector<std::pair<Layout, Buffer>> packings_;
 };
 
-Step plan_convolution(const ConvForm& form, const Shapes& shapes) try {
+Thunk plan_convolution(const ConvForm& form, const Shapes& shapes) try {
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
   queue->announce_threads();
   const Window window(*form.conv, shapes);
@@ -69,7 +69,7 @@ Step plan_convolution(const ConvForm& form, const Shapes& shapes) try {
 }
 
 /// With no input to read, each result is its bias.
-Step plan_bias_only(const ConvForm& form, const Shapes& shapes) {
+Thunk plan_bias_only(const ConvForm& form, const Shapes& shapes) {
   return
       [bias = shapes.slot(form.bias()), result = shapes.slot(form.result), count = shapes.count(form.result),
        channels = shapes.sizes(form.result).back()](const Frame& frame) {
@@ -82,8 +82,8 @@ Step plan_bias_only(const ConvForm& form, const Shapes& shapes) {
 
 // The epilogue is our own pass, since oneDNN's Relu and Clip turn NaN into a number.
 Kernel load_onednn_conv(const ConvForm& form) {
-  const auto plan = [form](const Shapes& shapes) -> Step {
-    const Step convolve =
+  const auto plan = [form](const Shapes& shapes) -> Thunk {
+    const Thunk convolve =
         shapes.count(form.data()) == 0 ? plan_bias_only(form, shapes) : plan_convolution(form, shapes);
     return [convolve, chain = Chain(form.epilogue, form.conv->output(), shapes),
             result = shapes.slot(form.result), count = shapes.count(form.result)](const Frame& frame) {

@@ -1,7 +1,7 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
-#include "backends/cpu/matmul/packed_weights.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/matmul/packed_matrix.h"
+#include "backends/cpu/movement/strided_copy.h"
 
 namespace skewline::cpu {
 namespace {
@@ -24,13 +24,13 @@ std::optional<StridedCopy> subsampling(const Window& window) {
 Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
   if (!form.is_pointwise()) return {};
   const Sizes& sizes = form.weights()->tensor.shape();
-  const auto weights = PackedWeights::of(form.weights()->tensor, sizes[1], sizes[0], true, pool);
-  const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Step {
+  const auto weights = PackedMatrix::of(form.weights()->tensor, sizes[1], sizes[0], true, pool);
+  const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Thunk {
     return [picker = subsampling(Window(*form.conv, shapes)),
             epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
             source = shapes.slot(form.data()), result = shapes.slot(form.result),
             pixels = shapes.count(form.result) / columns](const Frame& frame) {
-      const auto& packed = frame.weights<PackedWeights>();
+      const auto& packed = frame.weights<PackedMatrix>();
       const auto* rows = frame.read<float>(source);
       if (picker) {
         auto* picked = frame.device().shared_scratch<float>(pixels * packed.depth());

@@ -2,9 +2,9 @@
 
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
-#include "backends/cpu/matmul/packed_weights.h"
+#include "backends/cpu/matmul/packed_matrix.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/shared_packing.h"
-#include "backends/cpu/strided_copy.h"
 
 namespace skewline::cpu {
 namespace {
@@ -20,7 +20,7 @@ struct UnfoldedConv {
   Slot result;
 
   void operator()(const Frame& frame) const {
-    const auto& weights = frame.weights<PackedWeights>();
+    const auto& weights = frame.weights<PackedMatrix>();
     const int64_t depth = weights.depth();
     const int64_t pixels = window.output_rows() * window.width().output;
     const auto* image = frame.read<float>(source);
@@ -76,7 +76,7 @@ struct UnfoldedConv {
 };
 
 /// From [outputs, inputs, taps] to [outputs, taps, inputs].
-std::shared_ptr<const PackedWeights> pack_by_taps(const Tensor& weights, ThreadPool& pool) {
+std::shared_ptr<const PackedMatrix> pack_by_taps(const Tensor& weights, ThreadPool& pool) {
   const Tensor source = TensorStorage::transient(weights);
   const Sizes sizes{source.shape()[0], volume(source.shape(), 2), source.shape()[1]};
   const int64_t depth = sizes[1] * sizes[2];
@@ -84,7 +84,7 @@ std::shared_ptr<const PackedWeights> pack_by_taps(const Tensor& weights, ThreadP
   StridedCopy(sizes, {{depth, 1, sizes[1]}}, {dense_strides(sizes)}, sizeof(float))
       .run(source.bytes().data(), reordered.mutable_bytes().data(), pool);
   TensorStorage::release_pages(source);
-  return std::make_shared<const PackedWeights>(reordered, depth, sizes[0], true, pool);
+  return std::make_shared<const PackedMatrix>(reordered, depth, sizes[0], true, pool);
 }
 
 }  // namespace
@@ -93,12 +93,12 @@ Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool) {
   const Tensor& weights = form.weights()->tensor;
   // Fewer results would leave half of the register tile idle, and not pay for the copy.
   if (form.groups() != 1 || weights.shape()[0] < panel_width()) return {};
-  const auto plan = [form](const Shapes& shapes) -> Step {
+  const auto plan = [form](const Shapes& shapes) -> Thunk {
     return UnfoldedConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};
   };
-  return {plan, shared_packing<PackedWeights>(weights, "taps", [&] { return pack_by_taps(weights, pool); })};
+  return {plan, shared_packing<PackedMatrix>(weights, "taps", [&] { return pack_by_taps(weights, pool); })};
 }
 
 }  // namespace skewline::cpu

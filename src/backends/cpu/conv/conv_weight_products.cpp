@@ -69,7 +69,7 @@ struct WeightProducts {
 
 }  // namespace
 
-Step plan_conv_weight_products(const Window& window, int64_t groups, Slot data, Slot gradient, Slot result) {
+Thunk plan_conv_weight_products(const Window& window, int64_t groups, Slot data, Slot gradient, Slot result) {
   return WeightProducts{window, groups, data, gradient, result};
 }
 

@@ -254,7 +254,7 @@ Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
   const auto weights = shared_packing<Weights>(plain, "winograd " + std::to_string(tile),
                                                [&] { return transform_weights(plain, tile, pool); });
   if (!weights) return {};
-  const auto plan = [form](const Shapes& shapes) -> Step {
+  const auto plan = [form](const Shapes& shapes) -> Thunk {
     return WinogradConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
 

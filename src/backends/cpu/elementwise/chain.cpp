@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/elementwise/element_ops.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "ir/dtype.h"
 
 namespace skewline::cpu {

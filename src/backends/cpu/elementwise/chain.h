@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/vector/map.h"
 
 namespace skewline::cpu {

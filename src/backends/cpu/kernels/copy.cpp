@@ -1,5 +1,5 @@
 #include "backends/cpu/kernels/resample.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "base/fail.h"
 #include "ir/dtype.h"
 #include "ops/axes.h"
@@ -13,7 +13,7 @@ struct Transfer {
   StridedCopy copy;
 };
 
-Step run_all(std::vector<Transfer> transfers) {
+Thunk run_all(std::vector<Transfer> transfers) {
   return [transfers = std::move(transfers)](const Frame& frame) {
     for (const Transfer& transfer : transfers)
       transfer.copy.run(frame.bytes(transfer.from), frame.write(transfer.to), frame.pool());
@@ -21,19 +21,19 @@ Step run_all(std::vector<Transfer> transfers) {
 }
 
 /// Fills the whole result, seen as a box of `sizes`, from input 0.
-Step copy_from(const Node& node, const Shapes& shapes, const Sizes& sizes, const StridedCopy::Layout& from) {
+Thunk copy_from(const Node& node, const Shapes& shapes, const Sizes& sizes, const StridedCopy::Layout& from) {
   return run_all({{shapes.slot(node.input(0)),
                    shapes.slot(node.output()),
                    {sizes, from, {dense_strides(sizes)}, element_size(node.output()->dtype)}}});
 }
 
-Step plan_transpose(const Node& node, const Shapes& shapes) {
+Thunk plan_transpose(const Node& node, const Shapes& shapes) {
   const Sizes strides =
       permuted(dense_strides(shapes.sizes(node.input(0))), permutation_of(shapes.view(node)).value());
   return copy_from(node, shapes, shapes.sizes(node.output()), {strides});
 }
 
-Step plan_slice(const Node& node, const Shapes& shapes) {
+Thunk plan_slice(const Node& node, const Shapes& shapes) {
   const std::vector<SliceRange> ranges = slice_ranges(shapes.view(node)).value();
   StridedCopy::Layout from{dense_strides(shapes.sizes(node.input(0)))};
   for (size_t axis = 0; axis < ranges.size(); ++axis) {
@@ -43,13 +43,13 @@ Step plan_slice(const Node& node, const Shapes& shapes) {
   return copy_from(node, shapes, shapes.sizes(node.output()), from);
 }
 
-Step plan_expand(const Node& node, const Shapes& shapes) {
+Thunk plan_expand(const Node& node, const Shapes& shapes) {
   const Sizes sizes = shapes.sizes(node.output());
   return copy_from(node, shapes, sizes, {broadcast_strides(shapes.sizes(node.input(0)), sizes.size())});
 }
 
 // Each axis becomes two: the repeat, and the place within it.
-Step plan_tile(const Node& node, const Shapes& shapes) {
+Thunk plan_tile(const Node& node, const Shapes& shapes) {
   const Sizes source = shapes.sizes(node.input(0));
   const Sizes result = shapes.sizes(node.output());
   const Sizes source_strides = dense_strides(source);
@@ -62,7 +62,7 @@ Step plan_tile(const Node& node, const Shapes& shapes) {
   return copy_from(node, shapes, sizes, {strides});
 }
 
-Step plan_concat_or_split(const Node& node, const Shapes& shapes) {
+Thunk plan_concat_or_split(const Node& node, const Shapes& shapes) {
   const bool joins = node.is("Concat");
   const Value* whole = joins ? node.output() : node.input(0);
   StridedCopy::Layout place{dense_strides(shapes.sizes(whole))};
@@ -97,7 +97,7 @@ int64_t repeated_place(const std::string& mode, int64_t place, int64_t length) {
 }
 
 /// Negative amounts crop first, and the border repeats what is left.
-Step plan_repeating_pad(const Node& node, const Shapes& shapes, const Sizes& amounts) {
+Thunk plan_repeating_pad(const Node& node, const Shapes& shapes, const Sizes& amounts) {
   const std::string mode = node.attributes.string("mode", "");
   const Sizes sizes = shapes.sizes(node.input(0));
   std::vector<AxisSampling> samplings;
@@ -115,7 +115,7 @@ Step plan_repeating_pad(const Node& node, const Shapes& shapes, const Sizes& amo
   return plan_resampling(node, shapes, std::move(samplings));
 }
 
-Step plan_pad(const Node& node, const Shapes& shapes) {
+Thunk plan_pad(const Node& node, const Shapes& shapes) {
   const Sizes amounts = constants_of(pad_amounts(shapes.view(node)).value()).value();
   if (node.attributes.string("mode", "constant") != "constant")
     return plan_repeating_pad(node, shapes, amounts);
@@ -145,7 +145,7 @@ Step plan_pad(const Node& node, const Shapes& shapes) {
   };
 }
 
-Step plan_trilu(const Node& node, const Shapes& shapes) {
+Thunk plan_trilu(const Node& node, const Shapes& shapes) {
   if (node.input(1) && shapes.count(node.input(1)) != 1)
     fail("its diagonal has {} elements, not one", shapes.count(node.input(1)));
   const Sizes sizes = shapes.sizes(node.output());

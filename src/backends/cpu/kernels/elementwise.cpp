@@ -11,7 +11,7 @@ bool has_loops(const Node& node) { return !element_ops_for(node).empty(); }
 
 Kernel load_chain(Node& node, ThreadPool&) {
   const std::vector<Node*> members = members_of(node);
-  return {[&node, members](const Shapes& shapes) -> Step {
+  return {[&node, members](const Shapes& shapes) -> Thunk {
     const Slot result = shapes.slot(node.output());
     const int64_t count = shapes.count(node.output());
     const size_t width = element_size(node.output()->dtype);

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "backends/cpu/element_types.h"
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "base/fail.h"
 
 namespace skewline::cpu {
@@ -152,7 +152,7 @@ int64_t length_of(const Node& node, const Shapes& shapes) {
   return length;
 }
 
-Step plan_dft(const Node& node, const Shapes& shapes) {
+Thunk plan_dft(const Node& node, const Shapes& shapes) {
   const int64_t axis = dft_axis(shapes.view(node)).value();
   const Sizes result = shapes.sizes(node.output());
   const int64_t inner = volume(result, axis + 1, result.size() - 1);
@@ -169,7 +169,7 @@ Step plan_dft(const Node& node, const Shapes& shapes) {
                     .is_inverse = node.attributes.integer("inverse", 0) != 0};
 }
 
-Step plan_stft(const Node& node, const Shapes& shapes) {
+Thunk plan_stft(const Node& node, const Shapes& shapes) {
   const Sizes signal = shapes.sizes(node.input(0));
   const Sizes result = shapes.sizes(node.output());
   const int64_t length = length_of(node, shapes);

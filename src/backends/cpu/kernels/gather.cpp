@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "base/fail.h"
 #include "ir/dtype.h"
 #include "ops/axes.h"
@@ -29,7 +29,7 @@ class Indices {
 /// Copies pieces of `length` elements. `locate(piece, indices)` gives the element at which one starts in the
 /// data.
 template <class Locate>
-Step gather_pieces(const Node& node, const Shapes& shapes, int64_t length, Locate locate) {
+Thunk gather_pieces(const Node& node, const Shapes& shapes, int64_t length, Locate locate) {
   const size_t width = element_size(node.output()->dtype);
   return [=, data = shapes.slot(node.input(0)), index_slot = shapes.slot(node.input(1)),
           index_type = node.input(1)->dtype, result = shapes.slot(node.output()),
@@ -45,7 +45,7 @@ Step gather_pieces(const Node& node, const Shapes& shapes, int64_t length, Locat
   };
 }
 
-Step plan_gather(const Node& node, const Shapes& shapes) {
+Thunk plan_gather(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   const int64_t axis = resolve_axis(node.attributes.integer("axis", 0), std::ssize(data));
   const int64_t length = volume(data, axis + 1);
@@ -56,7 +56,7 @@ Step plan_gather(const Node& node, const Shapes& shapes) {
       });
 }
 
-Step plan_gather_elements(const Node& node, const Shapes& shapes) {
+Thunk plan_gather_elements(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));
   return gather_pieces(node, shapes, 1,
@@ -70,7 +70,7 @@ Step plan_gather_elements(const Node& node, const Shapes& shapes) {
                        });
 }
 
-Step plan_gather_nd(const Node& node, const Shapes& shapes) {
+Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   const Sizes index_sizes = shapes.sizes(node.input(1));
   const int64_t batch_rank = node.attributes.integer("batch_dims", 0);
@@ -86,7 +86,7 @@ Step plan_gather_nd(const Node& node, const Shapes& shapes) {
 }
 
 // On one thread, since indices may repeat.
-Step plan_scatter_elements(const Node& node, const Shapes& shapes) {
+Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   const Sizes sizes = shapes.sizes(node.input(1));
   const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));

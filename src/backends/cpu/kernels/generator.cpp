@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "backends/cpu/element_types.h"
-#include "backends/cpu/kernel.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "base/fail.h"
 #include "ops/axes.h"
 #include "ops/random.h"
@@ -11,12 +11,12 @@ namespace skewline::cpu {
 namespace {
 
 // Inference has worked these out already.
-Step plan_sizes(const Node& node, const Shapes& shapes) {
+Thunk plan_sizes(const Node& node, const Shapes& shapes) {
   return [sizes = shapes.facts(node.output()).integers().value(), result = shapes.slot(node.output())](
              const Frame& frame) { std::ranges::copy(sizes, frame.write<int64_t>(result)); };
 }
 
-Step plan_constant_of_shape(const Node& node, const Shapes& shapes) {
+Thunk plan_constant_of_shape(const Node& node, const Shapes& shapes) {
   const auto* given = node.attributes.find<Tensor>("value");
   return [value = given ? *given : Tensor::of<float>({}, {0}), result = shapes.slot(node.output()),
           count = shapes.count(node.output())](const Frame& frame) {
@@ -24,7 +24,7 @@ Step plan_constant_of_shape(const Node& node, const Shapes& shapes) {
   };
 }
 
-Step plan_range(const Node& node, const Shapes& shapes) {
+Thunk plan_range(const Node& node, const Shapes& shapes) {
   return
       [dtype = node.output()->dtype, start = shapes.slot(node.input(0)), delta = shapes.slot(node.input(2)),
        result = shapes.slot(node.output()), count = shapes.count(node.output())](const Frame& frame) {
@@ -40,7 +40,7 @@ Step plan_range(const Node& node, const Shapes& shapes) {
 }
 
 // An index that is out of range leaves its whole line off.
-Step plan_one_hot(const Node& node, const Shapes& shapes) {
+Thunk plan_one_hot(const Node& node, const Shapes& shapes) {
   const Sizes sizes = shapes.sizes(node.output());
   const int64_t axis = resolve_axis(node.attributes.integer("axis", -1), std::ssize(sizes));
   return [depth = sizes[axis], inner = volume(sizes, axis + 1), count = shapes.count(node.input(0)),
@@ -62,7 +62,7 @@ Step plan_one_hot(const Node& node, const Shapes& shapes) {
 }
 
 // Each 64 bits serve two elements.
-Step plan_dropout_mask(const Node& node, const Shapes& shapes) {
+Thunk plan_dropout_mask(const Node& node, const Shapes& shapes) {
   if (shapes.count(node.input(2)) != 1)
     fail("its ratio has {} elements, not one", shapes.count(node.input(2)));
   return [key_slot = shapes.slot(node.input(1)), ratio_slot = shapes.slot(node.input(2)),

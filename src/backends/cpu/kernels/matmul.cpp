@@ -1,7 +1,7 @@
 #include "backends/cpu/matmul/batched_matmul.h"
 #include "backends/cpu/matmul/computed_matmul.h"
-#include "backends/cpu/matmul/packed_weights.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/matmul/packed_matrix.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/vector/unpacked_gemm.h"
 #include "ir/dtype.h"
 #include "ops/axes.h"
@@ -10,7 +10,7 @@ namespace skewline::cpu {
 namespace {
 
 /// For the types other than float32, which have no fusions.
-Step plan_unpacked_matmul(const Node& node, const Shapes& shapes) {
+Thunk plan_unpacked_matmul(const Node& node, const Shapes& shapes) {
   constexpr int64_t kBlockRows = 64;
   Sizes left = shapes.sizes(node.input(0));
   Sizes right = shapes.sizes(node.input(1));
@@ -50,16 +50,16 @@ Kernel load_matmul(Node& node, ThreadPool& pool) {
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
   const Sizes& sizes = right.source->tensor.shape();
-  const auto weights = PackedWeights::of(right.source->tensor, sizes[is_transposed ? 1 : 0],
-                                         sizes[is_transposed ? 0 : 1], is_transposed, pool);
-  const auto plan = [&node, form, columns = weights->columns()](const Shapes& shapes) -> Step {
+  const auto weights = PackedMatrix::of(right.source->tensor, sizes[is_transposed ? 1 : 0],
+                                        sizes[is_transposed ? 0 : 1], is_transposed, pool);
+  const auto plan = [&node, form, columns = weights->columns()](const Shapes& shapes) -> Thunk {
     const Slot rows = shapes.slot(form.first->input(0));
     const Slot result = shapes.slot(node.output());
     const int64_t count = shapes.count(node.output()) / columns;
     return
         [=, epilogue = Epilogue(form.epilogue, form.first->output(), nullptr, shapes)](const Frame& frame) {
-          frame.weights<PackedWeights>().multiply(frame, frame.read<float>(rows), count, epilogue,
-                                                  frame.write<float>(result));
+          frame.weights<PackedMatrix>().multiply(frame, frame.read<float>(rows), count, epilogue,
+                                                 frame.write<float>(result));
         };
   };
   return {plan, weights};

@@ -1,12 +1,12 @@
-#include "backends/cpu/kernel.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/vector/rows.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
 namespace {
 
-Step plan_softmax(const Node& node, const Shapes& shapes) {
+Thunk plan_softmax(const Node& node, const Shapes& shapes) {
   const Sizes sizes = shapes.sizes(node.output());
   const auto [first, end] = softmax_axes(shapes.view(node));
   const int64_t length = volume(sizes, first, end);
@@ -61,7 +61,7 @@ class Parameter {
   std::optional<StridedCopy> spread_;
 };
 
-Step plan_norm(const Node& node, const Shapes& shapes) {
+Thunk plan_norm(const Node& node, const Shapes& shapes) {
   const Sizes sizes = shapes.sizes(node.output());
   const int64_t axis = resolve_axis(node.attributes.integer("axis", -1), std::ssize(sizes));
   const int64_t length = volume(sizes, axis);

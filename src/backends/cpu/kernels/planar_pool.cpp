@@ -137,7 +137,7 @@ class PlanarPool {
   int64_t positions_;
 };
 
-Step plan_planar_pool(const Node& node, const Shapes& shapes) { return PlanarPool(node, shapes); }
+Thunk plan_planar_pool(const Node& node, const Shapes& shapes) { return PlanarPool(node, shapes); }
 
 bool is_poolable(const Node& node) {
   return visit_poolable(node.input(0)->dtype, [](auto) {}) && node.attributes.integer("p", 2) > 0;

@@ -96,7 +96,7 @@ struct Pool {
   }
 };
 
-Step plan_pool(const Node& node, const Shapes& shapes) {
+Thunk plan_pool(const Node& node, const Shapes& shapes) {
   const bool is_max = node.is(kChannelsLastMaxPool) || node.is(kMaxPoolGradient);
   const Pool pool{Window(node, shapes), is_max ? Combine::Max : Combine::Sum,
                   node.attributes.integer("count_include_pad", 0) != 0, shapes.slot(node.input(0)),

@@ -83,7 +83,7 @@ void run_pass(const Pass& pass, Combine combine, float scale, const float* from,
                   });
 }
 
-Step plan_reduction(const Node& node, const Shapes& shapes) {
+Thunk plan_reduction(const Node& node, const Shapes& shapes) {
   if (!is_float32(node.input(0)) || node.is("ReduceProd")) return plan_scalar_reduction(node, shapes);
   const std::vector<Pass> passes =
       passes_for(shapes.sizes(node.input(0)), reduced_axes(shapes.view(node)).value());
@@ -122,7 +122,7 @@ void accumulate(const Pass& pass, bool is_exclusive, bool is_reversed, const T* 
   }
 }
 
-Step plan_cumulative_sum(const Node& node, const Shapes& shapes) {
+Thunk plan_cumulative_sum(const Node& node, const Shapes& shapes) {
   if (shapes.count(node.input(1)) != 1)
     fail("its axis has {} elements, not one", shapes.count(node.input(1)));
   return [&node, sizes = shapes.sizes(node.output()), source = shapes.slot(node.input(0)),

@@ -102,7 +102,7 @@ bool AxisSampling::copies(int64_t length) const {
   return only_picks_ && size() == length && std::ranges::all_of(taps_, is_in_place);
 }
 
-Step plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSampling> samplings) {
+Thunk plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSampling> samplings) {
   const Sizes sizes = shapes.sizes(node.input(0));
   std::erase_if(samplings,
                 [&](const AxisSampling& sampling) { return sampling.copies(sizes[sampling.axis()]); });

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 // Resize, and a Pad that repeats its data, make each result from a few elements along one axis at a time.
 namespace skewline::cpu {
@@ -38,6 +38,6 @@ class AxisSampling {
 };
 
 /// Makes the node's result from its first input, which must be float32 or float64 unless all taps only pick.
-Step plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSampling> samplings);
+Thunk plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSampling> samplings);
 
 }  // namespace skewline::cpu

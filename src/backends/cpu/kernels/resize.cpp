@@ -4,7 +4,7 @@
 
 #include "backends/cpu/element_types.h"
 #include "backends/cpu/kernels/resample.h"
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/movement/strided_copy.h"
 #include "base/fail.h"
 #include "ir/elements.h"
 
@@ -123,7 +123,7 @@ struct Outside {
   int64_t period;
 };
 
-Step with_extrapolation(Step resample, std::vector<Outside> runs, const Node& node, const Shapes& shapes) {
+Thunk with_extrapolation(Thunk resample, std::vector<Outside> runs, const Node& node, const Shapes& shapes) {
   const double number = node.attributes.real("extrapolation_value", 0);
   Tensor filler;
   visit_among<float, double>(node.output()->dtype,
@@ -139,7 +139,7 @@ Step with_extrapolation(Step resample, std::vector<Outside> runs, const Node& no
   };
 }
 
-Step plan_resize(const Node& node, const Shapes& shapes) {
+Thunk plan_resize(const Node& node, const Shapes& shapes) {
   const std::vector<ResizeAxis> axes = resize_axes(shapes.view(node));
   const std::vector<double> region = region_of(node, shapes, axes);
   const Sizes sizes = shapes.sizes(node.input(0));
@@ -164,7 +164,7 @@ Step plan_resize(const Node& node, const Shapes& shapes) {
       sampling.add_result(taps);
     }
   }
-  Step step = plan_resampling(node, shapes, std::move(samplings));
+  Thunk step = plan_resampling(node, shapes, std::move(samplings));
   return outside.empty() ? step : with_extrapolation(std::move(step), std::move(outside), node, shapes);
 }
 

@@ -82,7 +82,7 @@ class RowProgram {
 };
 
 Kernel load_rows(Node& node, ThreadPool&) {
-  return {[&node, members = members_of(node)](const Shapes& shapes) -> Step {
+  return {[&node, members = members_of(node)](const Shapes& shapes) -> Thunk {
     return RowProgram(node, members, shapes);
   }};
 }

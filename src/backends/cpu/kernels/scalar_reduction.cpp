@@ -84,7 +84,7 @@ Kind kind_of(const Node& node) {
 
 }  // namespace
 
-Step plan_scalar_reduction(const Node& node, const Shapes& shapes) {
+Thunk plan_scalar_reduction(const Node& node, const Shapes& shapes) {
   return [kind = kind_of(node),
           runs = Runs(shapes.sizes(node.input(0)), reduced_axes(shapes.view(node)).value()),
           dtype = node.output()->dtype, source = shapes.slot(node.input(0)),

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
 
 /// ReduceSum, ReduceMean, ReduceProd, ReduceMax or ReduceMin, on any type that C++ has.
-Step plan_scalar_reduction(const Node& node, const Shapes& shapes);
+Thunk plan_scalar_reduction(const Node& node, const Shapes& shapes);
 
 }  // namespace skewline::cpu

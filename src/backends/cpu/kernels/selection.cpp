@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "backends/cpu/element_types.h"
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "base/fail.h"
 #include "ops/axes.h"
 
@@ -51,7 +51,7 @@ int64_t position_of_best(const T* first, int64_t length, int64_t step) {
   return position;
 }
 
-Step plan_position_of_extreme(const Node& node, const Shapes& shapes) {
+Thunk plan_position_of_extreme(const Node& node, const Shapes& shapes) {
   const Lines lines(node, shapes, 0);
   if (lines.length == 0) fail("an empty axis has no extreme");
   return [=, wants_largest = node.is("ArgMax"),
@@ -99,7 +99,7 @@ void sort_least(std::vector<Ranked>& ranks, int64_t count) {
   std::sort(ranks.begin(), end);
 }
 
-Step plan_top_k(const Node& node, const Shapes& shapes) {
+Thunk plan_top_k(const Node& node, const Shapes& shapes) {
   const Lines lines(node, shapes, -1);
   return [=, kept = shapes.count(node.output()) / lines.count,
           flip = node.attributes.integer("largest", 1) != 0 ? UINT64_MAX : 0, dtype = node.input(0)->dtype,

@@ -1,5 +1,5 @@
 #include "backends/cpu/element_types.h"
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
 #include "ops/axes.h"
 

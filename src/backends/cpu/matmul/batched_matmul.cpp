@@ -176,6 +176,8 @@ class BatchedMatMul {
 
 }  // namespace
 
-Step plan_batched_matmul(const MatMulForm& form, const Shapes& shapes) { return BatchedMatMul(form, shapes); }
+Thunk plan_batched_matmul(const MatMulForm& form, const Shapes& shapes) {
+  return BatchedMatMul(form, shapes);
+}
 
 }  // namespace skewline::cpu

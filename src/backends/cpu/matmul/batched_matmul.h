@@ -1,12 +1,12 @@
 #pragma once
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/matmul/matmul_form.h"
 
 namespace skewline::cpu {
 
 /// Products whose right factor is not a constant matrix, up to a whole attention. Each task takes some rows
 /// of one batch through every member, so scores never leave the cache, and Transposes are only strides.
-Step plan_batched_matmul(const MatMulForm& form, const Shapes& shapes);
+Thunk plan_batched_matmul(const MatMulForm& form, const Shapes& shapes);
 
 }  // namespace skewline::cpu

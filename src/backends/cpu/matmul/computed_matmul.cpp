@@ -125,7 +125,7 @@ bool has_computed_matrix(const MatMulForm& form) {
 }
 
 Kernel load_computed_matmul(const Node& node, const MatMulForm& form) {
-  return {.plan = [&node, form](const Shapes& shapes) -> Step { return ComputedMatMul(node, form, shapes); },
+  return {.plan = [&node, form](const Shapes& shapes) -> Thunk { return ComputedMatMul(node, form, shapes); },
           .overwrites = lone_addend(form)};
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/matmul/matmul_form.h"
 
 namespace skewline::cpu {

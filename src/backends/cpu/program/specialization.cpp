@@ -11,7 +11,7 @@
 namespace skewline::cpu {
 namespace {
 
-using Instruction = Listing::Instruction;
+using Instruction = KernelSequence::Instruction;
 
 size_t bytes_of(const Facts& facts) { return byte_count(facts.dtype, element_count(facts.sizes().value())); }
 
@@ -55,7 +55,7 @@ void infer(const Instruction& instruction, Shapes& shapes, std::deque<Facts>& re
   }
 }
 
-Step plan_step(const Instruction& instruction, const Shapes& shapes) {
+Thunk make_thunk(const Instruction& instruction, const Shapes& shapes) {
   const auto is_empty = [&](const Value* output) { return shapes.count(output) == 0; };
   if (!instruction.kernel.plan || std::ranges::all_of(instruction.node->outputs(), is_empty)) return {};
   return blaming(*instruction.node, [&] { return instruction.kernel.plan(shapes); });
@@ -84,7 +84,7 @@ class Specialization::Forms {
  public:
   static constexpr int kNone = -1;
 
-  explicit Forms(const Listing& listing) : of(listing.homes.size(), kNone), listing_(listing) {}
+  explicit Forms(const KernelSequence& sequence) : of(sequence.homes.size(), kNone), sequence_(sequence) {}
 
   int shaped(DType dtype, const Sizes& sizes) {
     const auto [entry, is_new] = by_shape_.try_emplace({dtype, sizes});
@@ -98,7 +98,7 @@ class Specialization::Forms {
     return static_cast<int>(facts_.size()) - 1;
   }
 
-  const Facts& facts(ValueId id) const { return of[id] == kNone ? *listing_.constants[id] : facts_[of[id]]; }
+  const Facts& facts(ValueId id) const { return of[id] == kNone ? *sequence_.constants[id] : facts_[of[id]]; }
   size_t bytes(ValueId id) const { return bytes_[of[id]]; }
 
   /// Without the results.
@@ -106,7 +106,7 @@ class Specialization::Forms {
     std::vector<const Facts*> known(instruction.slots.size() + instruction.values.size());
     for (size_t slot = 0; slot < instruction.values.size(); ++slot) {
       const ValueId id = instruction.values[slot];
-      if (of[id] != kNone || listing_.constants[id]) known[slot] = &facts(id);
+      if (of[id] != kNone || sequence_.constants[id]) known[slot] = &facts(id);
     }
     return {instruction.slots, std::move(known), device};
   }
@@ -115,54 +115,54 @@ class Specialization::Forms {
   std::vector<int> of;
 
  private:
-  const Listing& listing_;
+  const KernelSequence& sequence_;
   std::deque<Facts> facts_;
   std::vector<size_t> bytes_;
   std::map<std::pair<DType, Sizes>, int> by_shape_;
 };
 
-Specialization::Specialization(const Listing& listing, std::span<const Datum> inputs, Device& device)
-    : listing_(listing), device_(device), tensors_(listing.homes.size()), places_(listing.homes.size()) {
-  Forms forms(listing);
+Specialization::Specialization(const KernelSequence& sequence, std::span<const Datum> inputs, Device& device)
+    : sequence_(sequence), device_(device), tensors_(sequence.homes.size()), places_(sequence.homes.size()) {
+  Forms forms(sequence);
   for (ValueId id = 0; id < std::ssize(places_); ++id) {
-    if (listing.constants[id]) places_[id] = place_of_constant(listing.constants[id]->tensor);
-    if (listing.homes[id] != id) views_.push_back(id);
+    if (sequence.constants[id]) places_[id] = place_of_constant(sequence.constants[id]->tensor);
+    if (sequence.homes[id] != id) views_.push_back(id);
   }
   for (ValueId id = 0; id < std::ssize(inputs); ++id) {
     const Tensor& input = inputs[id].tensor();
-    if (listing.is_deciding[id]) keep(id, input.clone());
-    forms.of[id] = listing.is_deciding[id] ? forms.add(Facts::of(tensors_[id]))
-                                           : forms.shaped(input.dtype(), input.shape());
+    if (sequence.is_deciding[id]) keep(id, input.clone());
+    forms.of[id] = sequence.is_deciding[id] ? forms.add(Facts::of(tensors_[id]))
+                                            : forms.shaped(input.dtype(), input.shape());
   }
 
-  std::map<std::vector<int>, const Plan*> planned;
+  std::map<std::vector<int>, const SharedThunk*> planned;
   std::vector<int> key;
-  for (const Instruction& instruction : listing.instructions) {
+  for (const Instruction& instruction : sequence.instructions) {
     if (instruction.is_static) {
       compute_now(instruction, forms);
       continue;
     }
     key.assign(1, instruction.routine);
     for (const ValueId id : instruction.values) key.push_back(forms.of[id]);
-    const Plan*& shared = planned[key];
+    const SharedThunk*& shared = planned[key];
     if (!shared) shared = &plan(instruction, forms);
     for (size_t index = 0; index < instruction.writes.size(); ++index)
       forms.of[instruction.writes[index]] = shared->forms[index];
-    if (shared->step) calls_.push_back({&instruction, shared});
+    if (shared->thunk) calls_.push_back({&instruction, shared});
   }
-  for (const ValueId id : listing.outputs)
-    outputs_.push_back({listing.homes[id], forms.facts(id).dtype, forms.facts(id).sizes().value()});
+  for (const ValueId id : sequence.outputs)
+    outputs_.push_back({sequence.homes[id], forms.facts(id).dtype, forms.facts(id).sizes().value()});
   plan_memory(forms);
 }
 
-const Specialization::Plan& Specialization::plan(const Instruction& instruction, Forms& forms) {
+const Specialization::SharedThunk& Specialization::plan(const Instruction& instruction, Forms& forms) {
   Shapes shapes = forms.shapes_of(instruction, device_);
   std::deque<Facts> results;
   infer(instruction, shapes, results);
-  Plan& plan = plans_.emplace_back(plan_step(instruction, shapes));
+  SharedThunk& plan = thunks_.emplace_back(make_thunk(instruction, shapes));
   for (const Value* output : instruction.node->outputs())
     plan.forms.push_back(forms.shaped(shapes.facts(output).dtype, shapes.sizes(output)));
-  if (device_.profile && plan.step) plan.description = describe(instruction, shapes);
+  if (device_.profile && plan.thunk) plan.description = describe(instruction, shapes);
   return plan;
 }
 
@@ -181,7 +181,7 @@ void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
       keep(id, forms.facts(instruction.reads[0]).tensor.reshaped(shapes.sizes(output)));
     }
   }
-  if (const Step step = plan_step(instruction, shapes)) make_call(instruction, step);
+  if (const Thunk thunk = make_thunk(instruction, shapes)) make_call(instruction, thunk);
   for (const ValueId id : instruction.writes) forms.of[id] = forms.add(Facts::of(tensors_[id]));
 }
 
@@ -191,7 +191,7 @@ void Specialization::keep(ValueId id, Tensor tensor) {
 }
 
 void Specialization::plan_memory(const Forms& forms) {
-  const std::vector<ValueId>& homes = listing_.homes;
+  const std::vector<ValueId>& homes = sequence_.homes;
   std::vector<const Instruction*> last_use(homes.size());
   for (const auto& [instruction, plan] : calls_) {
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
@@ -200,17 +200,17 @@ void Specialization::plan_memory(const Forms& forms) {
   }
   std::vector<bool> escapes(homes.size());
   for (const Result& output : outputs_) {
-    if (const Facts* constant = listing_.constants[output.id]) tensors_[output.id] = constant->tensor;
-    const bool is_computed = output.id >= listing_.is_deciding.size() && !tensors_[output.id];
+    if (const Facts* constant = sequence_.constants[output.id]) tensors_[output.id] = constant->tensor;
+    const bool is_computed = output.id >= sequence_.is_deciding.size() && !tensors_[output.id];
     if (is_computed && !escapes[output.id]) escaping_.push_back(output);
     escapes[output.id] = true;
   }
 
   ArenaPlan arena;
   std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
-  std::map<ValueId, ValueId> lenders;                        // likewise
-  for (ValueId id = 0; id < std::ssize(listing_.is_deciding); ++id) {
-    if (listing_.is_reusable[id]) lenders[id] = id;
+  std::map<ValueId, ValueId> donors;                         // likewise
+  for (ValueId id = 0; id < std::ssize(sequence_.is_deciding); ++id) {
+    if (sequence_.is_reusable[id]) donors[id] = id;
   }
   for (const auto& [instruction, plan] : calls_) {
     const auto dies_here = [&](ValueId id) {
@@ -221,19 +221,19 @@ void Specialization::plan_memory(const Forms& forms) {
         return last_use[homes[read]] == instruction && forms.of[read] == forms.of[id] &&
                may_overwrite(*instruction, read, homes);
       };
-      const auto lent = std::ranges::find_if(instruction->reads, [&](ValueId read) {
-        return lenders.contains(homes[read]) && !escapes[homes[read]] && suits(read);
+      const auto donated = std::ranges::find_if(instruction->reads, [&](ValueId read) {
+        return donors.contains(homes[read]) && !escapes[homes[read]] && suits(read);
       });
-      if (lent != instruction->reads.end()) {
-        loans_.emplace_back(id, lenders[id] = lenders.extract(homes[*lent]).mapped());
+      if (donated != instruction->reads.end()) {
+        donations_.emplace_back(id, donors[id] = donors.extract(homes[*donated]).mapped());
         std::erase_if(escaping_, [&](const Result& result) { return result.id == id; });
         continue;
       }
       if (escapes[id]) continue;
-      const auto donor = std::ranges::find_if(instruction->reads,
+      const auto dying = std::ranges::find_if(instruction->reads,
                                               [&](ValueId read) { return dies_here(read) && suits(read); });
-      offsets[id] = donor == instruction->reads.end() ? arena.allocate(forms.bytes(id))
-                                                      : std::exchange(offsets[homes[*donor]], {});
+      offsets[id] = dying == instruction->reads.end() ? arena.allocate(forms.bytes(id))
+                                                      : std::exchange(offsets[homes[*dying]], {});
       arena_offsets_.emplace_back(id, *offsets[id]);
     }
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
@@ -245,39 +245,39 @@ void Specialization::plan_memory(const Forms& forms) {
   arena_size_ = arena.size();
 }
 
-void Specialization::make_call(const Instruction& instruction, const Step& step) const {
+void Specialization::make_call(const Instruction& instruction, const Thunk& thunk) const {
   blaming(*instruction.node,
-          [&] { step(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
+          [&] { thunk(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
 }
 
-std::vector<Datum> Specialization::run(std::span<const Datum> inputs, SpareBuffers* spares) {
+std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool* spares) {
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
-    for (size_t id = 0; id < self->listing_.is_deciding.size(); ++id) self->tensors_[id] = {};
+    for (size_t id = 0; id < self->sequence_.is_deciding.size(); ++id) self->tensors_[id] = {};
     for (const Result& result : self->escaping_) self->tensors_[result.id] = {};
-    for (const auto& [id, lender] : self->loans_) self->tensors_[id] = {};
+    for (const auto& [id, donor] : self->donations_) self->tensors_[id] = {};
   });
   for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
   for (const Result& result : escaping_) {
-    tensors_[result.id] = spares && listing_.is_reusable[result.id]
+    tensors_[result.id] = spares && sequence_.is_reusable[result.id]
                               ? spares->take(result.id, result.dtype, result.sizes)
                               : Tensor(result.dtype, result.sizes);
     places_[result.id] = place_to_write(tensors_[result.id]);
   }
-  for (const auto& [id, lender] : loans_) places_[id] = place_to_write(tensors_[id] = tensors_[lender]);
+  for (const auto& [id, donor] : donations_) places_[id] = place_to_write(tensors_[id] = tensors_[donor]);
   device_.arena().reserve(arena_size_);
   for (const auto& [id, offset] : arena_offsets_) places_[id] = {.writable = device_.arena().data() + offset};
-  for (const ValueId id : views_) places_[id] = places_[listing_.homes[id]];
+  for (const ValueId id : views_) places_[id] = places_[sequence_.homes[id]];
 
   for (const auto& [instruction, plan] : calls_) {
     const auto start =
         device_.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-    make_call(*instruction, plan->step);
+    make_call(*instruction, plan->thunk);
     if (!device_.profile) continue;
     KernelTime& time = device_.profile->emplace_back(plan->description);
     time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     time.origins = instruction->node->origins;
-    time.node = instruction - listing_.instructions.data();
+    time.node = instruction - sequence_.instructions.data();
   }
 
   std::vector<Datum> outputs;
@@ -287,8 +287,8 @@ std::vector<Datum> Specialization::run(std::span<const Datum> inputs, SpareBuffe
 }
 
 size_t Specialization::footprint() const {
-  constexpr size_t kBytesPerPlan = 1024;
-  return static_bytes_ + plans_.size() * kBytesPerPlan + calls_.size() * sizeof(Call) +
+  constexpr size_t kBytesPerThunk = 1024;
+  return static_bytes_ + thunks_.size() * kBytesPerThunk + calls_.size() * sizeof(Call) +
          tensors_.size() * (sizeof(Tensor) + sizeof(Frame::Place));
 }
 

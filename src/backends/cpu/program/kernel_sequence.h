@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
 
 /// A graph as a list of loaded kernels over numbered values: all that depends on neither the input shapes nor
 /// the device.
-struct Listing {
+struct KernelSequence {
   struct Instruction {
     const Node* node;
     std::vector<Node*> members;
@@ -28,8 +28,8 @@ struct Listing {
     std::vector<ValueId> writes{};
   };
 
-  /// Packs the weights. The graph must outlive the listing.
-  Listing(const Graph& graph, ThreadPool& pool);
+  /// Packs the weights. The graph must outlive the sequence.
+  KernelSequence(const Graph& graph, ThreadPool& pool);
 
   /// By value. Null unless it is a constant.
   std::vector<const Facts*> constants;

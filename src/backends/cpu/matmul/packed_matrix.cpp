@@ -1,4 +1,4 @@
-#include "backends/cpu/matmul/packed_weights.h"
+#include "backends/cpu/matmul/packed_matrix.h"
 
 #include "backends/cpu/shared_packing.h"
 
@@ -15,8 +15,8 @@ constexpr int64_t kMinTaskProducts = 1 << 17;
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed,
-                             ThreadPool& pool)
+PackedMatrix::PackedMatrix(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed,
+                           ThreadPool& pool)
     : depth_(depth), columns_(columns), panels_(depth * round_up(columns, panel_width()) * sizeof(float)) {
   const Tensor source = TensorStorage::transient(weights);
   const int64_t column_stride = is_transposed ? depth : 1;
@@ -29,15 +29,15 @@ PackedWeights::PackedWeights(const Tensor& weights, int64_t depth, int64_t colum
   TensorStorage::release_pages(source);
 }
 
-std::shared_ptr<const PackedWeights> PackedWeights::of(const Tensor& weights, int64_t depth, int64_t columns,
-                                                       bool is_transposed, ThreadPool& pool) {
-  return shared_packing<PackedWeights>(weights, is_transposed ? "transposed panels" : "panels", [&] {
-    return std::make_shared<const PackedWeights>(weights, depth, columns, is_transposed, pool);
+std::shared_ptr<const PackedMatrix> PackedMatrix::of(const Tensor& weights, int64_t depth, int64_t columns,
+                                                     bool is_transposed, ThreadPool& pool) {
+  return shared_packing<PackedMatrix>(weights, is_transposed ? "transposed panels" : "panels", [&] {
+    return std::make_shared<const PackedMatrix>(weights, depth, columns, is_transposed, pool);
   });
 }
 
-void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
-                             float* result) const {
+void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
+                            float* result) const {
   const int64_t threads = frame.pool().size();
   const int64_t width = panel_width();
   const int64_t panels = divide_up(columns_, width);
@@ -73,8 +73,8 @@ void PackedWeights::multiply(const Frame& frame, const float* rows, int64_t coun
   });
 }
 
-void PackedWeights::multiply_block(const Frame& frame, const float* rows, const Block& block,
-                                   const Epilogue& epilogue, float* result) const {
+void PackedMatrix::multiply_block(const Frame& frame, const float* rows, const Block& block,
+                                  const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
   gemm({.a = rows,
         .a_stride = depth_,

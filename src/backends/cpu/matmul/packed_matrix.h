@@ -6,14 +6,14 @@
 namespace skewline::cpu {
 
 /// A constant right factor, packed once into the panels that `gemm` reads.
-class PackedWeights {
+class PackedMatrix {
  public:
   /// `weights` holds a matrix of [depth, columns], or with `is_transposed` one of [columns, depth].
-  PackedWeights(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed, ThreadPool& pool);
+  PackedMatrix(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed, ThreadPool& pool);
 
   /// The same, shared with every kernel that packs these weights so.
-  static std::shared_ptr<const PackedWeights> of(const Tensor& weights, int64_t depth, int64_t columns,
-                                                 bool is_transposed, ThreadPool& pool);
+  static std::shared_ptr<const PackedMatrix> of(const Tensor& weights, int64_t depth, int64_t columns,
+                                                bool is_transposed, ThreadPool& pool);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

@@ -12,19 +12,19 @@ namespace skewline::cpu {
 
 /// Memory that comes back when the last copy of its tensor goes, on whichever thread. Each key so gets a ring
 /// that is as deep as its tensors overlap in time, and pays for fresh pages only once.
-class SpareBuffers {
+class BufferPool {
  public:
   /// Its elements are unset.
   Tensor take(int key, DType dtype, const Sizes& sizes);
 
  private:
-  struct Shelf {
+  struct FreeLists {
     std::mutex mutex;
     std::map<int, std::vector<Buffer>> buffers;
   };
-  struct Loan;
+  struct Lease;
 
-  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::shared_ptr<FreeLists> free_lists_ = std::make_shared<FreeLists>();
 };
 
 }  // namespace skewline::cpu

@@ -1,4 +1,4 @@
-#include "backends/cpu/program/listing.h"
+#include "backends/cpu/program/kernel_sequence.h"
 
 #include <algorithm>
 #include <map>
@@ -19,7 +19,8 @@ bool is_weight(const Node&, const Value& constant) {
 
 }  // namespace
 
-Listing::Listing(const Graph& graph, ThreadPool& pool) : is_deciding(graph.input_ports().size()) {
+KernelSequence::KernelSequence(const Graph& graph, ThreadPool& pool)
+    : is_deciding(graph.input_ports().size()) {
   for (const Value* input : graph.inputs()) number(input);
   for (Node* node : graph.nodes()) add_instruction(*node, pool);
   for (const Value* output : graph.outputs()) outputs.push_back(number(output));
@@ -33,7 +34,7 @@ Listing::Listing(const Graph& graph, ThreadPool& pool) : is_deciding(graph.input
   find_routines();
 }
 
-ValueId Listing::number(const Value* value) {
+ValueId KernelSequence::number(const Value* value) {
   const auto [entry, is_new] = ids_.try_emplace(value, static_cast<ValueId>(homes.size()));
   if (is_new) {
     homes.push_back(entry->second);
@@ -42,7 +43,7 @@ ValueId Listing::number(const Value* value) {
   return entry->second;
 }
 
-void Listing::add_instruction(Node& node, ThreadPool& pool) {
+void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
   Instruction& instruction = instructions.emplace_back(&node, members_of(node));
   const Graph* body = fused_body(node);
   const auto bind = [&](const Value* value, const Value* inside) {
@@ -82,7 +83,7 @@ void Listing::add_instruction(Node& node, ThreadPool& pool) {
   instruction.works_in_place = info->works_in_place;
 }
 
-void Listing::find_static_instructions() {
+void KernelSequence::find_static_instructions() {
   std::vector<bool> decides(homes.size());
   for (size_t index = instructions.size(); index-- > 0;) {
     const Instruction& instruction = instructions[index];
@@ -106,7 +107,7 @@ void Listing::find_static_instructions() {
   }
 }
 
-void Listing::find_routines() {
+void KernelSequence::find_routines() {
   Equivalence equivalence(is_weight);
   std::map<std::tuple<int, std::type_index, std::vector<int>>, int> routines;
   for (Instruction& instruction : instructions) {

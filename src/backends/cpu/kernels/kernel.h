@@ -10,12 +10,14 @@
 #include "ops/op_info.h"
 
 // A kernel works in three times. When a model is loaded it packs weights and returns a Kernel; for each new
-// set of input shapes the Kernel works out sizes and returns a Step; and for each request the Step computes.
+// set of input shapes the Kernel works out sizes and returns a Thunk; and for each request the Thunk
+// computes.
 namespace skewline::cpu {
 
 /// The number of a value within its program.
 using ValueId = int;
-/// The number of a value within one node. A Step knows values only by these, so it serves every node like it.
+/// The number of a value within one node. A Thunk knows values only by these, so it serves every node like
+/// it.
 using Slot = int;
 inline constexpr Slot kNoSlot = -1;
 using SlotMap = std::unordered_map<const Value*, Slot>;
@@ -91,11 +93,11 @@ class Frame {
 };
 
 /// Never made or run for a node whose results are all empty. Throws on data that cannot be right.
-using Step = std::function<void(const Frame&)>;
+using Thunk = std::function<void(const Frame&)>;
 struct Kernel {
-  /// The Step may not depend on the elements of weights.
-  std::function<Step(const Shapes&)> plan{};
-  /// Packed. A Step finds them in its frame, and several threads may read them at once.
+  /// The Thunk may not depend on the elements of weights.
+  std::function<Thunk(const Shapes&)> plan{};
+  /// Packed. A Thunk finds them in its frame, and several threads may read them at once.
   std::shared_ptr<const void> weights{};
   /// The one operand whose place the result may take, for a kernel that does not work in place on all.
   const Value* overwrites = nullptr;
@@ -115,7 +117,7 @@ struct KernelInfo {
 };
 
 /// For kernels that have nothing to do before they know shapes.
-template <Step (*plan)(const Node&, const Shapes&)>
+template <Thunk (*plan)(const Node&, const Shapes&)>
 Kernel load_nothing(Node& node, ThreadPool&) {
   return {[&node](const Shapes& shapes) { return plan(node, shapes); }};
 }

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 #include "ir/dtype.h"
 #include "ops/fused.h"

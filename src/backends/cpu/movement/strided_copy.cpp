@@ -1,8 +1,8 @@
-#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/movement/strided_copy.h"
 
 #include <cstring>
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
 namespace {
