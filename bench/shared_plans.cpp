@@ -30,7 +30,7 @@ Times measure(const char* path, bool shares_plans) {
   times.start = seconds_of([&] {
     prepared = prepare(path);
     lowered = compile(prepared->module, BackendChoice::Native, CostModel({}));
-    sequence.emplace(*lowered.graph, device.pool());
+    sequence.emplace(*lowered.graph, WeightStore(), device.pool());
     for (int index = 0; !shares_plans && index < std::ssize(sequence->instructions); ++index)
       sequence->instructions[index].routine = index;
     cpu::Specialization(*sequence, inputs_of(kShapes), device).run(inputs_of(kShapes));

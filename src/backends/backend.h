@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/weight_store.h"
 #include "device/device.h"
 #include "ir/module.h"
 #include "ops/evaluator.h"
@@ -39,8 +40,17 @@ class Backend {
   /// Rewrites the nodes that are assigned to it, under the number `id`, into the form that it runs best.
   virtual void lower(Module& /*module*/, int /*id*/, const Evaluator& /*evaluator*/) const {}
 
-  /// `part` has been lowered. The device must outlive the program.
-  virtual std::unique_ptr<Program> compile(Module part, Device& device) const = 0;
+  /// Tells the bytes that a lowered node's `constants` take while it is loaded, packed or not, without
+  /// reading them.
+  virtual size_t loaded_bytes(const Node& /*node*/, std::span<Value* const> constants) const {
+    size_t bytes = 0;
+    for (const Value* constant : constants) bytes += constant->tensor.byte_size();
+    return bytes;
+  }
+
+  /// `part` has been lowered. The device must outlive the program. Programs that are given the same store
+  /// share their packed weights.
+  virtual std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore& store) const = 0;
 };
 
 /// Our own kernels.

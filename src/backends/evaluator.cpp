@@ -25,7 +25,7 @@ Module isolate(const Node& node) {
   return module;
 }
 
-struct Runner {
+struct CompiledNode {
   std::mutex mutex;
   Device device{{"folding"}};
   std::unique_ptr<Program> program;
@@ -39,30 +39,30 @@ class BackendEvaluator final : public Evaluator {
   explicit BackendEvaluator(bool falls_back) : falls_back_(falls_back) {}
 
   Computation prepare(const Node& node) const override {
-    const auto runner = std::make_shared<Runner>();
+    const auto compiled = std::make_shared<CompiledNode>();
     Module module = isolate(node);
     const Node& alone = *module.graph->nodes().front();
     if (cpu::is_runnable(alone)) {
-      runner->program = cpu_backend().compile(std::move(module), runner->device);
+      compiled->program = cpu_backend().compile(std::move(module), compiled->device, {});
     } else if (cpu_backend().supports(alone)) {
-      runner->program = lower_and_compile(std::move(module), runner->device);
+      compiled->program = lower_and_compile(std::move(module), compiled->device);
     } else {
       if (!falls_back_) fail("{} has no native kernel", node.describe());
-      runner->check.emplace(*module.graph);
-      runner->program = compile_for_reference(std::move(module), runner->device);
+      compiled->check.emplace(*module.graph);
+      compiled->program = compile_for_reference(std::move(module), compiled->device);
     }
-    for (const Value* output : node.outputs()) runner->is_used.push_back(output->is_used());
+    for (const Value* output : node.outputs()) compiled->is_used.push_back(output->is_used());
 
-    return [runner](const std::vector<Tensor>& inputs) {
+    return [compiled](const std::vector<Tensor>& inputs) {
       std::vector<Datum> present;
       std::ranges::copy_if(inputs, std::back_inserter(present),
                            [](const Tensor& input) { return static_cast<bool>(input); });
-      const std::scoped_lock lock(runner->mutex);
-      const std::vector<Datum> computed = runner->program->run(present);
-      if (runner->check) (*runner->check)(present, computed);
+      const std::scoped_lock lock(compiled->mutex);
+      const std::vector<Datum> computed = compiled->program->run(present);
+      if (compiled->check) (*compiled->check)(present, computed);
       std::vector<Tensor> results;
       auto next = computed.begin();
-      for (const bool is_used : runner->is_used) results.push_back(is_used ? (next++)->tensor() : Tensor());
+      for (const bool is_used : compiled->is_used) results.push_back(is_used ? (next++)->tensor() : Tensor());
       return results;
     };
   }
@@ -77,7 +77,7 @@ std::unique_ptr<Program> lower_and_compile(Module module, Device& device) {
   constexpr int kOnlyBackend = 0;
   for (Node* node : module.graph->nodes()) node->placement = {.backend = kOnlyBackend};
   cpu_backend().lower(module, kOnlyBackend, backend_evaluator());
-  return cpu_backend().compile(std::move(module), device);
+  return cpu_backend().compile(std::move(module), device, {});
 }
 
 const Evaluator& backend_evaluator() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/weight_store.h"
 #include "compiler/model_files.h"
 #include "compiler/pass_runner.h"
 #include "compiler/signature.h"
@@ -31,6 +32,8 @@ struct Prepared {
   ModelFiles files{};
   /// The passes that follow write here too, unless it is null.
   PassDump* dump = nullptr;
+  /// Every plan of the model takes its packed weights from here.
+  WeightStore weights{};
 };
 
 /// `carry` leads from the names of outputs to those of inputs.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/memory.h"
+#include "device/memory_budget.h"
 #include "device/thread_pool.h"
 
 namespace skewline {
@@ -47,29 +47,43 @@ struct KernelTime {
 /// Threads and memory that the programs placed on it share. It runs one program at a time.
 class Device {
  public:
-  explicit Device(DeviceSpec spec)
-      : spec_(std::move(spec)), pool_(spec_.threads, spec_.cores), scratch_(spec_.threads) {}
+  /// With a `budget`, the cpu backend's programs keep to it, and fail the requests that cannot.
+  explicit Device(DeviceSpec spec, std::shared_ptr<MemoryBudget> budget = nullptr)
+      : spec_(std::move(spec)),
+        budget_(std::move(budget)),
+        pool_(spec_.threads, spec_.cores),
+        scratch_(spec_.threads) {}
 
   const DeviceSpec& spec() const { return spec_; }
   ThreadPool& pool() { return pool_; }
   /// For packing a program's weights.
   ThreadPool& loading_pool() { return loads_while_running ? calling_thread_ : pool_; }
 
+  /// May be null.
+  const std::shared_ptr<MemoryBudget>& budget() const { return budget_; }
+
   /// For the activations of the running program.
-  Buffer& arena() { return arena_; }
+  ChargedBuffer& arena() { return arena_; }
 
   /// For one worker, until it asks again.
   template <class T>
   T* scratch(int worker, size_t count) {
-    scratch_[worker].reserve(count * sizeof(T));
-    return scratch_[worker].as<T>();
+    return reinterpret_cast<T*>(scratch_[worker].reserve(count * sizeof(T), budget_));
   }
 
   /// For all workers of one kernel, which asks before it forks.
   template <class T>
   T* shared_scratch(size_t count) {
-    shared_scratch_.reserve(count * sizeof(T));
-    return shared_scratch_.as<T>();
+    return reinterpret_cast<T*>(shared_scratch_.reserve(count * sizeof(T), budget_));
+  }
+
+  /// Under a budget, a program holds this while it runs, so that another device can take memory back.
+  std::mutex& memory_mutex() { return memory_mutex_; }
+  /// Frees the arena and all scratch memory.
+  void release_memory() {
+    arena_ = {};
+    shared_scratch_ = {};
+    for (ChargedBuffer& buffer : scratch_) buffer = {};
   }
 
   /// Where programs report their kernels, while somebody wants to know.
@@ -79,11 +93,13 @@ class Device {
 
  private:
   DeviceSpec spec_;
+  std::shared_ptr<MemoryBudget> budget_;
   ThreadPool pool_;
   ThreadPool calling_thread_{1};
-  Buffer arena_;
-  std::vector<Buffer> scratch_;
-  Buffer shared_scratch_;
+  std::mutex memory_mutex_;
+  ChargedBuffer arena_;
+  std::vector<ChargedBuffer> scratch_;
+  ChargedBuffer shared_scratch_;
 };
 
 }  // namespace skewline

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "device/cores.h"
@@ -29,29 +30,44 @@ bool spin_briefly(Done done) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads, const std::vector<int>& cores) : shares_(threads) {
-  for (int worker = 1; worker < threads; ++worker) {
-    std::vector<int> own_core = cores;
-    if (threads == std::ssize(cores)) own_core = {cores[worker]};
-    helpers_.emplace_back([this, worker, own_core] {
-      pin_this_thread(own_core);
-      help(worker);
-    });
-  }
+ThreadPool::ThreadPool(int threads, const std::vector<int>& cores)
+    : cores_(cores), shares_(std::max(threads, 1)) {
+  start_helpers();
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { stop_helpers(); }
+
+void ThreadPool::start_helpers() try {
+  // A fork may have come in the middle of a job.
+  stop_helpers();
+  for (Share& share : shares_) share.unclaimed.store({0, 0});
+  failed_ = stopping_ = false;
+  for (int worker = 1; worker < size(); ++worker) {
+    helpers_.emplace_back(
+        [this, worker, own_cores = size() == std::ssize(cores_) ? std::vector{cores_[worker]} : cores_] {
+          pin_this_thread(own_cores);
+          help(worker);
+        });
+  }
+} catch (...) {
+  stop_helpers();
+  throw;
+}
+
+void ThreadPool::stop_helpers() {
+  if (helpers_.empty()) return;
   stopping_ = true;
   ++job_;
   job_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
+  helpers_.clear();
 }
 
 void ThreadPool::run(int64_t count, Task task) {
-  if (count <= 1 || count > UINT32_MAX || helpers_.empty()) {
+  if (count <= 1 || count > UINT32_MAX || size() == 1) {
     for (int64_t index = 0; index < count; ++index) task(index, 0);
     return;
   }
+  if (helpers_.empty() || helpers_.front().is_lost()) start_helpers();
   task_ = &task;
   unfinished_.store(count, std::memory_order_relaxed);
   const auto border = [&](int worker) {
@@ -73,7 +89,7 @@ void ThreadPool::run(int64_t count, Task task) {
 
 void ThreadPool::run_ranges(int64_t count, int64_t grain, RangeTask task) {
   if (count <= 0) return;
-  const int64_t wanted = helpers_.empty() ? 1 : size() * kRangesPerThread;
+  const int64_t wanted = size() == 1 ? 1 : size() * kRangesPerThread;
   const int64_t length = round_up(divide_up(count, wanted), std::max<int64_t>(grain, 1));
   run(divide_up(count, length), [&](int64_t range, int worker) {
     task(range * length, std::min(count, (range + 1) * length), worker);

@@ -166,6 +166,10 @@ void TensorStorage::release_pages(const Tensor& tensor) {
   if (const MappedFile* source = file(tensor)) source->release(tensor.bytes());
 }
 
+void TensorStorage::attach(const Tensor& tensor, std::shared_ptr<const void> token) {
+  tensor.storage_->owner = std::move(token);
+}
+
 bool TensorStorage::is_exclusive(const Tensor& tensor) {
   return tensor.storage_.use_count() == 1 && tensor.storage_->allocation.data() != nullptr;
 }

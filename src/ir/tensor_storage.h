@@ -39,6 +39,10 @@ class TensorStorage {
   /// Whether the tensor allocated its elements, and nobody else has them.
   static bool is_exclusive(const Tensor& tensor);
 
+  /// Keeps `token` alive with the elements of a tensor that allocated them, in place of any earlier one. A
+  /// memory budget's charge so ends when the elements are freed, or when they pass to the caller.
+  static void attach(const Tensor& tensor, std::shared_ptr<const void> token);
+
   /// Equal for tensors that share their elements.
   static const void* identity(const Tensor& tensor) { return tensor.storage_.get(); }
 

@@ -26,7 +26,7 @@ double best_flops(const Backend& backend, const DeviceSpec& spec, int64_t size, 
   check_and_infer(module);
 
   Device device(spec);
-  const std::unique_ptr<Program> program = backend.compile(std::move(module), device);
+  const std::unique_ptr<Program> program = backend.compile(std::move(module), device, {});
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int attempt = 0; attempt < tries; ++attempt) {
     const auto start = std::chrono::steady_clock::now();

@@ -62,7 +62,8 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
                   .layout = std::move(layout),
                   .carries = prepared.carries,
                   .sizes = sizes,
-                  .files = prepared.files};
+                  .files = prepared.files,
+                  .weights = prepared.weights};
   for (const Carry& carry : mapping.carries)
     mapping.state_ports.push_back(prepared.module.graph->input_ports()[carry.input]);
   const auto compile_with = [&](const std::function<void(Module&)>& cut_stages) {

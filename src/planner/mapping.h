@@ -34,6 +34,7 @@ struct Mapping {
   /// Why it has these stages, replicas and threads.
   std::string reason{};
   ModelFiles files{};
+  WeightStore weights{};
   /// It is set if the weights do not all stay in memory.
   std::optional<Streaming> streaming{};
 

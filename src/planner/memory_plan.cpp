@@ -21,21 +21,6 @@ bool is_on_disk(const Tensor& tensor) {
   return TensorStorage::recipe_steps(tensor) > 0 || TensorStorage::file(tensor) != nullptr;
 }
 
-/// Kernels pad their weights to whole vectors, and Winograd's tiles hold four times as many.
-double packed_bytes(const Value& weight) {
-  constexpr int64_t kMostPairsInLargeTiles = 256 * 256;
-  constexpr int64_t kMostPairsInTiles = 512 * 512;
-  constexpr double kWidestPanel = 32;
-  const Sizes& sizes = weight.tensor.shape();
-  auto bytes = static_cast<double>(weight.tensor.byte_size());
-  if (sizes.size() < 2 || bytes == 0) return bytes;
-  const auto narrowest = static_cast<double>(std::min(sizes[0], sizes[1]));
-  bytes *= std::ceil(narrowest / kWidestPanel) * kWidestPanel / narrowest;
-  if (sizes.size() != 4 || sizes[2] != 3 || sizes[3] != 3 || sizes[0] * sizes[1] > kMostPairsInTiles)
-    return bytes;
-  return bytes * (sizes[0] * sizes[1] <= kMostPairsInLargeTiles ? 4 : 16.0 / 9);
-}
-
 /// What a node's weights take.
 struct Footprint {
   /// While it is loaded.
@@ -49,7 +34,10 @@ struct Footprint {
 
 Footprint footprint_of(const Node& node) {
   Footprint footprint;
-  for (const Value* weight : weights_of(node)) {
+  const std::vector<Value*> weights = weights_of(node);
+  if (!falls_back(&node) && !reads_a_table(node))
+    footprint.loaded = static_cast<double>(cpu_backend().loaded_bytes(node, weights));
+  for (const Value* weight : weights) {
     const auto bytes = static_cast<double>(weight->tensor.byte_size());
     if (!is_on_disk(weight->tensor)) footprint.held += bytes;
     if (falls_back(&node)) {
@@ -58,7 +46,6 @@ Footprint footprint_of(const Node& node) {
     } else if (reads_a_table(node)) {
       footprint.tables += bytes;
     } else {
-      footprint.loaded += packed_bytes(*weight);
       // The source's pages, and for a recipe also its result and an aligned copy.
       footprint.passing += bytes * (TensorStorage::recipe_steps(weight->tensor) > 0 ? 3 : 1);
     }

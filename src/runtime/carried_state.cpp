@@ -22,8 +22,12 @@ struct Version {
 }  // namespace
 
 Datum made_exclusive(const Datum& datum) {
-  if (datum.kind() == Datum::Kind::Tensor)
-    return TensorStorage::is_exclusive(datum.tensor()) ? datum : datum.tensor().clone();
+  if (datum.kind() == Datum::Kind::Tensor) {
+    if (!TensorStorage::is_exclusive(datum.tensor())) return datum.tensor().clone();
+    // What the caller keeps no longer counts against the memory budget.
+    TensorStorage::attach(datum.tensor(), nullptr);
+    return datum;
+  }
   std::vector<Datum> items;
   for (const Datum& item : datum.items()) items.push_back(made_exclusive(item));
   if (datum.kind() == Datum::Kind::Map) return Datum::map(items[0].tensor(), items[1].tensor());

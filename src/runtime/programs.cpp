@@ -49,8 +49,8 @@ std::unique_ptr<Program> Programs::compile(size_t replica, const Step& step, con
   Module module{.graph = extract(call.nodes).graph, .opsets = mapping.module->opsets};
   if (step.is_streamed) borrow_weights(*module.graph);
   for (Port& port : module.graph->output_ports()) port.is_reusable = plan_.slots.are_recycled;
-  std::unique_ptr<Program> program =
-      backends()[first.placement.backend]->compile(std::move(module), device_of(replica, step));
+  std::unique_ptr<Program> program = backends()[first.placement.backend]->compile(
+      std::move(module), device_of(replica, step), mapping.weights);
   if (mapping.streaming) mapping.files.release_pages();
   return program;
 }

@@ -33,7 +33,8 @@ Mapping extract_stage(const Mapping& whole, int stage) {
   Mapping mapping{.module = module,
                   .layout = alone(whole.layout.devices[stage]),
                   .sizes = whole.sizes,
-                  .files = whole.files};
+                  .files = whole.files,
+                  .weights = whole.weights};
   Graph& own = *module->graph;
   Copier copier(own);
   const auto take = [&](Value* value) {

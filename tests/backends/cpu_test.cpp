@@ -4,6 +4,7 @@
 #include "backends/cpu/program/specialization.h"
 #include "base/text.h"
 #include "compiler/compile.h"
+#include "device/poison.h"
 #include "ops/fused.h"
 #include "support.h"
 
@@ -36,10 +37,10 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
       a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, device.pool());
+  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
   const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
   EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
-  EXPECT_EQ(device.arena().size(), 4096 * sizeof(float));
+  EXPECT_EQ(device.arena().size(), 4096 * sizeof(float) + kRedZone);
 }
 
 TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
@@ -49,7 +50,7 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
       a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, device.pool());
+  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
   const std::vector<Datum> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
   cpu::Specialization specialization(sequence, inputs, device);
   // A scalar is part of its plan.

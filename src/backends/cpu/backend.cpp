@@ -16,17 +16,45 @@ namespace {
 constexpr size_t kMaxSpecializations = 512;
 constexpr size_t kMaxSpecializationBytes = size_t{64} << 20;
 
-class CpuProgram final : public Program {
+class CpuProgram final : public Program, private MemoryBudget::Cache {
  public:
-  CpuProgram(Module part, Device& device)
-      : part_(std::move(part)), device_(device), sequence_(*part_.graph, device.loading_pool()) {}
+  CpuProgram(Module part, Device& device, const WeightStore& store)
+      : part_(std::move(part)), device_(device), sequence_(*part_.graph, store, device.loading_pool()) {
+    if (device_.budget()) device_.budget()->add_cache(*this);
+  }
+
+  ~CpuProgram() override {
+    if (device_.budget()) device_.budget()->remove_cache(*this);
+  }
 
   std::vector<Datum> run(std::span<const Datum> inputs) override {
-    return specialize(inputs).run(inputs, &spares_);
+    if (!device_.budget()) return specialize(inputs).run(inputs, &buffers_);
+    const auto attempt = [&] {
+      const std::scoped_lock lock(device_.memory_mutex());
+      return specialize(inputs).run(inputs, &buffers_);
+    };
+    try {
+      return attempt();
+    } catch (const OverBudget&) {
+      // What earlier requests left must not refuse this one. An input that was written over allows no second
+      // try.
+      device_.budget()->evict_caches();
+      if (std::ranges::any_of(part_.graph->input_ports(), &Port::is_reusable)) throw;
+    }
+    return attempt();
   }
 
  private:
-  using Cache = std::list<std::pair<std::string, Specialization>>;
+  using Recent = std::list<std::pair<std::string, Specialization>>;
+
+  void evict() override {
+    const std::scoped_lock lock(device_.memory_mutex());
+    index_.clear();
+    recent_.clear();
+    cached_bytes_ = 0;
+    buffers_ = {};
+    device_.release_memory();
+  }
 
   std::string key_of(std::span<const Datum> inputs) const {
     std::string key(1, device_.profile ? 'p' : '-');
@@ -64,9 +92,9 @@ class CpuProgram final : public Program {
   Module part_;
   Device& device_;
   KernelSequence sequence_;
-  BufferPool spares_;
-  Cache recent_;
-  std::unordered_map<std::string_view, Cache::iterator> index_;
+  BufferPool buffers_;
+  Recent recent_;
+  std::unordered_map<std::string_view, Recent::iterator> index_;
   size_t cached_bytes_ = 0;
 };
 
@@ -90,8 +118,20 @@ class CpuBackend final : public Backend {
     for (const RuleSet& round : fusion_rounds()) apply_rules(module, round, options);
   }
 
-  std::unique_ptr<Program> compile(Module part, Device& device) const override {
-    return std::make_unique<CpuProgram>(std::move(part), device);
+  size_t loaded_bytes(const Node& node, std::span<Value* const> constants) const override {
+    ThreadPool idle(1);
+    KernelWeights weights(nullptr, idle);
+    // Loading changes no node.
+    if (const KernelInfo* info = constants.empty() ? nullptr : find_kernel(node))
+      info->load(const_cast<Node&>(node), weights);
+    size_t bytes = weights.packed_bytes();
+    for (const Value* constant : constants)
+      bytes += weights.packs(constant->tensor) ? 0 : constant->tensor.byte_size();
+    return bytes;
+  }
+
+  std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore& store) const override {
+    return std::make_unique<CpuProgram>(std::move(part), device, store);
   }
 };
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "ir/elements.h"
 #include "ops/axes.h"
 

@@ -223,7 +223,7 @@ class OrtBackend final : public Backend {
  public:
   std::string_view name() const override { return "ort"; }
   bool supports(const Node&) const override { return true; }
-  std::unique_ptr<Program> compile(Module part, Device& device) const override {
+  std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore&) const override {
     return std::make_unique<OrtProgram>(std::move(part), device, Purpose::Running);
   }
 };

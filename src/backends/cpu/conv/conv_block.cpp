@@ -6,13 +6,6 @@
 namespace skewline::cpu {
 namespace {
 
-struct Weights {
-  /// Either may be null.
-  std::shared_ptr<const PackedMatrix> expanding;
-  std::shared_ptr<const PackedMatrix> projecting;
-  Buffer depthwise;
-};
-
 /// Only the rows that one window covers exist at a time, so the wide tensors never leave the cache.
 struct ConvBlock {
   std::optional<Epilogue> expanding;
@@ -34,7 +27,8 @@ struct ConvBlock {
   }
 
   void run(const Frame& frame, int64_t begin, int64_t end, int worker) const {
-    const auto& weights = frame.weights<Weights>();
+    const KernelWeights& weights = frame.weights();
+    const size_t depthwise = expanding ? 1 : 0;
     const auto& [unused, height, width] = rows.window.axes;
     const int64_t channels = rows.window.input_channels;
     const int64_t ring_rows = expanding ? (height.kernel - 1) * height.dilation + 1 : 0;
@@ -47,32 +41,31 @@ struct ConvBlock {
       if (!expanding) return image + row * rows.input_row_floats();
       float* expanded = ring + row % ring_rows * rows.input_row_floats();
       if (std::exchange(held[row % ring_rows], row) != row) {
-        weights.expanding->multiply_block(frame, image + row * width.input * weights.expanding->depth(),
-                                          {row * width.input, width.input, 0, channels}, *expanding,
-                                          expanded);
+        const PackedMatrix matrix(weights[0]);
+        matrix.multiply_block(frame, image + row * width.input * matrix.depth(),
+                              {row * width.input, width.input, 0, channels}, *expanding, expanded);
       }
       return expanded;
     };
-    const int64_t columns = projecting ? weights.projecting->columns() : channels;
+    const int64_t columns = projecting ? PackedMatrix(weights[depthwise + 1]).columns() : channels;
     for (int64_t row = begin; row < end; ++row) {
       float* out = frame.write<float>(result) + row * width.output * columns;
-      rows.convolve(frame, weights.depthwise, row, input_row, taps.data(), projecting ? middle : out);
+      rows.convolve(frame, weights[depthwise], row, input_row, taps.data(), projecting ? middle : out);
       if (projecting)
-        weights.projecting->multiply_block(frame, middle, {row * width.output, width.output, 0, columns},
-                                           *projecting, out);
+        PackedMatrix(weights[depthwise + 1])
+            .multiply_block(frame, middle, {row * width.output, width.output, 0, columns}, *projecting, out);
     }
   }
 };
 
 }  // namespace
 
-Kernel load_conv_block(const std::vector<ConvForm>& forms, ThreadPool& pool) {
+Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights) {
   const bool expands = !forms.front().is_depthwise();
   const bool projects = !forms.back().is_depthwise();
-  const auto packed = [&](const ConvForm& form) {
-    const Tensor& plain = form.weights()->tensor;
-    return PackedMatrix::of(plain, plain.shape()[1], plain.shape()[0], true, pool);
-  };
+  for (const ConvForm& form : forms)
+    (form.is_depthwise() ? DepthwiseRows::add_filters : PackedMatrix::add_filters)(weights,
+                                                                                   form.weights()->tensor);
   const auto plan = [=](const Shapes& shapes) -> Thunk {
     const auto epilogue = [&](bool is_there, const ConvForm& form) {
       return is_there ? std::make_optional<Epilogue>(form.epilogue, form.conv->output(), form.bias(), shapes)
@@ -82,9 +75,7 @@ Kernel load_conv_block(const std::vector<ConvForm>& forms, ThreadPool& pool) {
                      epilogue(projects, forms.back()), shapes.slot(forms.front().data()),
                      shapes.slot(forms.back().result)};
   };
-  return {plan, std::make_shared<const Weights>(expands ? packed(forms.front()) : nullptr,
-                                                projects ? packed(forms.back()) : nullptr,
-                                                DepthwiseRows::pack(forms[expands ? 1 : 0], pool))};
+  return {plan};
 }
 
 }  // namespace skewline::cpu

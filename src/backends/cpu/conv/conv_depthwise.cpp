@@ -3,18 +3,18 @@
 
 namespace skewline::cpu {
 
-Buffer DepthwiseRows::pack(const ConvForm& form, ThreadPool& pool) {
-  const Tensor source = TensorStorage::transient(form.weights()->tensor);
-  const int64_t channels = source.shape()[0];
-  const int64_t taps = volume(source.shape(), 2);
-  Buffer weights(source.byte_size());
-  StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
-      .run(source.bytes().data(), weights.data(), pool);
-  return weights;
+void DepthwiseRows::add_filters(KernelWeights& weights, const Tensor& filters) {
+  const int64_t channels = filters.shape()[0];
+  const int64_t taps = volume(filters.shape(), 2);
+  weights.add(filters, {{"f32 depthwise"}, {taps, channels}, filters.byte_size()},
+              [&](const Tensor& elements, std::byte* packed) {
+                StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
+                    .run(elements.bytes().data(), packed, weights.pool());
+              });
 }
 
 // Pixels near an edge have fewer taps, and so make runs of their own.
-void DepthwiseRows::convolve(const Frame& frame, const Buffer& weights, int64_t row,
+void DepthwiseRows::convolve(const Frame& frame, const PackedWeight& weights, int64_t row,
                              FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps,
                              float* out) const {
   const Window::Axis& width = window.width();
@@ -37,8 +37,9 @@ void DepthwiseRows::convolve(const Frame& frame, const Buffer& weights, int64_t 
   epilogue.complete(frame, offset, width.output, channels, channels, out);
 }
 
-Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool) {
+Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights) {
   if (!form.is_depthwise()) return {};
+  DepthwiseRows::add_filters(weights, form.weights()->tensor);
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return [rows = DepthwiseRows(form, shapes), source = shapes.slot(form.data()),
             result = shapes.slot(form.result)](const Frame& frame) {
@@ -50,12 +51,12 @@ Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool) {
                                 auto* taps =
                                     frame.device().scratch<DepthwiseRun::Tap>(worker, rows.window.taps());
                                 for (int64_t row = begin; row < end; ++row)
-                                  rows.convolve(frame, frame.weights<Buffer>(), row, input_row, taps,
+                                  rows.convolve(frame, frame.weights()[0], row, input_row, taps,
                                                 frame.write<float>(result) + row * rows.output_row_floats());
                               });
     };
   };
-  return {plan, std::make_shared<const Buffer>(DepthwiseRows::pack(form, pool))};
+  return {plan};
 }
 
 }  // namespace skewline::cpu

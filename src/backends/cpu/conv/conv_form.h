@@ -24,14 +24,14 @@ struct ConvForm {
 std::vector<ConvForm> conv_forms(Node& node);
 
 /// A depthwise convolution of two spatial axes, with an unstrided pointwise one before it, after it, or both.
-Kernel load_conv_block(const std::vector<ConvForm>& forms, ThreadPool& pool);
+Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights);
 
 // The algorithms. Each of the first returns an empty kernel for a convolution that it does not suit.
-Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool);
-Kernel load_depthwise_conv(const ConvForm& form, ThreadPool& pool);
-Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool);
-Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool);
-Kernel load_onednn_conv(const ConvForm& form);
+Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_unfolded_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_onednn_conv(const ConvForm& form, KernelWeights& weights);
 
 /// For the gradient of a convolution's data, and for that of its weights.
 Thunk plan_conv_gradient(const Node& node, const Shapes& shapes);

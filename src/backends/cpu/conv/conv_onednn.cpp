@@ -1,9 +1,12 @@
-#include <mutex>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <bit>
 
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/onednn.h"
 #include "backends/cpu/elementwise/chain.h"
-#include "backends/cpu/shared_packing.h"
+#include "backends/cpu/vector/gemm.h"
 #include "base/fail.h"
 
 namespace skewline::cpu {
@@ -11,28 +14,22 @@ namespace {
 
 using namespace onednn;
 
-/// Constant weights, packed when a shape first asks for a layout. Most shapes ask for the same.
-class Packings {
- public:
-  explicit Packings(Tensor weights) : weights_(std::move(weights)) {}
+/// oneDNN picks a layout for each shape. Most shapes get the same, which one packing then serves.
+WeightLayout layout_of(Layout layout) {
+  const std::vector<uint8_t> description = layout.get_blob();
+  const XXH128_hash_t hash = XXH3_128bits(description.data(), description.size());
+  return {{"oneDNN"},
+          {std::bit_cast<int64_t>(hash.low64), std::bit_cast<int64_t>(hash.high64)},
+          layout.get_size()};
+}
 
-  const std::byte* in_layout(const Layout& from, const Layout& to, const Queue& queue) const {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [layout, buffer] : packings_) {
-      if (layout == to) return buffer.data();
-    }
-    Buffer buffer(to.get_size());
-    const Tensor source = TensorStorage::transient(weights_);
-    queue.reorder(from, source.data<float>().data(), to, buffer.data());
-    TensorStorage::release_pages(source);
-    return packings_.emplace_back(to, std::move(buffer)).second.data();
-  }
-
- private:
-  Tensor weights_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::pair<Layout, Buffer>> packings_;
-};
+/// oneDNN's layouts pad the results of each group to whole vectors, and the inputs too if there are many.
+size_t expected_bytes(const Sizes& filters, int64_t groups) {
+  const int64_t lanes = panel_width() / 2;
+  const int64_t inputs = filters[1] < lanes ? filters[1] : round_up(filters[1], lanes);
+  return groups * round_up(divide_up(filters[0], groups), lanes) * inputs * volume(filters, 2) *
+         sizeof(float);
+}
 
 Thunk plan_convolution(const ConvForm& form, const Shapes& shapes) try {
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
@@ -43,13 +40,16 @@ Thunk plan_convolution(const ConvForm& form, const Shapes& shapes) try {
       description.forward(dnnl::prop_kind::forward_inference,
                           form.bias() ? Layout({window.output_channels}, kFloat, Tag::x) : Layout());
   const bool is_constant = form.weights()->is_constant();
-  return [=, primitive = dnnl::convolution_forward(conv), source = shapes.slot(form.data()),
-          weights = shapes.slot(form.weights()), bias = shapes.slot(form.bias()),
-          result = shapes.slot(form.result)](const Frame& frame) {
+  return [=, primitive = dnnl::convolution_forward(conv), layout = layout_of(conv.weights_desc()),
+          source = shapes.slot(form.data()), weights = shapes.slot(form.weights()),
+          bias = shapes.slot(form.bias()), result = shapes.slot(form.result)](const Frame& frame) {
     queue->announce_threads();
-    const std::byte* packed = is_constant ? frame.weights<Packings>().in_layout(description.plain_weights,
-                                                                                conv.weights_desc(), *queue)
-                                          : nullptr;
+    const auto pack = [&](const Tensor& elements, std::byte* target) {
+      queue->reorder(description.plain_weights, elements.data<float>().data(), conv.weights_desc(), target);
+    };
+    const std::byte* packed =
+        is_constant ? frame.weights().find_or_add(frame.constant(weights), layout, pack).bytes.get()
+                    : nullptr;
     const size_t scratchpad_bytes = round_up(conv.scratchpad_desc().get_size(), kCacheLine);
     auto* scratch = frame.device().shared_scratch<std::byte>(scratchpad_bytes +
                                                              (packed ? 0 : conv.weights_desc().get_size()));
@@ -81,7 +81,7 @@ Thunk plan_bias_only(const ConvForm& form, const Shapes& shapes) {
 }  // namespace
 
 // The epilogue is our own pass, since oneDNN's Relu and Clip turn NaN into a number.
-Kernel load_onednn_conv(const ConvForm& form) {
+Kernel load_onednn_conv(const ConvForm& form, KernelWeights& weights) {
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     const Thunk convolve =
         shapes.count(form.data()) == 0 ? plan_bias_only(form, shapes) : plan_convolution(form, shapes);
@@ -94,10 +94,9 @@ Kernel load_onednn_conv(const ConvForm& form) {
       });
     };
   };
-  const Tensor& weights = form.weights()->tensor;
-  return {plan, weights ? shared_packing<Packings>(weights, "onednn",
-                                                   [&] { return std::make_shared<const Packings>(weights); })
-                        : nullptr};
+  if (const Tensor& filters = form.weights()->tensor)
+    weights.expect(filters, expected_bytes(filters.shape(), std::max<int64_t>(form.groups(), 1)));
+  return {plan};
 }
 
 }  // namespace skewline::cpu

@@ -21,16 +21,16 @@ std::optional<StridedCopy> subsampling(const Window& window) {
 }  // namespace
 
 // With channels last, a 1x1 convolution is a product of the pixels and the weights.
-Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
+Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights) {
   if (!form.is_pointwise()) return {};
   const Sizes& sizes = form.weights()->tensor.shape();
-  const auto weights = PackedMatrix::of(form.weights()->tensor, sizes[1], sizes[0], true, pool);
+  PackedMatrix::add_filters(weights, form.weights()->tensor);
   const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Thunk {
     return [picker = subsampling(Window(*form.conv, shapes)),
             epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
             source = shapes.slot(form.data()), result = shapes.slot(form.result),
             pixels = shapes.count(form.result) / columns](const Frame& frame) {
-      const auto& packed = frame.weights<PackedMatrix>();
+      const PackedMatrix packed(frame.weights()[0]);
       const auto* rows = frame.read<float>(source);
       if (picker) {
         auto* picked = frame.device().shared_scratch<float>(pixels * packed.depth());
@@ -40,7 +40,7 @@ Kernel load_pointwise_conv(const ConvForm& form, ThreadPool& pool) {
       packed.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
     };
   };
-  return {plan, weights};
+  return {plan};
 }
 
 }  // namespace skewline::cpu

@@ -3,8 +3,6 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
 #include "backends/cpu/matmul/packed_matrix.h"
-#include "backends/cpu/movement/strided_copy.h"
-#include "backends/cpu/shared_packing.h"
 
 namespace skewline::cpu {
 namespace {
@@ -20,7 +18,7 @@ struct UnfoldedConv {
   Slot result;
 
   void operator()(const Frame& frame) const {
-    const auto& weights = frame.weights<PackedMatrix>();
+    const PackedMatrix weights(frame.weights()[0]);
     const int64_t depth = weights.depth();
     const int64_t pixels = window.output_rows() * window.width().output;
     const auto* image = frame.read<float>(source);
@@ -75,30 +73,19 @@ struct UnfoldedConv {
   }
 };
 
-/// From [outputs, inputs, taps] to [outputs, taps, inputs].
-std::shared_ptr<const PackedMatrix> pack_by_taps(const Tensor& weights, ThreadPool& pool) {
-  const Tensor source = TensorStorage::transient(weights);
-  const Sizes sizes{source.shape()[0], volume(source.shape(), 2), source.shape()[1]};
-  const int64_t depth = sizes[1] * sizes[2];
-  Tensor reordered(DType::Float32, sizes);
-  StridedCopy(sizes, {{depth, 1, sizes[1]}}, {dense_strides(sizes)}, sizeof(float))
-      .run(source.bytes().data(), reordered.mutable_bytes().data(), pool);
-  TensorStorage::release_pages(source);
-  return std::make_shared<const PackedMatrix>(reordered, depth, sizes[0], true, pool);
-}
-
 }  // namespace
 
-Kernel load_unfolded_conv(const ConvForm& form, ThreadPool& pool) {
-  const Tensor& weights = form.weights()->tensor;
+Kernel load_unfolded_conv(const ConvForm& form, KernelWeights& weights) {
+  const Tensor& filters = form.weights()->tensor;
   // Fewer results would leave half of the register tile idle, and not pay for the copy.
-  if (form.groups() != 1 || weights.shape()[0] < panel_width()) return {};
+  if (form.groups() != 1 || filters.shape()[0] < panel_width()) return {};
+  PackedMatrix::add_filters(weights, filters);
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return UnfoldedConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.result)};
   };
-  return {plan, shared_packing<PackedMatrix>(weights, "taps", [&] { return pack_by_taps(weights, pool); })};
+  return {plan};
 }
 
 }  // namespace skewline::cpu

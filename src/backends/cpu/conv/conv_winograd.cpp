@@ -1,12 +1,9 @@
 #include <algorithm>
-#include <cmath>
 
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
 #include "backends/cpu/elementwise/epilogue.h"
-#include "backends/cpu/shared_packing.h"
 #include "backends/cpu/vector/gemm.h"
-#include "backends/cpu/vector/rows.h"
 #include "backends/cpu/vector/winograd.h"
 
 namespace skewline::cpu {
@@ -23,58 +20,58 @@ constexpr int64_t kBlockFloats = 60'000;
 /// Up to this many patches are one block, so that the weights are read only once.
 constexpr int64_t kFewPatches = 64;
 
+/// A view of packed filters: the panels of each point, then the gain of each output, then a pixel of zeros.
 struct Weights {
-  Tensor plain;
+  static WeightLayout layout_of(const Sizes& filters, int tile) {
+    WeightLayout layout{{"f32 winograd"}, {tile, filters[1], filters[0], panel_width()}};
+    const Weights sizes({layout});
+    layout.size = (sizes.zeros_offset() + sizes.inputs) * sizeof(float);
+    return layout;
+  }
+
+  explicit Weights(const PackedWeight& packed)
+      : tile(static_cast<int>(packed.layout.parameters[0])),
+        inputs(packed.layout.parameters[1]),
+        outputs(packed.layout.parameters[2]),
+        floats_per_point(inputs * round_up(outputs, packed.layout.parameters[3])),
+        floats(packed.as<float>()) {}
+
+  int side() const { return tile + 2; }
+  int points() const { return side() * side(); }
+  int64_t gains_offset() const { return points() * floats_per_point; }
+  int64_t zeros_offset() const { return gains_offset() + outputs; }
+
   /// Results along each side of a patch.
   int tile;
   int64_t inputs;
   int64_t outputs;
   int64_t floats_per_point;
-  Buffer panels{};
-  std::vector<float> zero_pixel{};
-
-  int side() const { return tile + 2; }
-  int points() const { return side() * side(); }
+  const float* floats;
 };
 
-/// Null if a weight is not finite, or might not stay so.
-std::shared_ptr<const Weights> transform_weights(const Tensor& plain, int tile, ThreadPool& pool) {
-  constexpr float kLargest = 1e36F;
-  const Tensor source = TensorStorage::transient(plain);
-  const int64_t inputs = plain.shape()[1];
-  const int64_t outputs = plain.shape()[0];
+void transform_filters(const std::byte* filters, const Weights& sizes, float* packed, ThreadPool& pool) {
+  const int64_t depth = 9 * sizes.inputs;
   const int64_t width = panel_width();
-  const auto weights =
-      std::make_shared<Weights>(plain, tile, inputs, outputs, inputs * round_up(outputs, width));
-  weights->panels = Buffer(weights->points() * weights->floats_per_point * sizeof(float));
-  weights->zero_pixel.resize(inputs);
-  std::atomic<bool> is_tame = true;
-  pool.run_ranges(divide_up(outputs, width), 1, [&](int64_t begin, int64_t end, int) {
-    const int64_t count = 9 * inputs * width;
-    const Buffer taps(count * sizeof(float));
+  pool.run_ranges(divide_up(sizes.outputs, width), 1, [&](int64_t begin, int64_t end, int) {
+    const Buffer taps(depth * width * sizeof(float));
     for (int64_t first = begin * width; first < end * width; first += width) {
-      pack_panels({source.bytes().data() + first * inputs * 9 * sizeof(float), 9 * inputs,
-                   std::min(width, outputs - first), 1, 9 * inputs},
-                  taps.as<float>());
-      if (!(reduce_row(Combine::Max, taps.as<float>(), count) < kLargest &&
-            reduce_row(Combine::Min, taps.as<float>(), count) > -kLargest))
-        is_tame = false;
-      for (int64_t input = 0; input < inputs; ++input) {
-        winograd_weights(tile, taps.as<float>() + input * 9 * width, width, width,
-                         weights->panels.as<float>() + first * inputs + input * width,
-                         weights->floats_per_point);
+      const int64_t count = std::min(width, sizes.outputs - first);
+      pack_panels({filters + first * depth * sizeof(float), depth, count, 1, depth}, taps.as<float>());
+      winograd_gains(taps.as<float>(), depth, width, count, packed + sizes.gains_offset() + first);
+      for (int64_t input = 0; input < sizes.inputs; ++input) {
+        winograd_weights(sizes.tile, taps.as<float>() + input * 9 * width, width, width,
+                         packed + first * sizes.inputs + input * width, sizes.floats_per_point);
       }
     }
   });
-  TensorStorage::release_pages(source);
-  return is_tame ? weights : nullptr;
+  std::fill_n(packed + sizes.zeros_offset(), sizes.inputs, 0.0F);
 }
 
 /// Some patches on their way through one convolution.
 class Block {
  public:
   static int64_t floats_for(int64_t count, const Weights& weights) {
-    return weights.points() * (padded(count * weights.inputs) + padded(count * weights.outputs)) + count;
+    return weights.points() * (padded(count * weights.inputs) + padded(count * weights.outputs));
   }
 
   Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count,
@@ -87,19 +84,17 @@ class Block {
         before_stride_(padded(count * weights.inputs)),
         after_stride_(padded(count * weights.outputs)),
         before_(room),
-        after_(before_ + weights.points() * before_stride_),
-        is_finite_(after_ + weights.points() * after_stride_) {}
+        after_(before_ + weights.points() * before_stride_) {}
 
   void transform(int64_t patch) const {
-    const bool is_finite = winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs,
-                                          before_ + patch * weights_.inputs, before_stride_);
-    is_finite_[patch] = is_finite ? 1 : 0;
+    winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs, before_ + patch * weights_.inputs,
+                   before_stride_);
   }
 
   void multiply(int64_t point) const {
     gemm({.a = before_ + point * before_stride_,
           .a_stride = weights_.inputs,
-          .panels = weights_.panels.as<float>() + point * weights_.floats_per_point,
+          .panels = weights_.floats + point * weights_.floats_per_point,
           .c = after_ + point * after_stride_,
           .c_stride = weights_.outputs,
           .rows = count_,
@@ -108,22 +103,23 @@ class Block {
           .has_more_panels = point + 1 < weights_.points()});
   }
 
-  void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, float* out) const {
-    const auto offsets = offsets_of(patch);
+  /// `filters` is the slot of the weights as the model has them.
+  void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, Slot filters, float* out) const {
+    const Offsets offsets = offsets_of(patch);
     const Finish finish = epilogue.finish(frame, 0, 0);
     const int64_t channels = weights_.outputs;
-    if (is_finite_[patch] != 0)
-      winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels, offsets.data(),
-                      finish, out);
+    if (!winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels,
+                         weights_.floats + weights_.gains_offset(), offsets.data(), finish, out))
+      convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
     for (int result = 0; result < weights_.tile * weights_.tile; ++result) {
-      if (offsets[result] < 0) continue;
-      if (is_finite_[patch] == 0) convolve_directly(pixels_of(patch), result, finish, offsets[result], out);
-      epilogue.complete(frame, offsets[result], 1, channels, channels, out + offsets[result]);
+      if (offsets[result] >= 0)
+        epilogue.complete(frame, offsets[result], 1, channels, channels, out + offsets[result]);
     }
   }
 
  private:
   using Pixels = std::array<const float*, kMostWinogradPoints>;
+  using Offsets = std::array<int64_t, kMostWinogradPoints>;
 
   /// An odd number of cache lines, so that the points of a patch do not share a cache set.
   static int64_t padded(int64_t floats) { return round_up<int64_t>(floats, 32) + 16; }
@@ -147,17 +143,17 @@ class Block {
         const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
         pixels[row * weights_.side() + column] =
             is_inside ? images_ + ((image * height.input + y) * width.input + x) * weights_.inputs
-                      : weights_.zero_pixel.data();
+                      : weights_.floats + weights_.zeros_offset();
       }
     }
     return pixels;
   }
 
   /// Of its results. Negative past the edge.
-  std::array<int64_t, kMostWinogradPoints> offsets_of(int64_t patch) const {
+  Offsets offsets_of(int64_t patch) const {
     const auto& [unused, height, width] = window_.axes;
     const auto [image, top, left] = place_of(patch);
-    std::array<int64_t, kMostWinogradPoints> offsets;
+    Offsets offsets;
     int64_t* next = offsets.data();
     for (int64_t y = top; y < top + weights_.tile; ++y) {
       for (int64_t x = left; x < left + weights_.tile; ++x)
@@ -168,20 +164,33 @@ class Block {
     return offsets;
   }
 
-  /// The transforms would turn an infinity into NaN, and spread NaN to results that never read it.
-  void convolve_directly(const Pixels& pixels, int result, const Finish& finish, int64_t offset,
-                         float* out) const {
-    const std::span<const float> taps = weights_.plain.data<float>();
-    for (int64_t channel = 0; channel < weights_.outputs; ++channel) {
-      float sum = (finish.bias ? finish.bias[channel] : 0) +
-                  (finish.residual ? finish.residual[offset + channel] : 0);
-      for (int tap = 0; tap < 9 && !std::isnan(sum); ++tap) {
-        const float* pixel =
-            pixels[(result / weights_.tile + tap / 3) * weights_.side() + result % weights_.tile + tap % 3];
+  /// The filters are the left factor, so they need no packing. Each result's window is a column of the right.
+  void convolve_directly(const float* filters, const Pixels& pixels, const Offsets& offsets,
+                         const Finish& finish, float* out) const {
+    const int tile = weights_.tile;
+    const int results = tile * tile;
+    const int64_t depth = 9 * weights_.inputs;
+    const int64_t width = panel_width();
+    std::vector<float> sums(weights_.outputs * results);
+    const Buffer windows(depth * round_up<int64_t>(results, width) * sizeof(float));
+    std::fill_n(windows.data(), windows.size(), std::byte{});
+    for (int result = 0; result < results; ++result) {
+      float* column = windows.as<float>() + result / width * width * depth + result % width;
+      for (int tap = 0; tap < 9; ++tap) {
+        const float* pixel = pixels[(result / tile + tap / 3) * weights_.side() + result % tile + tap % 3];
         for (int64_t input = 0; input < weights_.inputs; ++input)
-          sum += pixel[input] * taps[(channel * weights_.inputs + input) * 9 + tap];
+          column[(input * 9 + tap) * width] = pixel[input];
       }
-      out[offset + channel] = std::min(std::max(sum, finish.low), finish.high);
+    }
+    gemm({filters, depth, windows.as<float>(), sums.data(), results, weights_.outputs, results, depth});
+    for (int result = 0; result < results; ++result) {
+      const int64_t offset = offsets[result];
+      for (int64_t channel = 0; offset >= 0 && channel < weights_.outputs; ++channel) {
+        float sum = sums[channel * results + result];
+        if (finish.bias) sum += finish.bias[channel];
+        if (finish.residual) sum += finish.residual[offset + channel];
+        out[offset + channel] = std::min(std::max(sum, finish.low), finish.high);
+      }
     }
   }
 
@@ -194,17 +203,17 @@ class Block {
   int64_t after_stride_;
   float* before_;
   float* after_;
-  float* is_finite_;
 };
 
 struct WinogradConv {
   Window window;
   Epilogue epilogue;
   Slot source;
+  Slot filters;
   Slot result;
 
   void operator()(const Frame& frame) const {
-    const auto& weights = frame.weights<Weights>();
+    const Weights weights(frame.weights()[0]);
     const auto* images = frame.read<float>(source);
     auto* out = frame.write<float>(result);
     ThreadPool& pool = frame.pool();
@@ -215,7 +224,7 @@ struct WinogradConv {
                         frame.device().shared_scratch<float>(Block::floats_for(patches, weights)));
       pool.run(patches, [&](int64_t patch, int) { block.transform(patch); });
       pool.run(weights.points(), [&](int64_t point, int) { block.multiply(point); });
-      pool.run(patches, [&](int64_t patch, int) { block.finish(patch, frame, epilogue, out); });
+      pool.run(patches, [&](int64_t patch, int) { block.finish(patch, frame, epilogue, filters, out); });
       return;
     }
     const int64_t fitting =
@@ -228,14 +237,14 @@ struct WinogradConv {
                         frame.device().scratch<float>(worker, Block::floats_for(count, weights)));
       for (int64_t patch = 0; patch < count; ++patch) block.transform(patch);
       for (int point = 0; point < weights.points(); ++point) block.multiply(point);
-      for (int64_t patch = 0; patch < count; ++patch) block.finish(patch, frame, epilogue, out);
+      for (int64_t patch = 0; patch < count; ++patch) block.finish(patch, frame, epilogue, filters, out);
     });
   }
 };
 
 }  // namespace
 
-Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
+Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
   const Tensor& plain = form.weights()->tensor;
   const Sizes& sizes = plain.shape();
   const auto is_unit = [&](const char* name) {
@@ -251,15 +260,17 @@ Kernel load_winograd_conv(const ConvForm& form, ThreadPool& pool) {
     return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
   };
   const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
-  const auto weights = shared_packing<Weights>(plain, "winograd " + std::to_string(tile),
-                                               [&] { return transform_weights(plain, tile, pool); });
-  if (!weights) return {};
+  const WeightLayout layout = Weights::layout_of(sizes, tile);
+  weights.add(plain, layout, [&](const Tensor& elements, std::byte* packed) {
+    transform_filters(elements.bytes().data(), Weights({layout}), reinterpret_cast<float*>(packed),
+                      weights.pool());
+  });
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return WinogradConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
-                        shapes.slot(form.data()), shapes.slot(form.result)};
+                        shapes.slot(form.data()), shapes.slot(form.weights()), shapes.slot(form.result)};
   };
-  return {plan, weights};
+  return {plan};
 }
 
 }  // namespace skewline::cpu

@@ -9,8 +9,8 @@ namespace skewline::cpu {
 
 /// A depthwise convolution, one row of its result at a time.
 struct DepthwiseRows {
-  /// As [taps, channels].
-  static Buffer pack(const ConvForm& form, ThreadPool& pool);
+  /// Packs the filters as [taps, channels].
+  static void add_filters(KernelWeights& weights, const Tensor& filters);
 
   DepthwiseRows(const ConvForm& form, const Shapes& shapes)
       : window(*form.conv, shapes), epilogue(form.epilogue, form.conv->output(), form.bias(), shapes) {}
@@ -19,7 +19,7 @@ struct DepthwiseRows {
   int64_t output_row_floats() const { return window.width().output * window.input_channels; }
 
   /// `source` tells where an input row is. `taps` is room for all of the window's.
-  void convolve(const Frame& frame, const Buffer& weights, int64_t row,
+  void convolve(const Frame& frame, const PackedWeight& weights, int64_t row,
                 FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps, float* out) const;
 
   Window window;

@@ -5,7 +5,7 @@
 #include <functional>
 #include <limits>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "base/fail.h"
 
 namespace skewline::cpu {

@@ -4,17 +4,17 @@
 namespace skewline::cpu {
 namespace {
 
-Kernel load_conv(Node& node, ThreadPool& pool) {
+Kernel load_conv(Node& node, KernelWeights& weights) {
   const std::vector<ConvForm> forms = conv_forms(node);
-  if (forms.size() > 1) return load_conv_block(forms, pool);
+  if (forms.size() > 1) return load_conv_block(forms, weights);
   const ConvForm& form = forms.front();
   if (form.has_constant_weights()) {
     for (const auto load :
          {load_pointwise_conv, load_depthwise_conv, load_winograd_conv, load_unfolded_conv}) {
-      if (Kernel kernel = load(form, pool); kernel.plan) return kernel;
+      if (Kernel kernel = load(form, weights); kernel.plan) return kernel;
     }
   }
-  return load_onednn_conv(form);
+  return load_onednn_conv(form, weights);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 bool has_loops(const Node& node) { return !element_ops_for(node).empty(); }
 
-Kernel load_chain(Node& node, ThreadPool&) {
+Kernel load_chain(Node& node, KernelWeights&) {
   const std::vector<Node*> members = members_of(node);
   return {[&node, members](const Shapes& shapes) -> Thunk {
     const Slot result = shapes.slot(node.output());

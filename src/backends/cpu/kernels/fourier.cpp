@@ -4,7 +4,7 @@
 #include <complex>
 #include <numbers>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "base/fail.h"
 

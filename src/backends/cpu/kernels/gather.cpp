@@ -118,8 +118,8 @@ Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
   };
 }
 
-Kernel load_scatter_elements(Node& node, ThreadPool& pool) {
-  return {.plan = load_nothing<plan_scatter_elements>(node, pool).plan, .overwrites = node.input(0)};
+Kernel load_scatter_elements(Node& node, KernelWeights& weights) {
+  return {.plan = load_nothing<plan_scatter_elements>(node, weights).plan, .overwrites = node.input(0)};
 }
 
 bool has_indices(const Node& node) { return is_index(node.input(1)->dtype); }

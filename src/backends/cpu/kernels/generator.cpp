@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/movement/strided_copy.h"
 #include "base/fail.h"

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "backends/cpu/kernels/kernel_weights.h"
 #include "device/device.h"
 #include "ir/tensor_storage.h"
 #include "ops/op_info.h"
@@ -53,18 +54,16 @@ class Frame {
     const Tensor* tensor = nullptr;
   };
 
-  Frame(const std::vector<Place>& places, const std::vector<ValueId>& values, const void* weights,
+  Frame(const std::vector<Place>& places, const std::vector<ValueId>& values, KernelWeights& weights,
         Device& device)
       : places_(places.data()), values_(values.data()), weights_(weights), device_(device) {}
 
-  /// What the node's Kernel holds.
-  template <class T>
-  const T& weights() const {
-    return *static_cast<const T*>(weights_);
-  }
-
+  KernelWeights& weights() const { return weights_; }
   Device& device() const { return device_; }
   ThreadPool& pool() const { return device_.pool(); }
+
+  /// The slot must be that of a constant of two axes or more.
+  const Tensor& constant(Slot slot) const { return *places_[values_[slot]].tensor; }
 
   /// Perhaps unaligned, which spares a mapped table from being copied.
   const std::byte* bytes(Slot slot) const {
@@ -88,7 +87,7 @@ class Frame {
  private:
   const Place* places_;
   const ValueId* values_;
-  const void* weights_;
+  KernelWeights& weights_;
   Device& device_;
 };
 
@@ -97,8 +96,6 @@ using Thunk = std::function<void(const Frame&)>;
 struct Kernel {
   /// The Thunk may not depend on the elements of weights.
   std::function<Thunk(const Shapes&)> plan{};
-  /// Packed. A Thunk finds them in its frame, and several threads may read them at once.
-  std::shared_ptr<const void> weights{};
   /// The one operand whose place the result may take, for a kernel that does not work in place on all.
   const Value* overwrites = nullptr;
 };
@@ -108,8 +105,9 @@ struct KernelInfo {
   std::vector<std::string_view> names;
   /// Sees types, attributes and constants, but cannot count on shapes.
   bool (*accepts)(const Node& node);
-  /// The node outlives what is returned.
-  Kernel (*load)(Node& node, ThreadPool& pool);
+  /// The node outlives what is returned. Only a packer may read the elements of a weight, so that one that is
+  /// packed already is never read.
+  Kernel (*load)(Node& node, KernelWeights& weights);
   /// The result may take the place of an input of the same shape that is not needed again.
   bool works_in_place = false;
   /// The domain of the operators in `names`.
@@ -118,7 +116,7 @@ struct KernelInfo {
 
 /// For kernels that have nothing to do before they know shapes.
 template <Thunk (*plan)(const Node&, const Shapes&)>
-Kernel load_nothing(Node& node, ThreadPool&) {
+Kernel load_nothing(Node& node, KernelWeights&) {
   return {[&node](const Shapes& shapes) { return plan(node, shapes); }};
 }
 

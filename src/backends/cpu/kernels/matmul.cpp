@@ -40,8 +40,8 @@ Thunk plan_unpacked_matmul(const Node& node, const Shapes& shapes) {
   };
 }
 
-Kernel load_matmul(Node& node, ThreadPool& pool) {
-  if (!is_float32(node.output())) return load_nothing<plan_unpacked_matmul>(node, pool);
+Kernel load_matmul(Node& node, KernelWeights& weights) {
+  if (!is_float32(node.output())) return load_nothing<plan_unpacked_matmul>(node, weights);
   const MatMulForm form(node);
   if (!form.has_packed_weights() && has_computed_matrix(form)) return load_computed_matmul(node, form);
   if (!form.has_packed_weights())
@@ -49,20 +49,20 @@ Kernel load_matmul(Node& node, ThreadPool& pool) {
 
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
-  const Sizes& sizes = right.source->tensor.shape();
-  const auto weights = PackedMatrix::of(right.source->tensor, sizes[is_transposed ? 1 : 0],
-                                        sizes[is_transposed ? 0 : 1], is_transposed, pool);
-  const auto plan = [&node, form, columns = weights->columns()](const Shapes& shapes) -> Thunk {
+  const Tensor& matrix = right.source->tensor;
+  (is_transposed ? PackedMatrix::add_filters : PackedMatrix::add)(weights, matrix);
+  const auto plan = [&node, form,
+                     columns = matrix.shape()[is_transposed ? 0 : 1]](const Shapes& shapes) -> Thunk {
     const Slot rows = shapes.slot(form.first->input(0));
     const Slot result = shapes.slot(node.output());
     const int64_t count = shapes.count(node.output()) / columns;
     return
         [=, epilogue = Epilogue(form.epilogue, form.first->output(), nullptr, shapes)](const Frame& frame) {
-          frame.weights<PackedMatrix>().multiply(frame, frame.read<float>(rows), count, epilogue,
-                                                 frame.write<float>(result));
+          PackedMatrix(frame.weights()[0])
+              .multiply(frame, frame.read<float>(rows), count, epilogue, frame.write<float>(result));
         };
   };
-  return {plan, weights};
+  return {plan};
 }
 
 bool has_wide_type(const Node& node) { return bit_width(node.input(0)->dtype) >= 32; }

@@ -1,4 +1,4 @@
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/scalar_reduction.h"
 #include "backends/cpu/vector/rows.h"
 #include "base/fail.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/resample.h"
 #include "backends/cpu/movement/strided_copy.h"
 #include "base/fail.h"

@@ -81,7 +81,7 @@ class RowProgram {
   int64_t longest_ = 1;
 };
 
-Kernel load_rows(Node& node, ThreadPool&) {
+Kernel load_rows(Node& node, KernelWeights&) {
   return {[&node, members = members_of(node)](const Shapes& shapes) -> Thunk {
     return RowProgram(node, members, shapes);
   }};

@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "base/fail.h"
 #include "ops/axes.h"

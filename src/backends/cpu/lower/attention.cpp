@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/lower/definitions.h"
 
 // Attention becomes two products, a chain and a Softmax, which then fuse into one kernel.

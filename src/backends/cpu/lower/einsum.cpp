@@ -1,6 +1,6 @@
 #include "ops/einsum.h"
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/lower/definitions.h"
 
 // An Einsum multiplies its operands from left to right, each pair in one MatMul.

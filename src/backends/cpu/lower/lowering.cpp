@@ -1,6 +1,6 @@
 #include "backends/cpu/lower/lowering.h"
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/transposed_conv.h"

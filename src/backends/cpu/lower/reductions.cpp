@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/lower/definitions.h"
 #include "ops/axes.h"
 

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "backends/cpu/element_types.h"
+#include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/lowering.h"

@@ -1,6 +1,6 @@
 #include "backends/cpu/matmul/packed_matrix.h"
 
-#include "backends/cpu/shared_packing.h"
+#include "backends/cpu/movement/strided_copy.h"
 
 namespace skewline::cpu {
 namespace {
@@ -13,26 +13,47 @@ constexpr int64_t kLeastBlockRows = 48;
 constexpr int64_t kLeastBlockColumns = 48;
 constexpr int64_t kMinTaskProducts = 1 << 17;
 
-}  // namespace
-
-PackedMatrix::PackedMatrix(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed,
-                           ThreadPool& pool)
-    : depth_(depth), columns_(columns), panels_(depth * round_up(columns, panel_width()) * sizeof(float)) {
-  const Tensor source = TensorStorage::transient(weights);
-  const int64_t column_stride = is_transposed ? depth : 1;
-  pool.run_ranges(columns, panel_width() * rows_per_task(depth * panel_width() / 8),
-                  [&](int64_t begin, int64_t end, int) {
-                    pack_panels({source.bytes().data() + begin * column_stride * sizeof(float), depth,
-                                 end - begin, is_transposed ? 1 : columns, column_stride},
-                                panels_.as<float>() + begin * depth);
-                  });
-  TensorStorage::release_pages(source);
+/// With 0 `taps`, the source is not transposed.
+WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps) {
+  return {{"f32 panels"},
+          {depth, columns, panel_width(), taps},
+          depth * round_up(columns, panel_width()) * sizeof(float)};
 }
 
-std::shared_ptr<const PackedMatrix> PackedMatrix::of(const Tensor& weights, int64_t depth, int64_t columns,
-                                                     bool is_transposed, ThreadPool& pool) {
-  return shared_packing<PackedMatrix>(weights, is_transposed ? "transposed panels" : "panels", [&] {
-    return std::make_shared<const PackedMatrix>(weights, depth, columns, is_transposed, pool);
+void pack_in_parallel(const MatrixView& matrix, std::byte* panels, ThreadPool& pool) {
+  pool.run_ranges(matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
+                  [&](int64_t begin, int64_t end, int) {
+                    MatrixView part = matrix;
+                    part.data += begin * matrix.column_stride * sizeof(float);
+                    part.columns = end - begin;
+                    pack_panels(part, reinterpret_cast<float*>(panels) + begin * matrix.rows);
+                  });
+}
+
+}  // namespace
+
+void PackedMatrix::add(KernelWeights& weights, const Tensor& matrix) {
+  const int64_t depth = matrix.shape()[0];
+  const int64_t columns = matrix.shape()[1];
+  weights.add(matrix, panel_layout(depth, columns, 0), [&](const Tensor& elements, std::byte* panels) {
+    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, panels, weights.pool());
+  });
+}
+
+void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters) {
+  const int64_t columns = filters.shape()[0];
+  const int64_t taps = volume(filters.shape(), 2);
+  const int64_t depth = taps * filters.shape()[1];
+  weights.add(filters, panel_layout(depth, columns, taps), [&](const Tensor& elements, std::byte* panels) {
+    Tensor by_taps = elements;
+    if (taps > 1) {
+      const Sizes sizes{columns, taps, filters.shape()[1]};
+      by_taps = Tensor(DType::Float32, sizes);
+      StridedCopy(sizes, {{depth, 1, taps}}, {dense_strides(sizes)}, sizeof(float))
+          .run(elements.bytes().data(), by_taps.mutable_bytes().data(), weights.pool());
+      TensorStorage::release_pages(elements);
+    }
+    pack_in_parallel({by_taps.bytes().data(), depth, columns, 1, depth}, panels, weights.pool());
   });
 }
 
@@ -78,7 +99,7 @@ void PackedMatrix::multiply_block(const Frame& frame, const float* rows, const B
   const int64_t offset = block.row * columns_ + block.column;
   gemm({.a = rows,
         .a_stride = depth_,
-        .panels = panels_.as<float>() + block.column * depth_,
+        .panels = panels_ + block.column * depth_,
         .c = result,
         .c_stride = columns_,
         .rows = block.rows,

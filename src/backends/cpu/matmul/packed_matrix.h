@@ -5,15 +5,19 @@
 
 namespace skewline::cpu {
 
-/// A constant right factor, packed once into the panels that `gemm` reads.
+/// A view of a constant right factor that is packed into the panels that `gemm` reads.
 class PackedMatrix {
  public:
-  /// `weights` holds a matrix of [depth, columns], or with `is_transposed` one of [columns, depth].
-  PackedMatrix(const Tensor& weights, int64_t depth, int64_t columns, bool is_transposed, ThreadPool& pool);
+  /// `matrix` is of [depth, columns].
+  static void add(KernelWeights& weights, const Tensor& matrix);
+  /// `filters` is of [columns, inputs, taps...]. The depth goes through all inputs for each tap, so without
+  /// taps this packs a transposed matrix.
+  static void add_filters(KernelWeights& weights, const Tensor& filters);
 
-  /// The same, shared with every kernel that packs these weights so.
-  static std::shared_ptr<const PackedMatrix> of(const Tensor& weights, int64_t depth, int64_t columns,
-                                                bool is_transposed, ThreadPool& pool);
+  explicit PackedMatrix(const PackedWeight& packed)
+      : depth_(packed.layout.parameters[0]),
+        columns_(packed.layout.parameters[1]),
+        panels_(packed.as<float>()) {}
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
@@ -36,7 +40,7 @@ class PackedMatrix {
  private:
   int64_t depth_;
   int64_t columns_;
-  Buffer panels_;
+  const float* panels_;
 };
 
 }  // namespace skewline::cpu

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "base/memory.h"
+#include "device/memory_budget.h"
 #include "skewline/tensor.h"
 
 namespace skewline::cpu {
@@ -14,13 +14,13 @@ namespace skewline::cpu {
 /// that is as deep as its tensors overlap in time, and pays for fresh pages only once.
 class BufferPool {
  public:
-  /// Its elements are unset.
-  Tensor take(int key, DType dtype, const Sizes& sizes);
+  /// Its elements are unset. The budget may be null.
+  Tensor take(int key, DType dtype, const Sizes& sizes, const std::shared_ptr<MemoryBudget>& budget);
 
  private:
   struct FreeLists {
     std::mutex mutex;
-    std::map<int, std::vector<Buffer>> buffers;
+    std::map<int, std::vector<ChargedBuffer>> buffers;
   };
   struct Lease;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <typeindex>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "ops/fused.h"
@@ -11,16 +11,23 @@
 namespace skewline::cpu {
 namespace {
 
-/// A plan may hold the elements of any other constant: a scalar, a list of sizes, a scale for each axis.
-bool is_weight(const Node&, const Value& constant) {
-  constexpr int64_t kMostParameters = 8;
-  return is_float32(&constant) && constant.tensor.size() > kMostParameters;
+std::unordered_set<const Value*> shape_operands_of(
+    const std::vector<KernelSequence::Instruction>& instructions) {
+  std::unordered_set<const Value*> operands;
+  for (const KernelSequence::Instruction& instruction : instructions) {
+    for (const Node* member : instruction.members) {
+      for (size_t slot = 0; slot < member->inputs().size(); ++slot) {
+        if (is_shape_operand(*member, slot)) operands.insert(member->input(slot));
+      }
+    }
+  }
+  return operands;
 }
 
 }  // namespace
 
-KernelSequence::KernelSequence(const Graph& graph, ThreadPool& pool)
-    : is_deciding(graph.input_ports().size()) {
+KernelSequence::KernelSequence(const Graph& graph, WeightStore store, ThreadPool& pool)
+    : is_deciding(graph.input_ports().size()), store_(std::move(store)) {
   for (const Value* input : graph.inputs()) number(input);
   for (Node* node : graph.nodes()) add_instruction(*node, pool);
   for (const Value* output : graph.outputs()) outputs.push_back(number(output));
@@ -44,7 +51,7 @@ ValueId KernelSequence::number(const Value* value) {
 }
 
 void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
-  Instruction& instruction = instructions.emplace_back(&node, members_of(node));
+  Instruction& instruction = instructions.emplace_back(&node, members_of(node), KernelWeights(&store_, pool));
   const Graph* body = fused_body(node);
   const auto bind = [&](const Value* value, const Value* inside) {
     instruction.slots[value] = instruction.slots[inside] = static_cast<Slot>(instruction.values.size());
@@ -79,7 +86,7 @@ void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
   }
   const KernelInfo* info = find_kernel(node);
   if (!info) fail<ModelError>("{} cannot be run on inputs of its types and shapes", node.describe());
-  instruction.kernel = info->load(node, pool);
+  instruction.kernel = info->load(node, instruction.weights);
   instruction.works_in_place = info->works_in_place;
 }
 
@@ -108,22 +115,24 @@ void KernelSequence::find_static_instructions() {
 }
 
 void KernelSequence::find_routines() {
-  Equivalence equivalence(is_weight);
-  std::map<std::tuple<int, std::type_index, std::vector<int>>, int> routines;
+  // A thunk may hold the elements of a constant that decides a shape, or that is as short as a scalar or a
+  // parameter for each axis. Any other is a weight, whatever its type, and is read only through the frame.
+  constexpr int64_t kMostParameters = 8;
+  const std::unordered_set<const Value*> shape_operands = shape_operands_of(instructions);
+  Equivalence equivalence([&](const Node&, const Value& constant) {
+    return constant.tensor.size() > kMostParameters && !shape_operands.contains(&constant);
+  });
+  std::map<std::pair<int, std::vector<int>>, int> routines;
   for (Instruction& instruction : instructions) {
-    // Equivalence does not see a value that is read twice, a result that is not read, or the algorithm that
-    // the weights' elements called for.
+    // Equivalence does not see a value that is read twice, or a result that is not read.
     std::vector<int> wiring;
     for (const Node* member : instruction.members) {
       for (const Value* operand : member->operands()) wiring.push_back(instruction.slots.at(operand));
       for (const Value* output : member->outputs()) wiring.push_back(output->is_used() ? 1 : 0);
     }
     const auto next = static_cast<int>(routines.size());
-    instruction.routine = routines
-                              .try_emplace({equivalence.id_of(*instruction.node),
-                                            instruction.kernel.plan.target_type(), std::move(wiring)},
-                                           next)
-                              .first->second;
+    instruction.routine =
+        routines.try_emplace({equivalence.id_of(*instruction.node), std::move(wiring)}, next).first->second;
   }
 }
 

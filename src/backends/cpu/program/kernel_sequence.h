@@ -12,6 +12,8 @@ struct KernelSequence {
   struct Instruction {
     const Node* node;
     std::vector<Node*> members;
+    /// A kernel may add to them as it meets new shapes.
+    mutable KernelWeights weights;
     /// Empty for a view.
     Kernel kernel{};
     bool works_in_place = false;
@@ -28,8 +30,10 @@ struct KernelSequence {
     std::vector<ValueId> writes{};
   };
 
-  /// Packs the weights. The graph must outlive the sequence.
-  KernelSequence(const Graph& graph, ThreadPool& pool);
+  /// Packs the weights that the store lacks. The graph must outlive the sequence.
+  KernelSequence(const Graph& graph, WeightStore store, ThreadPool& pool);
+  KernelSequence(const KernelSequence&) = delete;
+  KernelSequence& operator=(const KernelSequence&) = delete;
 
   /// By value. Null unless it is a constant.
   std::vector<const Facts*> constants;
@@ -48,6 +52,7 @@ struct KernelSequence {
   void find_static_instructions();
   void find_routines();
 
+  WeightStore store_;
   std::unordered_map<const Value*, ValueId> ids_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/program/arena_plan.h"
 #include "base/text.h"
+#include "device/poison.h"
 #include "ops/infer.h"
 
 namespace skewline::cpu {
@@ -18,8 +19,27 @@ size_t bytes_of(const Facts& facts) { return byte_count(facts.dtype, element_cou
 template <class Work>
 auto blaming(const Node& node, Work work) try {
   return work();
+} catch (const OverBudget& error) {
+  fail<OverBudget>("{}: {}", node.describe(), error.what());
 } catch (const Error& error) {
   fail("{}: {}", node.describe(), error.what());
+}
+
+template <class Allocate>
+auto allocating(const Node& producer, DType dtype, const Sizes& sizes, Allocate allocate) try {
+  return allocate();
+} catch (const OverBudget& error) {
+  fail<OverBudget>("{}: with its result of {}[{}], {}", producer.describe(), name_of(dtype), join(sizes),
+                   error.what());
+}
+
+/// The budget, which may be null, is charged for as long as the elements live.
+Tensor charged_tensor(DType dtype, const Sizes& sizes, const std::shared_ptr<MemoryBudget>& budget) {
+  if (!budget) return {dtype, sizes};
+  auto charge = std::make_shared<MemoryBudget::Charge>(budget, byte_count(dtype, element_count(sizes)));
+  Tensor tensor(dtype, sizes);
+  TensorStorage::attach(tensor, std::move(charge));
+  return tensor;
 }
 
 /// Asking a tensor for its aligned elements takes a lock, which a bias that every task reads cannot afford.
@@ -159,11 +179,11 @@ const Specialization::SharedThunk& Specialization::plan(const Instruction& instr
   Shapes shapes = forms.shapes_of(instruction, device_);
   std::deque<Facts> results;
   infer(instruction, shapes, results);
-  SharedThunk& plan = thunks_.emplace_back(make_thunk(instruction, shapes));
+  SharedThunk& shared = thunks_.emplace_back(make_thunk(instruction, shapes));
   for (const Value* output : instruction.node->outputs())
-    plan.forms.push_back(forms.shaped(shapes.facts(output).dtype, shapes.sizes(output)));
-  if (device_.profile && plan.thunk) plan.description = describe(instruction, shapes);
-  return plan;
+    shared.forms.push_back(forms.shaped(shapes.facts(output).dtype, shapes.sizes(output)));
+  if (device_.profile && shared.thunk) shared.description = describe(instruction, shapes);
+  return shared;
 }
 
 void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
@@ -174,7 +194,10 @@ void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
     const ValueId id = instruction.writes[index];
     const Value* output = instruction.node->output(index);
     if (instruction.kernel.plan) {
-      tensors_[id] = Tensor(shapes.facts(output).dtype, shapes.sizes(output));
+      const DType dtype = shapes.facts(output).dtype;
+      const Sizes sizes = shapes.sizes(output);
+      tensors_[id] = allocating(*instruction.members.back(), dtype, sizes,
+                                [&] { return charged_tensor(dtype, sizes, device_.budget()); });
       places_[id] = {.writable = tensors_[id].mutable_bytes().data()};
       static_bytes_ += tensors_[id].byte_size();
     } else {
@@ -193,7 +216,9 @@ void Specialization::keep(ValueId id, Tensor tensor) {
 void Specialization::plan_memory(const Forms& forms) {
   const std::vector<ValueId>& homes = sequence_.homes;
   std::vector<const Instruction*> last_use(homes.size());
-  for (const auto& [instruction, plan] : calls_) {
+  std::vector<const Node*> producers(homes.size());
+  for (const auto& [instruction, shared] : calls_) {
+    for (const ValueId id : instruction->writes) producers[id] = instruction->members.back();
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
       for (const ValueId id : *touched) last_use[homes[id]] = instruction;
     }
@@ -202,7 +227,8 @@ void Specialization::plan_memory(const Forms& forms) {
   for (const Result& output : outputs_) {
     if (const Facts* constant = sequence_.constants[output.id]) tensors_[output.id] = constant->tensor;
     const bool is_computed = output.id >= sequence_.is_deciding.size() && !tensors_[output.id];
-    if (is_computed && !escapes[output.id]) escaping_.push_back(output);
+    if (is_computed && !escapes[output.id])
+      escaping_.push_back({output.id, output.dtype, output.sizes, producers[output.id]});
     escapes[output.id] = true;
   }
 
@@ -212,7 +238,7 @@ void Specialization::plan_memory(const Forms& forms) {
   for (ValueId id = 0; id < std::ssize(sequence_.is_deciding); ++id) {
     if (sequence_.is_reusable[id]) donors[id] = id;
   }
-  for (const auto& [instruction, plan] : calls_) {
+  for (const auto& [instruction, shared] : calls_) {
     const auto dies_here = [&](ValueId id) {
       return offsets[homes[id]] && last_use[homes[id]] == instruction;
     };
@@ -232,25 +258,55 @@ void Specialization::plan_memory(const Forms& forms) {
       if (escapes[id]) continue;
       const auto dying = std::ranges::find_if(instruction->reads,
                                               [&](ValueId read) { return dies_here(read) && suits(read); });
-      offsets[id] = dying == instruction->reads.end() ? arena.allocate(forms.bytes(id))
+      offsets[id] = dying == instruction->reads.end() ? arena.allocate(forms.bytes(id) + kRedZone)
                                                       : std::exchange(offsets[homes[*dying]], {});
-      arena_offsets_.emplace_back(id, *offsets[id]);
+      arena_slices_.push_back({id, *offsets[id], forms.bytes(id)});
     }
     for (const auto* touched : {&instruction->reads, &instruction->writes}) {
       for (const ValueId id : *touched) {
-        if (dies_here(id)) arena.free(*std::exchange(offsets[homes[id]], {}), forms.bytes(id));
+        if (dies_here(id)) arena.free(*std::exchange(offsets[homes[id]], {}), forms.bytes(id) + kRedZone);
       }
     }
   }
   arena_size_ = arena.size();
+  if (arena_slices_.empty()) return;
+  const ValueId largest = std::ranges::max(arena_slices_, {}, &ArenaSlice::bytes).id;
+  largest_in_arena_ = {largest, forms.facts(largest).dtype, forms.facts(largest).sizes().value(),
+                       producers[largest]};
+}
+
+void Specialization::allocate(BufferPool* pool) {
+  const std::shared_ptr<MemoryBudget>& budget = device_.budget();
+  for (const auto& [id, dtype, sizes, producer] : escaping_) {
+    const auto make = [&] {
+      return pool && sequence_.is_reusable[id] ? pool->take(id, dtype, sizes, budget)
+                                               : charged_tensor(dtype, sizes, budget);
+    };
+    // An empty result has no producer that runs.
+    tensors_[id] = producer ? allocating(*producer, dtype, sizes, make) : make();
+    places_[id] = place_to_write(tensors_[id]);
+  }
+  if (arena_slices_.empty()) return;
+  std::byte* arena = allocating(*largest_in_arena_.producer, largest_in_arena_.dtype, largest_in_arena_.sizes,
+                                [&] { return device_.arena().reserve(arena_size_, budget); });
+  for (const ArenaSlice& slice : arena_slices_) places_[slice.id] = {.writable = arena + slice.offset};
+}
+
+void Specialization::expose_only_operands_of(const Instruction& instruction) const {
+  std::byte* arena = device_.arena().data();
+  poison(arena, device_.arena().size());
+  for (const ArenaSlice& slice : arena_slices_) {
+    const auto lives_here = [&](ValueId id) { return sequence_.homes[id] == slice.id; };
+    if (std::ranges::any_of(instruction.values, lives_here)) unpoison(arena + slice.offset, slice.bytes);
+  }
 }
 
 void Specialization::make_call(const Instruction& instruction, const Thunk& thunk) const {
   blaming(*instruction.node,
-          [&] { thunk(Frame(places_, instruction.values, instruction.kernel.weights.get(), device_)); });
+          [&] { thunk(Frame(places_, instruction.values, instruction.weights, device_)); });
 }
 
-std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool* spares) {
+std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool* pool) {
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
     for (size_t id = 0; id < self->sequence_.is_deciding.size(); ++id) self->tensors_[id] = {};
@@ -258,23 +314,17 @@ std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool
     for (const auto& [id, donor] : self->donations_) self->tensors_[id] = {};
   });
   for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
-  for (const Result& result : escaping_) {
-    tensors_[result.id] = spares && sequence_.is_reusable[result.id]
-                              ? spares->take(result.id, result.dtype, result.sizes)
-                              : Tensor(result.dtype, result.sizes);
-    places_[result.id] = place_to_write(tensors_[result.id]);
-  }
+  allocate(pool);
   for (const auto& [id, donor] : donations_) places_[id] = place_to_write(tensors_[id] = tensors_[donor]);
-  device_.arena().reserve(arena_size_);
-  for (const auto& [id, offset] : arena_offsets_) places_[id] = {.writable = device_.arena().data() + offset};
   for (const ValueId id : views_) places_[id] = places_[sequence_.homes[id]];
 
-  for (const auto& [instruction, plan] : calls_) {
+  for (const auto& [instruction, shared] : calls_) {
     const auto start =
         device_.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-    make_call(*instruction, plan->thunk);
+    if constexpr (kRedZone > 0) expose_only_operands_of(*instruction);
+    make_call(*instruction, shared->thunk);
     if (!device_.profile) continue;
-    KernelTime& time = device_.profile->emplace_back(plan->description);
+    KernelTime& time = device_.profile->emplace_back(shared->description);
     time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     time.origins = instruction->node->origins;
     time.node = instruction - sequence_.instructions.data();

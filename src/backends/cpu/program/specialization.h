@@ -14,11 +14,12 @@ namespace skewline::cpu {
 /// shapes, so a repeated layer costs little more than its first instance.
 class Specialization {
  public:
-  /// Throws, naming the node, if the shapes do not fit.
+  /// Throws, naming the node, if the shapes do not fit. This and `run` throw OverBudget if the device's
+  /// budget does not suffice.
   Specialization(const KernelSequence& sequence, std::span<const Datum> inputs, Device& device);
 
-  /// Reusable outputs come from the `spares`, if there are any.
-  std::vector<Datum> run(std::span<const Datum> inputs, BufferPool* spares = nullptr);
+  /// Reusable outputs come from the `pool`, if there is one.
+  std::vector<Datum> run(std::span<const Datum> inputs, BufferPool* pool = nullptr);
 
   /// Roughly the memory that keeping this costs.
   size_t footprint() const;
@@ -37,18 +38,27 @@ class Specialization {
   };
   struct Call {
     const KernelSequence::Instruction* instruction;
-    const SharedThunk* plan;
+    const SharedThunk* shared;
   };
   struct Result {
     ValueId id;
     DType dtype;
     Sizes sizes;
+    /// A budget's refusal names this node.
+    const Node* producer = nullptr;
+  };
+  struct ArenaSlice {
+    ValueId id;
+    size_t offset;
+    size_t bytes;
   };
 
   const SharedThunk& plan(const KernelSequence::Instruction& instruction, Forms& forms);
   void compute_now(const KernelSequence::Instruction& instruction, Forms& forms);
   void keep(ValueId id, Tensor tensor);
   void plan_memory(const Forms& forms);
+  void allocate(BufferPool* pool);
+  void expose_only_operands_of(const KernelSequence::Instruction& instruction) const;
   void make_call(const KernelSequence::Instruction& instruction, const Thunk& thunk) const;
 
   const KernelSequence& sequence_;
@@ -58,11 +68,12 @@ class Specialization {
   /// By value: static results, and during a run also inputs and outputs.
   std::vector<Tensor> tensors_;
   std::vector<Frame::Place> places_;
-  std::vector<std::pair<ValueId, size_t>> arena_offsets_;
+  std::vector<ArenaSlice> arena_slices_;
   /// Values, and the reusable inputs that they are written over.
   std::vector<std::pair<ValueId, ValueId>> donations_;
   std::vector<ValueId> views_;
   size_t arena_size_ = 0;
+  Result largest_in_arena_{};
   size_t static_bytes_ = 0;
   /// Memory that leaves with the outputs, and so is allocated for each request.
   std::vector<Result> escaping_;

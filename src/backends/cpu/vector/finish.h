@@ -12,8 +12,6 @@ struct Finish {
   const float* residual = nullptr;
   float low = -INFINITY;
   float high = INFINITY;
-
-  bool clamps() const { return low > -INFINITY || high < INFINITY; }
 };
 
 }  // namespace skewline::cpu

@@ -13,6 +13,8 @@ namespace {
 
 constexpr float kA = kNearPoint;
 constexpr float kB = kFarPoint;
+/// A result may be this many times smaller than the points that it is summed from.
+constexpr float kMostCancellation = 64;
 
 HWY_INLINE Vec scaled_add(float factor, Vec x, Vec y) { return hn::MulAdd(splat(factor), x, y); }
 
@@ -122,52 +124,86 @@ HWY_FLATTEN void weights_of(const float* taps, int64_t tap_stride, int64_t count
 }
 
 template <int kTile>
-HWY_FLATTEN bool input_of(const float* const* pixels, int64_t channels, float* out, int64_t stride) {
-  // An infinity or a NaN has all bits of its exponent set, and so is the largest as an integer.
-  const hn::RebindToUnsigned<Floats> words;
-  auto largest = hn::Zero(words);
+HWY_FLATTEN void input_of(const float* const* pixels, int64_t channels, float* out, int64_t stride) {
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
     apply_twice<Input<kTile>>([&](int pixel) HWY_ATTR { return io.load(pixels[pixel] + i); },
-                              [&](int point, Vec value) HWY_ATTR {
-                                io.store(value, out + point * stride + i);
-                                largest = hn::Max(largest, hn::BitCast(words, hn::Abs(value)));
-                              });
+                              [&](int point, Vec value)
+                                  HWY_ATTR { io.store(value, out + point * stride + i); });
   });
-  return hn::AllTrue(Floats(), hn::IsFinite(hn::BitCast(Floats(), largest)));
+}
+
+/// The larger of two magnitudes. An infinity or a NaN has all bits of its exponent set, and so wins as an
+/// integer.
+HWY_INLINE Vec larger_magnitude(Vec magnitude, Vec value) {
+  const hn::RebindToSigned<Floats> words;
+  return hn::BitCast(Floats(), hn::Max(hn::BitCast(words, magnitude), hn::BitCast(words, hn::Abs(value))));
 }
 
 template <int kTile>
-HWY_FLATTEN void output_of(const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
-                           const Finish& given, float* out) {
+HWY_FLATTEN bool output_of(const float* points, int64_t stride, int64_t channels, const float* gains,
+                           const int64_t* offsets, const Finish& given, float* out) {
   const Finish finish = given;
+  Vec largest_point = splat(0);
+  HWY_ALIGN float largest_results[kTile * kTile][hn::MaxLanes(Floats())];
+  for (float* largest : largest_results) Whole::store(splat(0), largest);
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
     const Vec bias = finish.bias ? io.load(finish.bias + i) : splat(0);
-    apply_twice<Output<kTile>>([&](int point) HWY_ATTR { return io.load(points + point * stride + i); },
-                               [&](int result, Vec sum) HWY_ATTR {
-                                 const int64_t offset = offsets[result];
-                                 if (offset < 0) return;
-                                 sum = hn::Add(sum, bias);
-                                 if (finish.residual)
-                                   sum = hn::Add(sum, io.load(finish.residual + offset + i));
-                                 io.store(clamp(sum, finish.low, finish.high), out + offset + i);
-                               });
+    const Vec gain = io.load(gains + i);
+    Vec own_largest = splat(0);
+    apply_twice<Output<kTile>>(
+        [&](int point) HWY_ATTR {
+          const Vec value = io.load(points + point * stride + i);
+          own_largest = larger_magnitude(own_largest, value);
+          return value;
+        },
+        [&](int result, Vec sum) HWY_ATTR {
+          const int64_t offset = offsets[result];
+          if (offset < 0) return;
+          float* largest = largest_results[result];
+          Whole::store(larger_magnitude(Whole::load(largest), hn::Mul(sum, gain)), largest);
+          sum = hn::Add(sum, bias);
+          if (finish.residual) sum = hn::Add(sum, io.load(finish.residual + offset + i));
+          io.store(clamp(sum, finish.low, finish.high), out + offset + i);
+        });
+    // The margin also turns points to infinity whose sums may have overflowed.
+    largest_point =
+        larger_magnitude(largest_point, hn::Mul(hn::Mul(own_largest, splat(kMostCancellation)), gain));
   });
+  if (!hn::AllTrue(Floats(), hn::IsFinite(largest_point))) return false;
+  const Vec least =
+      hn::Mul(hn::MaxOfLanes(Floats(), largest_point), splat(1 / (kMostCancellation * kMostCancellation)));
+  for (int result = 0; result < kTile * kTile; ++result) {
+    if (offsets[result] >= 0 && hn::AllTrue(Floats(), hn::Lt(Whole::load(largest_results[result]), least)))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
+
+void find_gains(const float* filters, int64_t taps, int64_t tap_stride, int64_t count, float* gains) {
+  // This keeps the gain of a filter of zeros finite.
+  constexpr float kLeastTap = 1e-30F;
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    Vec largest = splat(kLeastTap);
+    for (int64_t tap = 0; tap < taps; ++tap)
+      largest = larger_magnitude(largest, io.load(filters + tap * tap_stride + i));
+    io.store(hn::Div(splat(1), largest), gains + i);
+  });
+}
 
 void transform_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
                        int64_t stride) {
   (tile == 2 ? weights_of<2> : weights_of<4>)(taps, tap_stride, count, out, stride);
 }
 
-bool transform_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
-  return (tile == 2 ? input_of<2> : input_of<4>)(pixels, channels, out, stride);
+void transform_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  (tile == 2 ? input_of<2> : input_of<4>)(pixels, channels, out, stride);
 }
 
-void transform_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
-                      const Finish& finish, float* out) {
-  (tile == 2 ? output_of<2> : output_of<4>)(points, stride, channels, offsets, finish, out);
+bool transform_output(int tile, const float* points, int64_t stride, int64_t channels, const float* gains,
+                      const int64_t* offsets, const Finish& finish, float* out) {
+  return (tile == 2 ? output_of<2> : output_of<4>)(points, stride, channels, gains, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE
@@ -176,6 +212,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace skewline::cpu {
 
+HWY_EXPORT(find_gains);
 HWY_EXPORT(transform_weights);
 HWY_EXPORT(transform_input);
 HWY_EXPORT(transform_output);
@@ -185,13 +222,17 @@ void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t c
   HWY_DYNAMIC_DISPATCH(transform_weights)(tile, taps, tap_stride, count, out, stride);
 }
 
-bool winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
-  return HWY_DYNAMIC_DISPATCH(transform_input)(tile, pixels, channels, out, stride);
+void winograd_gains(const float* filters, int64_t taps, int64_t tap_stride, int64_t count, float* gains) {
+  HWY_DYNAMIC_DISPATCH(find_gains)(filters, taps, tap_stride, count, gains);
 }
 
-void winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const int64_t* offsets,
-                     const Finish& finish, float* out) {
-  HWY_DYNAMIC_DISPATCH(transform_output)(tile, points, stride, channels, offsets, finish, out);
+void winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(transform_input)(tile, pixels, channels, out, stride);
+}
+
+bool winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const float* gains,
+                     const int64_t* offsets, const Finish& finish, float* out) {
+  return HWY_DYNAMIC_DISPATCH(transform_output)(tile, points, stride, channels, gains, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu
