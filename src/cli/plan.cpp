@@ -110,7 +110,7 @@ int plan(const PlanFlags& flags) {
       prepared, options, prepared.signature.typical_sizes(options.hints), measured_layout(prepared, options));
   const ExecutionPlan plan = flags.stream ? for_throughput(for_latency, options) : for_latency;
   const PlanSummary summary(plan.mapping);
-  if (dump) dump->write("plan", summary.to_string() + "\n" + plan.timetable.to_string());
+  if (dump) dump->write("planning", ":\n\n" + summary.to_string() + "\n" + plan.timetable.to_string());
   if (!flags.html.empty()) {
     AtomicFile page(flags.html);
     page.write(plan_page(plan, options.backend, std::filesystem::path(flags.model).filename()));

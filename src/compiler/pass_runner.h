@@ -13,9 +13,10 @@ namespace skewline {
 /// A folder that gets one numbered file for each pass.
 class PassDump {
  public:
-  /// Makes the folder if it is missing.
+  /// Makes the folder if it is missing, and removes the files of an earlier dump.
   explicit PassDump(std::filesystem::path folder);
 
+  /// The file starts with the name, and `contents` go on from there.
   void write(std::string_view name, std::string_view contents);
 
  private:
