@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "ir/wrap.h"
 
 namespace skewline {
 namespace {
@@ -229,6 +230,8 @@ Dim Dim::broadcast(const Dim& a, const Dim& b) {
     if (const Atom* atom = y.as_atom(); atom && atom->kind == Atom::Kind::Min) {
       if (atom->left == x && atom->right.at_least(1)) return true;
     }
+    // TensorFlow's exports pass every size through int32. Where `x` is 1, so is that.
+    if (y.terms_->size() > 1 && y == wrapped_to_int32(x)) return true;
     const Atom* atom = x.as_atom();
     return atom && atom->kind == Atom::Kind::Broadcast && (atom->left == y || atom->right == y);
   };

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "ir/dtype.h"
+#include "ir/wrap.h"
 #include "ops/axes.h"
 
 namespace skewline {
@@ -34,12 +35,13 @@ void shaped_by_first(const OpView& op, std::span<Facts> out) {
 
 using Combine = Dim (*)(std::span<const Dim> operands);
 
-/// Whether a tensor of that type holds the number itself, and not what is left of it after an overflow.
-bool fits(const Dim& number, DType dtype) {
-  if (dtype == DType::Int32) return number.at_least(INT32_MIN) && Dim(INT32_MAX).at_least(number);
+/// What a tensor of that type holds, which is less than the number after an overflow.
+Dim held_as(DType dtype, const Dim& number) {
+  if (dtype == DType::Int32) return wrapped_to_int32(number);
   // Sums and products of sizes stay within int64. With factors as large as a hash has, they do not.
   const auto at = [&](double size) { return number.estimate([=](const std::string&) { return size; }); };
-  return number.is_constant() || std::max(std::abs(at(0)), std::abs(at(2))) <= UINT32_MAX;
+  const bool fits = number.is_constant() || std::max(std::abs(at(0)), std::abs(at(2))) <= UINT32_MAX;
+  return fits ? number : Dim::unknown();
 }
 
 /// Adds symbolic evaluation, for the arithmetic that computes shapes.
@@ -58,8 +60,7 @@ void following(const OpView& op, std::span<Facts> out) {
   for (int64_t i = 0; i < count.value(); ++i) {
     for (size_t slot = 0; slot < operands.size(); ++slot)
       operands[slot] = (*op[slot].elements)[i % op[slot].elements->size()];
-    const Dim element = combine(operands);
-    elements.push_back(fits(element, out[0].dtype) ? element : Dim::unknown());
+    elements.push_back(held_as(out[0].dtype, combine(operands)));
   }
   out[0].elements = std::move(elements);
 }

@@ -121,6 +121,12 @@ std::optional<Shape> reshaped(const OpView& reshape, const NonzeroSizes& nonzero
       size = Dim::unknown();
     }
   }
+  // Whatever a lone unknown size says, the run fails unless it is the one that keeps the number of elements.
+  const auto is_settled = [&](const Dim& size) { return nonzero.contains(size); };
+  if (!open && std::ranges::count_if(result, is_settled) + 1 == std::ssize(result)) {
+    const auto unsettled = std::ranges::find_if_not(result, is_settled);
+    if (unsettled->is_unknown()) open = unsettled - result.begin();
+  }
   if (open) result[*open] = data.shape ? remaining_size(*data.shape, result, *open) : Dim::unknown();
   if (data.shape) {
     const Dim before = product(*data.shape);

@@ -94,6 +94,17 @@ def test_integers_that_come_from_sizes_wrap(body, length):
     assert_same(skewline.InferenceSession(model).run(None, feed), want)
 
 
+def test_a_size_that_went_through_int32_is_known_where_nothing_else_would_fit():
+    body = """s = Shape(x) low = Cast<to=6>(s) n = Slice(low, zero, one) j = Concat<axis=0>(n, halves) t = Cast<to=7>(j)
+        r = Reshape(x, t) e = Expand(r, t) y = Neg(e)"""
+    model = parse(
+        f"g (float[N,6] x) => (float[N,2,3] y) {{ {body} }}", zero=[0], one=[1], halves=np.int32([2, 3])
+    )
+    result, feed = skewline.optimize(model), {"x": Draw()(5, 6)}
+    assert [node.op_type for node in result.graph.node] == ["Reshape", "Neg"]
+    assert_same(oracle(result).run(None, feed), oracle(model).run(None, feed))
+
+
 @pytest.mark.parametrize(
     "body",
     [
