@@ -233,6 +233,7 @@ void Specialization::plan_memory(const Forms& forms) {
   }
 
   ArenaPlan arena;
+  std::vector<bool> is_donee(homes.size());
   std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
   std::map<ValueId, ValueId> donors;                         // likewise
   for (ValueId id = 0; id < std::ssize(sequence_.is_deciding); ++id) {
@@ -252,7 +253,7 @@ void Specialization::plan_memory(const Forms& forms) {
       });
       if (donated != instruction->reads.end()) {
         donations_.emplace_back(id, donors[id] = donors.extract(homes[*donated]).mapped());
-        std::erase_if(escaping_, [&](const Result& result) { return result.id == id; });
+        is_donee[id] = true;
         continue;
       }
       if (escapes[id]) continue;
@@ -268,6 +269,7 @@ void Specialization::plan_memory(const Forms& forms) {
       }
     }
   }
+  std::erase_if(escaping_, [&](const Result& result) { return is_donee[result.id]; });
   arena_size_ = arena.size();
   if (arena_slices_.empty()) return;
   const ValueId largest = std::ranges::max(arena_slices_, {}, &ArenaSlice::bytes).id;
