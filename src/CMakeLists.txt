@@ -26,6 +26,9 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 add_layer(base USES Threads::Threads)
 target_link_libraries(skewline_base PUBLIC fmt::fmt)
+# utfcpp is only headers, and its conda package has no CMake files.
+find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
+target_include_directories(skewline_base SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 add_layer(ir ABOVE base)
 add_layer(formats ABOVE ir USES ${onnx_libraries} libzip::zip nlohmann_json::nlohmann_json)
 add_layer(ops ABOVE formats USES ${onnx_libraries})
@@ -70,7 +73,7 @@ target_include_directories(skewline_backends SYSTEM PRIVATE
 set_source_files_properties(backends/ort/library.cpp PROPERTIES
   COMPILE_DEFINITIONS SKEWLINE_ORT_LIBRARY="$<TARGET_FILE:onnxruntime::onnxruntime>")
 
-add_layer(cli COMMAND skewline ABOVE tools USES CLI11::CLI11 nlohmann_json::nlohmann_json)
+add_layer(cli COMMAND skewline ABOVE tools USES CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SKEWLINE_VERSION="${PROJECT_VERSION}")
 
 # What users run. The Python package adds itself.

@@ -43,8 +43,6 @@ std::vector<int> balance_nodes(const std::vector<double>& cost, const std::vecto
 
 }  // namespace
 
-void bind_balance(nb::module_& module) {
-  module.def("balance", balance_nodes, nb::call_guard<nb::gil_scoped_release>());
-}
+void bind_balance(nb::module_& module) { module.def("balance", balance_nodes, nb::call_guard<GilRelease>()); }
 
 }  // namespace skewline::python

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "ir/module.h"
+#include "gil.h"
 #include "skewline/session.h"
 
 namespace skewline::python {
@@ -14,9 +14,20 @@ ModelSource source_from(nb::handle model);
 
 using OutputPath = std::optional<std::filesystem::path>;
 
-/// Runs `change` without the GIL. Returns its result encoded, or nothing if that was written to `output`.
-std::optional<nb::bytes> transform(nb::handle model, const OutputPath& output,
-                                   const std::function<Module(ModelSource)>& change);
+/// Calls `tool(source, *output)`, or else `tool(source)` and returns its result, without the GIL.
+template <class Tool>
+std::optional<nb::bytes> transform(nb::handle model, const OutputPath& output, Tool tool) {
+  ModelSource source = source_from(model);
+  ModelBytes result;
+  {
+    const GilRelease unlocked;
+    if (output)
+      tool(source, *output);
+    else
+      result = tool(source);
+  }
+  return output ? std::nullopt : std::optional(nb::bytes(result.bytes.data(), result.bytes.size()));
+}
 
 void bind_functions(nb::module_& module);
 void bind_balance(nb::module_& module);

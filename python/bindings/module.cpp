@@ -5,13 +5,13 @@
 #include "autodiff/gradient_rule.h"
 #include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/vector/targets.h"
+#include "base/unicode.h"
 #include "bindings.h"
-#include "formats/onnx/onnx.h"
 
 namespace skewline::python {
 namespace {
 
-/// Names from a model need not be UTF-8, and a message must arrive all the same.
+/// Names from a model may hold any bytes, and a traceback ends up on a terminal.
 template <class Exception>
 nb::object bind_error(nb::module_& module, const char* name, nb::handle bases) {
   nb::object type =
@@ -22,7 +22,7 @@ nb::object bind_error(nb::module_& module, const char* name, nb::handle bases) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Exception& error) {
-          PyErr_Format(static_cast<PyObject*>(python_type), "%s", error.what());
+          PyErr_Format(static_cast<PyObject*>(python_type), "%s", printable(error.what(), "\n\t").c_str());
         }
       },
       type.ptr());
@@ -37,21 +37,6 @@ ModelSource source_from(nb::handle model) {
   return ModelBytes{{bytes.c_str(), bytes.size()}};
 }
 
-std::optional<nb::bytes> transform(nb::handle model, const OutputPath& output,
-                                   const std::function<Module(ModelSource)>& change) {
-  ModelSource source = source_from(model);
-  std::string encoded;
-  {
-    const nb::gil_scoped_release unlocked;
-    const Module result = change(std::move(source));
-    if (output)
-      write_onnx(result, *output);
-    else
-      encoded = encode_onnx(result);
-  }
-  return output ? std::nullopt : std::optional(nb::bytes(encoded.data(), encoded.size()));
-}
-
 }  // namespace skewline::python
 
 NB_MODULE(_native, module) {
@@ -64,6 +49,7 @@ NB_MODULE(_native, module) {
   bind_error<ModelError>(module, "ModelError", error);
   bind_error<InputError>(module, "InputError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   bind_error<OptionError>(module, "OptionError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  module.def("printable", [](const std::string& words) { return printable(words); });
   // For the tests.
   module.def("vector_targets", cpu::vector_targets);
   module.def("force_vector_target", cpu::force_vector_target);

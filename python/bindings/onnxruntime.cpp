@@ -21,12 +21,12 @@ Module read(ModelSource source) {
 
 std::pair<ModelDescription, std::vector<ValueInfo>> read_metadata(nb::handle model) {
   ModelSource source = source_from(model);
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   const Module module = read(std::move(source));
   return {description_of(module), Signature(*module.graph).inputs()};
 }
 
-Module without_size_names(ModelSource source) {
+std::string encode_without_size_names(ModelSource source) {
   Module module = read(std::move(source));
   Graph& graph = *module.graph;
   for (size_t index = 0; index < graph.input_ports().size(); ++index) {
@@ -34,7 +34,17 @@ Module without_size_names(ModelSource source) {
     if (type.shape) std::ranges::replace_if(*type.shape, &Dim::name, Dim::unknown());
     graph.redeclare_input(index, std::move(type));
   }
-  return module;
+  return encode_onnx(module);
+}
+
+nb::bytes without_size_names(nb::handle model) {
+  ModelSource source = source_from(model);
+  std::string encoded;
+  {
+    const GilRelease unlocked;
+    encoded = encode_without_size_names(std::move(source));
+  }
+  return nb::bytes(encoded.data(), encoded.size());
 }
 
 }  // namespace
@@ -49,7 +59,7 @@ void bind_onnxruntime(nb::module_& module) {
       .def_ro("graph_description", &ModelDescription::graph_documentation)
       .def_ro("custom_metadata_map", &ModelDescription::properties);
   module.def("read_metadata", read_metadata);
-  module.def("without_size_names", [](nb::handle model) { return transform(model, {}, without_size_names); });
+  module.def("without_size_names", without_size_names);
 }
 
 }  // namespace skewline::python

@@ -17,18 +17,9 @@ std::optional<nb::bytes> optimize_model(nb::handle model, const std::optional<st
                                         std::map<std::string, Sizes> input_shapes, int opset,
                                         std::vector<std::string> skip, bool fast_math, bool check,
                                         std::optional<double> tolerance) {
-  ModelSource source = source_from(model);
   const OptimizeOptions options{
       std::move(input_shapes), opset, std::move(skip), fast_math, check, {}, tolerance};
-  ModelBytes result;
-  {
-    const nb::gil_scoped_release unlocked;
-    if (output)
-      optimize(std::move(source), *output, options);
-    else
-      result = optimize(std::move(source), options);
-  }
-  return output ? std::nullopt : std::optional(nb::bytes(result.bytes.data(), result.bytes.size()));
+  return transform(model, output, [&](auto&&... given) { return optimize(std::move(given)..., options); });
 }
 
 std::optional<std::pair<std::string, std::string>> verify_models(nb::handle a, nb::handle b,
@@ -36,7 +27,7 @@ std::optional<std::pair<std::string, std::string>> verify_models(nb::handle a, n
                                                                  std::optional<double> tolerance) {
   ModelSource first = source_from(a);
   ModelSource second = source_from(b);
-  const nb::gil_scoped_release unlocked;
+  const GilRelease unlocked;
   const std::optional<Difference> difference = verify(std::move(first), std::move(second), feed, tolerance);
   return difference ? std::optional(std::pair(difference->tensor, difference->description)) : std::nullopt;
 }

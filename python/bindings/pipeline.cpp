@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "tools/export_pipeline.h"
+#include "skewline/pipeline.h"
 
 namespace skewline::python {
 
@@ -18,7 +18,7 @@ void bind_pipeline(nb::module_& module) {
         const PipelineOptions options{stages, overlaps_io, std::move(just_in_time), std::move(carry),
                                       std::move(hints)};
         return transform(model, output,
-                         [&](ModelSource source) { return pipelined(std::move(source), options); });
+                         [&](auto&&... given) { return pipeline(std::move(given)..., options); });
       },
       nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
 }

@@ -1,4 +1,4 @@
-#include "tools/split.h"
+#include "skewline/split.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -28,7 +28,7 @@ void bind_split(nb::module_& module) {
       "split",
       [](nb::handle model, const OutputPath& folder, const SplitOptions& options) {
         ModelSource source = source_from(model);
-        const nb::gil_scoped_release unlocked;
+        const GilRelease unlocked;
         return split(std::move(source), folder, options).to_json();
       },
       nb::arg(), nb::arg().none(), nb::arg());

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "bindings.h"
 #include "gil.h"
-#include "tools/export_gradients.h"
+#include "skewline/grad.h"
 
 namespace skewline::python {
 namespace {
@@ -89,8 +89,9 @@ void bind_trainer(nb::module_& module) {
       "grad",
       [](nb::handle model, const OutputPath& output, const std::string& loss,
          const std::vector<std::string>& globs) {
-        return transform(model, output,
-                         [&](ModelSource source) { return with_gradients(std::move(source), loss, globs); });
+        return transform(model, output, [&](auto&&... given) {
+          return grad(std::move(given)..., GradOptions{loss, globs});
+        });
       },
       nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }

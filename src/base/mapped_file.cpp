@@ -7,45 +7,46 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/overwrite_guard.h"
 
 namespace skewline {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) fail("cannot open {}: {}", path.string(), last_system_error());
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) fail("cannot open {}: {}", path.string(), last_system_error());
   struct stat status{};
-  std::string problem;
-  if (fstat(file, &status) != 0) {
-    problem = last_system_error();
-  } else if (!S_ISREG(status.st_mode)) {
-    problem = S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file";
-  } else if (const auto size = static_cast<size_t>(status.st_size); size > 0) {
-    const void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED)
-      problem = last_system_error();
-    else
-      bytes_ = {static_cast<const std::byte*>(data), size};
+  if (fstat(file.get(), &status) != 0) fail("cannot read {}: {}", path.string(), last_system_error());
+  if (!S_ISREG(status.st_mode))
+    fail("cannot read {}: it is {}", path.string(),
+         S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  // A file that has only a descriptor's name, such as /proc/self/fd/3, cannot be resolved.
+  std::error_code error;
+  path_ = std::filesystem::canonical(path, error);
+  if (error) path_ = std::filesystem::absolute(path);
+  if (const auto size = static_cast<size_t>(status.st_size); size > 0) {
+    const void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+    if (data == MAP_FAILED) fail("cannot read {}: {}", path.string(), last_system_error());
+    bytes_ = {static_cast<const std::byte*>(data), size};
   }
-  close(file);
-  if (!problem.empty()) fail("cannot read {}: {}", path.string(), problem);
-  inode_ = status.st_ino;
-  path_ = std::filesystem::weakly_canonical(path);
+  guard_ = std::make_unique<OverwriteGuard>(path_, status, bytes_);
 }
 
 MappedFile::~MappedFile() {
+  guard_.reset();
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
-std::string_view MappedFile::text(size_t limit) const {
-  if (bytes_.size() > limit) fail("it is longer than the limit of {} bytes", limit);
-  return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+void MappedFile::require_intact() const {
+  if (!guard_->is_intact())
+    fail<ModelError>("{} was overwritten while it was in use; open it again", path_.string());
 }
 
-bool MappedFile::is_still_at_path() const {
-  struct stat status{};
-  return stat(path_.c_str(), &status) == 0 && status.st_ino == inode_;
-}
+bool MappedFile::is_still_at_path() const { return guard_->is_still_at_path(); }
+
+MappedFile::Hold::Hold(const MappedFile& file) : guard_(*file.guard_), is_in_time_(guard_.hold_writers()) {}
+
+MappedFile::Hold::~Hold() { guard_.admit_writers(); }
 
 void MappedFile::prefetch(std::span<const std::byte> range) const {
   const size_t lead = reinterpret_cast<uintptr_t>(range.data()) % sysconf(_SC_PAGESIZE);

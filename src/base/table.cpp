@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/unicode.h"
 
 namespace skewline {
 
@@ -15,17 +15,20 @@ Table::Table(std::vector<std::string> headings) {
 }
 
 std::string Table::to_string() const {
+  std::vector<std::vector<std::string>> rows = rows_;
   std::vector<size_t> widths(is_right_aligned_.size());
-  for (const auto& row : rows_) {
-    for (size_t column = 0; column < row.size(); ++column)
-      widths[column] = std::max(widths[column], row[column].size());
+  for (auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      row[column] = printable(row[column]);
+      widths[column] = std::max(widths[column], letter_count(row[column]));
+    }
   }
   std::string result;
-  for (const auto& row : rows_) {
+  for (const auto& row : rows) {
     std::string line;
     for (size_t column = 0; column < row.size(); ++column) {
-      line += is_right_aligned_[column] ? text("{:>{}}  ", row[column], widths[column])
-                                        : text("{:<{}}  ", row[column], widths[column]);
+      const std::string padding(widths[column] - letter_count(row[column]), ' ');
+      line += (is_right_aligned_[column] ? padding + row[column] : row[column] + padding) + "  ";
     }
     result += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }

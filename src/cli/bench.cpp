@@ -158,7 +158,7 @@ int bench(const BenchFlags& flags) {
     if (!flags.costs.empty())
       write_costs(attribute_costs(load(flags.model, name_open_sizes), figures.sizes, kernels), flags.costs);
   }
-  fmt::print("{}", flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
+  print(flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
   return 0;
 }
 
@@ -169,12 +169,12 @@ Command bench_command() {
   return {"bench", "Measure a model's latency and throughput",
           "skewline bench model.onnx --hint seq=256 --kernels",
           flags->session.added_to({
-              {"MODEL", &flags->model, "An ONNX file", "", true},
+              model_argument(flags->model),
               {"--input", &flags->input,
                "The request to repeat (default: random values, at the hinted sizes)", "FILE"},
               {"--seconds", &flags->seconds, "How long to repeat each measurement (default: 1)", "S"},
               {"--kernels", &flags->kernels, "Also show the time of each kernel"},
-              {"--save-costs", &flags->costs, "Write each node's time, for split --costs", "FILE"},
+              file_argument("--save-costs", flags->costs, "Write each node's time, for split --costs"),
               {"--json", &flags->json, "Print JSON"},
           }),
           [flags] { return bench(*flags); }};

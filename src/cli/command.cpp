@@ -6,6 +6,14 @@
 
 namespace skewline::cli {
 
+Argument model_argument(std::string& path, std::string help) {
+  return {"MODEL", &path, std::move(help), "", true, Argument::Role::Model};
+}
+
+Argument file_argument(std::string name, std::string& path, std::string help, bool is_required) {
+  return {std::move(name), &path, std::move(help), "FILE", is_required, Argument::Role::Written};
+}
+
 Argument hint_argument(std::vector<std::string>& hints) {
   return {"--hint", &hints, "A typical value of a named size, such as seq=256, to plan for", "NAME=SIZE"};
 }
@@ -101,10 +109,8 @@ std::string input_named(const std::string& array, const std::string& path,
 
 Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs) {
   Feed feed;
-  for (auto& [name, tensor] : read_arrays(path)) {
-    if (!feed.emplace(input_named(name, path, inputs), std::move(tensor)).second)
-      fail("{} holds '{}' twice", path, name);
-  }
+  for (auto& [name, tensor] : read_arrays(path))
+    feed.emplace(input_named(name, path, inputs), std::move(tensor));
   return feed;
 }
 

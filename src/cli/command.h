@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "cli/terminal.h"
 #include "skewline/session.h"
 
 namespace skewline::cli {
@@ -18,7 +19,15 @@ struct Argument {
   /// What stands for its value in the help. If it ends in dots, the flag takes several.
   std::string placeholder{};
   bool is_required = false;
+  /// The main program sees to it that no file is written over another that the command uses.
+  enum class Role : uint8_t { Other, Model, Written } role = Role::Other;
 };
+
+/// The positional argument of a command that runs a model.
+Argument model_argument(std::string& path,
+                        std::string help = "An ONNX file, or the .conn.json file of its parts");
+/// A flag that names a file to write, which is no model.
+Argument file_argument(std::string name, std::string& path, std::string help, bool is_required = false);
 
 struct Command {
   std::string name;

@@ -49,7 +49,7 @@ int list_devices(const DevicesFlags& flags) {
     list.push_back({{"device", device}, {"usable", is_usable}, {"description", description}});
     table.add({device, is_usable ? "yes" : "no", description});
   }
-  fmt::print("{}", flags.json ? to_text(Json{{"devices", list}}) : table.to_string());
+  print(flags.json ? to_text(Json{{"devices", list}}) : table.to_string());
   return 0;
 }
 

@@ -1,7 +1,5 @@
+#include "skewline/grad.h"
 #include "cli/command.h"
-#include "cli/waiting.h"
-#include "formats/onnx/onnx.h"
-#include "tools/export_gradients.h"
 
 namespace skewline::cli {
 namespace {
@@ -9,8 +7,7 @@ namespace {
 struct GradFlags {
   std::string input;
   std::string output;
-  std::string loss;
-  std::vector<std::string> globs;
+  GradOptions options;
 };
 
 }  // namespace
@@ -23,13 +20,11 @@ Command grad_command() {
           {
               {"IN", &flags->input, "An ONNX file", "", true},
               {"OUT", &flags->output, "The file to write, which may be IN", "", true},
-              {"--loss", &flags->loss, "The output whose sum is differentiated", "OUTPUT", true},
-              {"--wrt", &flags->globs, "Only the weights whose names match (default: all)", "GLOB"},
+              {"--loss", &flags->options.loss, "The output whose sum is differentiated", "OUTPUT", true},
+              {"--wrt", &flags->options.wrt, "Only the weights whose names match (default: all)", "GLOB"},
           },
           [flags] {
-            const Module module = while_showing(
-                "Differentiating", [&] { return with_gradients(flags->input, flags->loss, flags->globs); });
-            while_showing("Writing", [&] { write_onnx(module, flags->output); });
+            while_showing("Differentiating", [&] { grad(flags->input, flags->output, flags->options); });
             return 0;
           }};
 }

@@ -1,8 +1,5 @@
-#include <fmt/format.h>
-
 #include "cli/command.h"
-#include "formats/onnx/onnx.h"
-#include "tools/functions.h"
+#include "skewline/outline.h"
 
 namespace skewline::cli {
 namespace {
@@ -13,11 +10,9 @@ struct InlineFlags {
 };
 
 int run(const InlineFlags& flags) {
-  const Module module = inlined(flags.input);
-  write_onnx(module, flags.output);
-  int64_t nodes = 0;
-  module.graph->for_each_node([&](const Node&) { ++nodes; });
-  fmt::print("{} nodes, and no functions.\n", nodes);
+  const FunctionReport report =
+      while_showing("Inlining", [&] { return inline_calls(flags.input, flags.output); });
+  print(text("{} nodes, and no functions.\n", report.graph_nodes));
   return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "formats/model_sources.h"
 
 namespace skewline::cli {
 namespace {
@@ -41,6 +42,26 @@ void refuse_unknown_word(const std::vector<Command>& commands, const std::vector
   }
 }
 
+void refuse_clashing_files(const Command& command) {
+  std::map<std::filesystem::path, std::string> written;
+  for (const Argument& argument : command.arguments) {
+    if (argument.role != Argument::Role::Written) continue;
+    const std::string& path = *std::get<std::string*>(argument.target);
+    if (path.empty()) continue;
+    if (const auto [first, is_new] = written.emplace(resolved(path), argument.name); !is_new)
+      fail<OptionError>("{} and {} both name {}", first->second, argument.name, path);
+  }
+  std::error_code ignored;
+  std::erase_if(written, [&](const auto& entry) { return !exists(entry.first, ignored); });
+  const auto model = std::ranges::find(command.arguments, Argument::Role::Model, &Argument::role);
+  if (written.empty() || model == command.arguments.end()) return;
+  const SourceFiles files(*std::get<std::string*>(model->target));
+  for (const auto& [path, flag] : written) {
+    if (files.contains(path))
+      fail<OptionError>("{} names {}, which is a file of the model", flag, path.string());
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Skewline compiles and runs ONNX models.", "skewline");
   app.set_version_flag("--version", "skewline " SKEWLINE_VERSION);
@@ -61,14 +82,16 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
   for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) return command.run();
+    if (!app.got_subcommand(command.name)) continue;
+    refuse_clashing_files(command);
+    return command.run();
   }
-  fmt::print(stderr, "{}", app.help());
+  std::fputs(app.help().c_str(), stderr);
   return kWrongUsage;
 }
 
 int report(const char* message, int status) {
-  std::fprintf(stderr, "skewline: %s\n", message);
+  complain(message);
   return status;
 }
 

@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/tolerance.h"
-#include "cli/waiting.h"
 #include "formats/json_file.h"
 #include "tools/optimize.h"
 
@@ -70,7 +69,7 @@ int run(const OptimizeFlags& flags) {
   if (flags.lists_rules) {
     Table table({"rule", "what it knows"});
     for (const auto& [name, summary] : list_rules()) table.add({name, summary});
-    fmt::print("{}", table.to_string());
+    print(table.to_string());
     return 0;
   }
   if (flags.output.empty())
@@ -85,8 +84,8 @@ int run(const OptimizeFlags& flags) {
     std::ranges::move(split_list(list, ','), std::back_inserter(options.skip));
   const OptimizeReport report =
       while_showing("Optimizing", [&] { return optimize(flags.input, flags.output, options); });
-  fmt::print("{}", flags.json ? to_json(report) : to_text(report));
-  if (options.check && !flags.json) fmt::print("\nChecked: the results agree with the original's.\n");
+  print(flags.json ? to_json(report) : to_text(report));
+  if (options.check && !flags.json) print(text("\nChecked: the results agree with the original's.\n"));
   return 0;
 }
 

@@ -1,10 +1,6 @@
-#include <fmt/format.h>
-
+#include "skewline/pipeline.h"
 #include "cli/command.h"
-#include "cli/waiting.h"
-#include "formats/onnx/onnx.h"
 #include "schedule/chart.h"
-#include "tools/export_pipeline.h"
 
 namespace skewline::cli {
 namespace {
@@ -21,8 +17,8 @@ int run(const PipelineFlags& flags) {
   PipelineOptions options = flags.options;
   options.carry = parse_carries(flags.carries);
   options.hints = parse_hints(flags.hints);
-  while_showing("Pipelining", [&] { write_onnx(pipelined(flags.input, options), flags.output); });
-  fmt::print("{}", chart_of_stream(options.stages, options.overlaps_io));
+  while_showing("Pipelining", [&] { pipeline(flags.input, flags.output, options); });
+  print(chart_of_stream(options.stages, options.overlaps_io));
   return 0;
 }
 

@@ -94,7 +94,7 @@ int forecast_ranks(const PlanFlags& flags, const SessionOptions& options, const 
   if (const NamedSizes sizes = signature.sizes_of(inputs); !sizes.empty())
     notes += ", for " + show_sizes(sizes);
   if (!counts.empty()) notes += text(".\nThe model has too few kernels for {} ranks", join(counts));
-  fmt::print("{}", flags.json ? to_text(report) : table.to_string() + notes + ".\n");
+  print(flags.json ? to_text(report) : table.to_string() + notes + ".\n");
   return 0;
 }
 
@@ -116,7 +116,7 @@ int plan(const PlanFlags& flags) {
     page.write(plan_page(plan, options.backend, std::filesystem::path(flags.model).filename()));
     page.commit();
   }
-  fmt::print("{}", flags.json ? to_json(summary) : summary.to_string() + "\n" + plan.timetable.chart());
+  print(flags.json ? to_json(summary) : summary.to_string() + "\n" + plan.timetable.chart());
   return 0;
 }
 
@@ -127,11 +127,11 @@ Command plan_command() {
   return {"plan", "Show how a model would be placed on devices and backends",
           "skewline plan model.onnx --devices cpu:0,cpu:1 --hint seq=256",
           flags->session.added_to({
-              {"MODEL", &flags->model, "An ONNX file", "", true},
+              model_argument(flags->model),
               {"--stream", &flags->stream,
                "Plan for the throughput of a stream, not for the latency of a lone request"},
-              {"--html", &flags->html, "Also write a page that shows the graph, the cuts and the schedule",
-               "FILE"},
+              file_argument("--html", flags->html,
+                            "Also write a page that shows the graph, the cuts and the schedule"),
               {"--dump-passes", &flags->dump,
                "Also write the graph after each pass, and then the plan's steps", "FOLDER"},
               {"--link", &flags->link,

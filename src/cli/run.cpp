@@ -1,10 +1,8 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "cli/command.h"
-#include "cli/progress.h"
 #include "formats/arrays/array_streams.h"
 #include "formats/trace_file.h"
 #include "ir/facts.h"
@@ -38,7 +36,7 @@ class Outputs {
   void commit() {
     writer_.commit();
     for (size_t index = 0; index < infos_.size(); ++index)
-      fmt::print("{}: {}\n", infos_[index].name, types_[index].to_string());
+      print(text("{}: {}\n", printable(infos_[index].name), types_[index].to_string()));
   }
 
  private:
@@ -67,7 +65,6 @@ class Requests {
   Requests(const std::string& path, const Session& session, const SessionOptions& options) {
     for (ArrayReader& array : path.empty() ? std::vector<ArrayReader>() : open_arrays(path)) {
       const std::string name = input_named(array.name(), path, session.inputs());
-      if (initial_state.contains(name) || stacks_.contains(name)) fail("{} holds '{}' twice", path, name);
       if (std::ranges::any_of(options.carry, [&](const auto& carry) { return carry.second == name; }))
         initial_state[name] = array.whole();
       else
@@ -166,12 +163,12 @@ Command run_command() {
   return {"run", "Run a model on arrays from a file",
           "skewline run model.onnx --input in.npz --output out.npz --stream --stages 2",
           flags->session.added_to({
-              {"MODEL", &flags->model, "An ONNX file, or the .conn.json file of its parts", "", true},
+              model_argument(flags->model),
               {"--input", &flags->input,
                "A .npz file keyed by input name, or a .npy file for a model with one input", "FILE"},
-              {"--output", &flags->output, "The .npz file to write, keyed by output name", "FILE", true},
+              file_argument("--output", flags->output, "The .npz file to write, keyed by output name", true),
               {"--stream", &flags->stream, "Each array has one more leading axis, which counts requests"},
-              {"--trace", &flags->trace, "Write when each lane did what, for Perfetto or Chrome", "FILE"},
+              file_argument("--trace", flags->trace, "Write when each lane did what, for Perfetto or Chrome"),
           }),
           [flags] { return run(*flags); }};
 }

@@ -1,11 +1,9 @@
-#include "tools/split.h"
+#include "skewline/split.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/waiting.h"
 
 namespace skewline::cli {
 namespace {
@@ -57,8 +55,8 @@ int run(const SplitFlags& flags) {
   const SplitReport report = while_showing("Splitting", [&] {
     return split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
   });
-  fmt::print("{}", flags.json ? report.to_json() : report.to_string());
-  for (const std::string& warning : report.warnings) fmt::print(stderr, "skewline: warning: {}\n", warning);
+  print(flags.json ? report.to_json() : report.to_string());
+  for (const std::string& warning : report.warnings) complain("warning: " + warning);
   return 0;
 }
 

@@ -1,8 +1,8 @@
-#include <fmt/format.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/progress.h"
+#include "formats/model_sources.h"
 #include "skewline/trainer.h"
 
 namespace skewline::cli {
@@ -41,13 +41,17 @@ TrainOptions options_from(const TrainFlags& flags) {
 /// A run may take hours, and must not fail only then.
 void check_writable(const std::filesystem::path& file) {
   if (std::filesystem::is_directory(file)) fail("cannot write {}: it is a folder", file.string());
-  const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (access(folder.c_str(), W_OK) != 0) fail("cannot write {}: {}", file.string(), last_system_error());
+  if (access(folder_of(file).c_str(), W_OK) != 0)
+    fail("cannot write {}: {}", file.string(), last_system_error());
 }
 
 int run(const TrainFlags& flags) {
   if (flags.checkpoint.empty() && (flags.resumes || flags.checkpoint_every > 0))
     fail<OptionError>("--resume and --checkpoint-every need --checkpoint");
+  if (resolved(flags.output) == resolved(flags.data) ||
+      (!flags.checkpoint.empty() && (resolved(flags.checkpoint) == resolved(flags.data) ||
+                                     resolved(flags.checkpoint) == resolved(flags.output))))
+    fail<OptionError>("--data, --output and --checkpoint must name different files");
   Trainer trainer(flags.model, options_from(flags));
   const bool speaks = trainer.rank() == 0;
   for (const std::string& file : {flags.output, flags.checkpoint}) {
@@ -63,8 +67,7 @@ int run(const TrainFlags& flags) {
     last_loss = loss;
     if (!speaks) return;
     if (flags.as_json) {
-      fmt::print("{{\"step\": {}, \"loss\": {}}}\n", step, loss);
-      std::fflush(stdout);
+      print(text("{{\"step\": {}, \"loss\": {}}}\n", step, loss));
       return;
     }
     if (!progress) progress.emplace(total - before, "steps");
@@ -78,8 +81,8 @@ int run(const TrainFlags& flags) {
   progress.reset();
   trainer.save(flags.output);
   if (speaks && !flags.as_json) {
-    fmt::print("{}Steps: {}, of which {} now.{}\n", trainer.describe(), trainer.steps(),
-               trainer.steps() - before, last_loss ? text(" The last loss was {:.6g}.", *last_loss) : "");
+    print(text("{}Steps: {}, of which {} now.{}\n", trainer.describe(), trainer.steps(),
+               trainer.steps() - before, last_loss ? text(" The last loss was {:.6g}.", *last_loss) : ""));
   }
   return 0;
 }
@@ -94,7 +97,7 @@ Command train_command() {
       "Train or fine-tune a model's weights",
       "skewline train model.onnx --data digits.npz --output trained.onnx --epochs 20 --schedule cosine",
       {
-          {"MODEL", &flags->model, "An ONNX file", "", true},
+          model_argument(flags->model, "An ONNX file"),
           {"--data", &flags->data,
            "A .npz file of the inputs and the target, with examples along the first axis", "FILE", true},
           {"--output", &flags->output, "The trained model, which may replace MODEL", "OUT", true},
@@ -118,7 +121,8 @@ Command train_command() {
           {"--seed", &flags->seed, "For shuffling and dropout (default: 0)", "N"},
           {"--no-dropout", &flags->no_dropout, "Let Dropout nodes pass everything"},
           {"--freeze-batch-norm", &options.freeze_batch_norm, "Use the running statistics, and keep them"},
-          {"--checkpoint", &flags->checkpoint, "Write the state of training here after each epoch", "FILE"},
+          file_argument("--checkpoint", flags->checkpoint,
+                        "Write the state of training here after each epoch"),
           {"--checkpoint-every", &flags->checkpoint_every, "Write it after every so many steps instead", "N"},
           {"--resume", &flags->resumes, "Go on from the checkpoint, if there is one"},
           {"--accumulate", &options.accumulate, "Take each batch in this many micro-batches per replica",

@@ -1,7 +1,6 @@
 #include "base/fail.h"
 #include "cli/command.h"
 #include "cli/tolerance.h"
-#include "cli/waiting.h"
 #include "compiler/compile.h"
 #include "formats/json_file.h"
 #include "tools/compare.h"
@@ -28,9 +27,9 @@ int run(const VerifyFlags& flags) {
   Json json{{"agree", !difference}};
   if (difference) json.update({{"tensor", difference->tensor}, {"description", difference->description}});
   if (flags.json)
-    fmt::print("{}", to_text(json));
+    print(to_text(json));
   else
-    fmt::print("{}\n", difference ? "The models differ: " + difference->description : "The models agree.");
+    print(text("{}\n", difference ? "The models differ: " + difference->description : "The models agree."));
   return difference ? 1 : 0;
 }
 

@@ -26,6 +26,11 @@ class ModelFiles {
     for (const auto& [file, holder] : holders_) file->release(file->bytes());
   }
 
+  /// Throws if one was overwritten, and could not be copied first. Call it before a request's results leave.
+  void require_intact() const {
+    for (const auto& [file, holder] : holders_) file->require_intact();
+  }
+
  private:
   /// A tensor keeps its file mapped.
   std::unordered_map<const MappedFile*, Tensor> holders_;

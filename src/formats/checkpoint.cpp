@@ -74,7 +74,9 @@ Checkpoint decode(Arrays& arrays) {
 
 }  // namespace
 
-void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& path) {
+void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& path,
+                      const SourceFiles& model) {
+  if (model.contains(path)) fail("cannot write a checkpoint to {}: the model needs that file", path.string());
   NamedTensors arrays{{kVersionArray, scalar(kVersion)},
                       {"steps", scalar(checkpoint.steps)},
                       {"optimizer", Tensor::of_strings({}, {checkpoint.optimizer})}};
@@ -85,7 +87,7 @@ void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path&
     for (size_t index = 0; index < entry.moments.size(); ++index)
       arrays.emplace_back(text("{}{}", kMomentPrefixes.at(index), entry.name), entry.moments[index]);
   }
-  write_archive(arrays, path);
+  write_archive(arrays, path, model.access);
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/model_sources.h"
 #include "skewline/tensor.h"
 
 namespace skewline {
@@ -27,7 +28,8 @@ struct Checkpoint {
 };
 
 /// A .npz archive, whatever its name. It is written whole or not at all.
-void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& path);
+void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& path,
+                      const SourceFiles& model);
 Checkpoint read_checkpoint(const std::filesystem::path& path);
 
 }  // namespace skewline

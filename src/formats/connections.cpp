@@ -1,18 +1,35 @@
 #include "formats/connections.h"
 
+#include <fnmatch.h>
+
 #include "base/text.h"
 #include "formats/json_file.h"
+#include "formats/model_sources.h"
 
 namespace skewline {
 namespace {
+
+constexpr const char* kUnfinished = "unfinished";
 
 Json to_json(const Connections::Model& model) {
   return {{"file", model.file}, {"inputs", model.inputs}, {"outputs", model.outputs}};
 }
 
-Connections::Model model_from(const SortedJson& json) {
-  return {json.at("file"), json.at("inputs").get<std::vector<std::string>>(),
-          json.at("outputs").get<std::vector<std::string>>()};
+std::vector<std::string> names_from(const JsonField& list) {
+  std::vector<std::string> names;
+  for (const JsonField& name : list.items()) names.push_back(name.string());
+  return names;
+}
+
+Connections::Model model_from(const JsonField& json) {
+  return {json.at("file").string(), names_from(json.at("inputs")), names_from(json.at("outputs"))};
+}
+
+bool is_part_name(const std::filesystem::path& file, const std::filesystem::path& source) {
+  const std::string stem = source.stem();
+  return file == file.filename() && file.extension() == source.extension() &&
+         file.string().starts_with(stem) &&
+         fnmatch(".[0-9][0-9][0-9][0-9][0-9]_*", file.c_str() + stem.size(), 0) == 0;
 }
 
 std::string ini_line(const std::string& key, const std::string& value) {
@@ -37,34 +54,56 @@ bool is_connections_file(const std::filesystem::path& path) {
 }
 
 Connections read_connections(const std::filesystem::path& path) {
-  return read_json_file(path, [](const SortedJson& content) {
+  return read_json_file(path, [&](const JsonField& content) {
+    if (content.find(kUnfinished))
+      fail("the split that writes it has not finished; if it was stopped, run it again");
     Connections connections{model_from(content.at("source")), {}};
-    for (const SortedJson& part : content.at("parts")) {
-      const std::filesystem::path file = connections.parts.emplace_back(model_from(part)).file;
-      if (file.empty() || file.is_absolute() || *file.lexically_normal().begin() == "..")
-        fail("the part '{}' is not inside its folder", file.string());
-    }
+    for (const JsonField& part : content.at("parts").items()) connections.parts.push_back(model_from(part));
+    for (const Connections::Model& part : connections.parts) require_beside(path, part.file);
     if (connections.parts.empty()) fail("it lists no part");
     return connections;
   });
 }
 
-void draft_connections(const Connections& connections, const std::filesystem::path& folder,
-                       FileBatch& batch) try {
+std::string connections_as_json(const Connections& connections) try {
   Json json{{"source", to_json(connections.source)}, {"parts", Json::array()}};
-  std::string models = "[models]\n";
-  std::string parts;
-  for (const Connections::Model& part : connections.parts) {
-    json["parts"].push_back(to_json(part));
-    models += ini_line(text("m{}", json["parts"].size()), part.file);
-    parts += ini_section(part.file, part);
-  }
-  const std::string stem = std::filesystem::path(connections.source.file).stem();
-  batch.add(folder / (stem + ".conn.ini"))
-      .write(ini_section("source", connections.source) + models + "\n" + parts);
-  batch.add(folder / (stem + ".conn.json")).write(json.dump(2) + "\n");
+  for (const Connections::Model& part : connections.parts) json["parts"].push_back(to_json(part));
+  return json.dump(2) + "\n";
 } catch (const Json::exception& error) {
   fail("a name cannot be written to a .conn.json file: {}", error.what());
+}
+
+std::string connections_as_ini(const Connections& connections) {
+  std::string models = "[models]\n";
+  std::string parts;
+  for (size_t number = 0; const Connections::Model& part : connections.parts) {
+    models += ini_line(text("m{}", ++number), part.file);
+    parts += ini_section(part.file, part);
+  }
+  return ini_section("source", connections.source) + models + "\n" + parts;
+}
+
+std::string unfinished_connections(const std::set<std::string>& parts) {
+  return to_text({{kUnfinished, parts}});
+}
+
+std::string part_name(const std::filesystem::path& source, size_t number, const std::string& backend) {
+  return text("{}.{:05}_{}{}", source.stem().string(), number, backend, source.extension().string());
+}
+
+std::set<std::string> parts_written_for(const std::filesystem::path& path,
+                                        const std::filesystem::path& source) try {
+  const SortedJson json = parse_json_file(path);
+  const JsonField content(json);
+  const std::optional<JsonField> unfinished = content.find(kUnfinished);
+  std::set<std::string> files;
+  for (const JsonField& part : (unfinished ? *unfinished : content.at("parts")).items()) {
+    if (const std::string file = (unfinished ? part : part.at("file")).string(); is_part_name(file, source))
+      files.insert(file);
+  }
+  return files;
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace skewline

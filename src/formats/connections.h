@@ -1,10 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
-
-#include "base/atomic_file.h"
 
 namespace skewline {
 
@@ -26,7 +25,17 @@ bool is_connections_file(const std::filesystem::path& path);
 /// Reads the JSON form.
 Connections read_connections(const std::filesystem::path& path);
 
-/// Adds STEM.conn.ini and STEM.conn.json in `folder`, where STEM is that of the source's file.
-void draft_connections(const Connections& connections, const std::filesystem::path& folder, FileBatch& batch);
+std::string connections_as_json(const Connections& connections);
+std::string connections_as_ini(const Connections& connections);
+
+/// What stands in a .conn.json file while these parts are replaced. No release reads it as a model.
+std::string unfinished_connections(const std::set<std::string>& parts);
+
+/// STEM.00001_BACKEND.EXTENSION, as ONE names the first part of `source`.
+std::string part_name(const std::filesystem::path& source, size_t number, const std::string& backend);
+
+/// The files that a .conn.json file lists, finished or not, and that are named as parts of `source`.
+std::set<std::string> parts_written_for(const std::filesystem::path& path,
+                                        const std::filesystem::path& source);
 
 }  // namespace skewline

@@ -11,12 +11,15 @@ constexpr int kVersion = 1;
 }  // namespace
 
 MeasuredCosts read_costs(const std::filesystem::path& path) {
-  return read_json_file(path, [](const SortedJson& content) {
-    check_version(content, kVersion);
-    check_keys(content, {"version", "sizes", "seconds"}, "the file");
-    MeasuredCosts costs{content.value("sizes", std::map<std::string, int64_t>()), content.at("seconds")};
-    for (const auto& [name, seconds] : costs.seconds) {
-      if (seconds < 0) fail("the time of '{}' is negative", name);
+  return read_json_file(path, [](const JsonField& content) {
+    content.check_version(kVersion);
+    content.allow_keys({"version", "sizes", "seconds"});
+    MeasuredCosts costs;
+    if (const auto sizes = content.find("sizes")) {
+      for (const auto& [name, size] : sizes->members()) costs.sizes[name] = size.count();
+    }
+    for (const auto& [name, seconds] : content.at("seconds").members()) {
+      if ((costs.seconds[name] = seconds.number()) < 0) fail("the time of '{}' is negative", name);
     }
     return costs;
   });

@@ -42,6 +42,7 @@ struct DeviceProfile {
   Offloading offloading;
   /// By `operator_key`.
   std::map<std::string, Limits> operators;
+  std::vector<std::string> warnings{};
 };
 
 DeviceProfile read_device_profile(const std::filesystem::path& path);

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/limits.h"
-#include "base/mapped_file.h"
 #include "base/text.h"
+#include "formats/text_file.h"
 
 namespace skewline {
 namespace {
@@ -24,30 +24,50 @@ std::string unescaped(std::string key) {
   return key;
 }
 
+bool is_quote(char letter) { return letter == '"' || letter == '\''; }
+
+std::string_view unquoted(std::string_view words) {
+  words = trimmed(words);
+  const bool is_quoted = words.size() >= 2 && is_quote(words.front()) && words.back() == words.front();
+  return is_quoted ? words.substr(1, words.size() - 2) : words;
+}
+
+/// Not for keys: a node's name may hold any of these signs, and a backend's none.
+std::string_view without_comment(std::string_view words) {
+  return trimmed(words.substr(0, std::min(words.find_first_of("#;"), words.find("//"))));
+}
+
+/// Quotes may stand around a whole list, or around each of its items.
+std::string value_from(std::string_view words) {
+  std::string value(without_comment(words));
+  std::erase_if(value, is_quote);
+  return std::string(trimmed(value));
+}
+
 Sections parse_sections(std::string_view content) {
-  if (content.find('\0') != std::string_view::npos)
-    fail("it is not UTF-8 text; save it as that, not as UTF-16");
-  if (content.starts_with("\xEF\xBB\xBF")) content.remove_prefix(3);
   Sections sections;
   std::vector<Entry>* section = nullptr;
   for (int number = 1; !content.empty(); ++number) {
     const size_t end = std::min(content.find_first_of("\r\n"), content.size());
     const std::string_view line = trimmed(content.substr(0, end));
     content.remove_prefix(std::min(content.size(), end + (content.substr(end).starts_with("\r\n") ? 2 : 1)));
-    if (line.empty() || line.front() == '#' || line.front() == ';') continue;
-    const size_t equals = line.find('=');
-    if (line.front() == '[' && equals == std::string_view::npos) {
-      if (line.back() != ']') fail("line {}: '{}' does not end with ']'", number, line);
-      const std::string name = lower_case(trimmed(line.substr(1, line.size() - 2)));
+    if (line.empty() || line.front() == '#' || line.front() == ';' || line.starts_with("// ")) continue;
+    // A glob may start with a bracket too.
+    if (const std::string_view head = without_comment(line);
+        head.starts_with('[') && head.find('=') == std::string_view::npos) {
+      if (head.back() != ']') fail("line {}: '{}' does not end with ']'", number, line);
+      const std::string name = lower_case(trimmed(head.substr(1, head.size() - 2)));
       // ONE's manual calls the section so.
       section = &sections[name == "op" ? "opname" : name];
       continue;
     }
+    const size_t closing_quote = is_quote(line.front()) ? line.find(line.front(), 1) : std::string_view::npos;
+    const size_t equals = line.find('=', closing_quote + 1);
     if (equals == std::string_view::npos || equals == 0)
       fail("line {}: '{}' is not of the form KEY=VALUE", number, line);
     if (!section) fail("line {}: '{}' comes before any [section]", number, line);
-    section->push_back({unescaped(std::string(trimmed(line.substr(0, equals)))),
-                        std::string(trimmed(line.substr(equals + 1))), number});
+    section->push_back({unescaped(std::string(unquoted(line.substr(0, equals)))),
+                        value_from(line.substr(equals + 1)), number});
   }
   return sections;
 }
@@ -56,8 +76,26 @@ std::string setting(const std::vector<Entry>& entries, const std::string& key, c
   if (!override.empty()) return override;
   const auto found =
       std::ranges::find(entries, key, [](const Entry& entry) { return lower_case(entry.key); });
-  if (found == entries.end() || found->value.empty()) fail("[partition] does not give '{}'", key);
-  return found->value;
+  if (found != entries.end() && !found->value.empty()) return found->value;
+  for (const Entry& entry : found == entries.end() ? entries : std::vector<Entry>()) {
+    if (const std::string hint = suggest(entry.key, {key}); !hint.empty())
+      fail("[partition] does not give '{}', and line {} has '{}'{}", key, entry.line, entry.key, hint);
+  }
+  fail("[partition] does not give '{}'", key);
+}
+
+void warn_of_idle_settings(const std::vector<Entry>& entries, std::vector<std::string>& warnings) {
+  const std::vector<std::string> known{"backends", "default", "comply"};
+  std::map<std::string, int> lines;
+  for (const Entry& entry : entries) {
+    const auto [first, is_new] = lines.try_emplace(lower_case(entry.key), entry.line);
+    if (std::ranges::count(known, first->first) == 0)
+      warnings.push_back(text("line {} is ignored: [partition] has no key '{}'{}", entry.line, entry.key,
+                              suggest(entry.key, known)));
+    else if (!is_new)
+      warnings.push_back(
+          text("line {} is ignored: line {} gives '{}' already", entry.line, first->second, entry.key));
+  }
 }
 
 int backend_index(const std::vector<std::string>& backends, const std::string& name,
@@ -84,22 +122,31 @@ void check_backend_name(const std::string& name) {
 PartFile parse_part_file(std::string_view content, const std::string& backends,
                          const std::string& default_backend) {
   Sections sections = parse_sections(content);
-  if (!sections.contains("partition")) fail("it has no [partition] section");
+  if (!sections.contains("partition")) {
+    for (const auto& [name, entries] : sections) {
+      if (const std::string hint = suggest(name, {"partition"}); !hint.empty())
+        fail("it has no [partition] section, but [{}]{}", name, hint);
+    }
+    fail("it has no [partition] section");
+  }
   const std::vector<Entry>& settings = sections["partition"];
   PartFile file;
+  warn_of_idle_settings(settings, file.warnings);
   file.backends = split_list(setting(settings, "backends", backends), ',');
   std::erase(file.backends, "");
   if (file.backends.size() > limits::kBackends) fail("it lists more than {} backends", limits::kBackends);
   std::ranges::for_each(file.backends, check_backend_name);
   const std::string comply = lower_case(setting(settings, "comply", ""));
-  if (comply != "opcode" && comply != "opname") fail("'comply' must be opcode or opname, not '{}'", comply);
+  if (comply != "opcode" && comply != "opname")
+    fail("'comply' must be opcode or opname, not '{}'{}", comply, suggest(comply, {"opcode", "opname"}));
   file.is_by_name = comply == "opname";
 
   std::string chosen_default(trimmed(default_backend));
   for (const auto& [name, entries] : sections) {
     const bool has_rules = name == "opcode" || name == "opname";
     if (name != comply && name != "partition" && !entries.empty())
-      file.warnings.push_back(text("the section [{}] is ignored, since comply={}", name, comply));
+      file.warnings.push_back(text("the section [{}] is ignored, since comply={}{}", name, comply,
+                                   has_rules ? "" : suggest(name, {"opcode", "opname"})));
     for (const Entry& entry : has_rules ? entries : std::vector<Entry>()) {
       if (entry.key == "_") {
         if (name == comply && chosen_default.empty()) chosen_default = entry.value;
@@ -116,9 +163,9 @@ PartFile parse_part_file(std::string_view content, const std::string& backends,
 
 PartFile read_part_file(const std::filesystem::path& path, const std::string& backends,
                         const std::string& default_backend) {
-  const MappedFile file(path);
+  const std::string content = read_text_file(path);
   try {
-    return parse_part_file(file.text(limits::kTextFileBytes), backends, default_backend);
+    return parse_part_file(content, backends, default_backend);
   } catch (const Error& error) {
     fail("cannot read {}: {}", path.string(), error.what());
   }

@@ -69,7 +69,7 @@ bool is_operand(const Node& node, const Value& constant) {
 
 class Outliner {
  public:
-  Outliner(Module& module, const CostModel& costs, const OutlineOptions& options)
+  Outliner(Module& module, const CostModel& costs, const OutlineCriteria& options)
       : module_(module), costs_(costs), options_(options) {
     for (const Function& function : module.functions) names_.insert(function.name);
   }
@@ -131,7 +131,7 @@ class Outliner {
 
   Module& module_;
   const CostModel& costs_;
-  const OutlineOptions& options_;
+  const OutlineCriteria& options_;
   std::unordered_set<std::string> names_;
   std::unordered_map<std::string, int> suffixes_;
 };
@@ -167,7 +167,7 @@ std::vector<Stretch> fold_layers(Graph& graph, const CostModel& costs) {
   return stretches;
 }
 
-void outline(Module& module, const CostModel& costs, const OutlineOptions& options) {
+void outline(Module& module, const CostModel& costs, const OutlineCriteria& options) {
   Outliner(module, costs, options).outline({module.graph.get()});
   module.graph->for_each_graph([](Graph& graph) { graph.drop_unused_constants(); });
 }

@@ -7,7 +7,7 @@
 
 namespace skewline {
 
-struct OutlineOptions {
+struct OutlineCriteria {
   /// What a function must be worth in all its calls. A heavy node is worth 1000, and any other 0.1.
   double threshold = 1;
   ScoreWindows score = score_by_value;
@@ -15,7 +15,7 @@ struct OutlineOptions {
 
 /// Turns what repeats, in the main graph and its subgraphs, into local functions. None spans a change of
 /// placement. The module has its facts; `costs` tells the sizes of tensors.
-void outline(Module& module, const CostModel& costs, const OutlineOptions& options = {});
+void outline(Module& module, const CostModel& costs, const OutlineCriteria& options = {});
 
 /// A node, or instances of one layer that follow each other.
 struct Stretch {

@@ -69,7 +69,7 @@ void warn_of_idle_rules(const std::vector<const Rule*>& idle, std::span<const No
 
 }  // namespace
 
-void Assignment::narrow_to(const std::vector<size_t>& nodes) {
+void Assignment::narrow_to(const std::vector<int>& nodes) {
   for (size_t index = 0; index < nodes.size(); ++index) {
     keys[index] = keys[nodes[index]];
     reasons[index].swap(reasons[nodes[index]]);

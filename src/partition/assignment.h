@@ -15,7 +15,7 @@ struct Assignment {
   explicit Assignment(size_t nodes) : keys(nodes), reasons(nodes) {}
 
   /// Keeps only these nodes, which are ascending.
-  void narrow_to(const std::vector<size_t>& nodes);
+  void narrow_to(const std::vector<int>& nodes);
 
   std::vector<std::string> backends{"cpu"};
   int default_key = 0;

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "ops/schema.h"
-#include "partition/constant_work.h"
+#include "partition/constant_nodes.h"
 #include "partition/dataflow/grouping.h"
 #include "partition/parts.h"
 #include "rewrite/rules.h"
@@ -84,7 +84,7 @@ class Judge {
     return "";
   }
 
-  ConstantWork work;
+  ConstantNodes work;
 
  private:
   const DeviceProfile& profile_;
@@ -189,6 +189,7 @@ Assignment assign_by_profile(const Module& module, const DeviceProfile& profile)
   assignment.backends = {profile.name, profile.fallback};
   assignment.default_key = kFallback;
   assignment.offloading = profile.offloading;
+  assignment.warnings = profile.warnings;
   for (size_t index = 0; index < nodes.size(); ++index) {
     assignment.reasons[index] = judge.refusal(*nodes[index]);
     assignment.keys[index] = assignment.reasons[index].empty() ? kDevice : kFallback;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/mapped_file.h"
 #include "base/text.h"
 #include "formats/connections.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 
@@ -20,6 +22,7 @@ class Joiner {
   }
 
   Module join() {
+    joined_.unparsed = parts_.front().unparsed;
     for (const std::string& name : connections_.source.inputs) add_input(name);
     for (int stage = 0; stage < std::ssize(parts_); ++stage) add_part(stage);
     for (const std::string& name : connections_.source.outputs) {
@@ -55,6 +58,8 @@ class Joiner {
         fail("{} imports version {} of the domain '{}', and an earlier part version {}", file, version,
              domain, first);
     }
+    joined_.has_external_data |= part.has_external_data;
+    copy_annotations(*part.graph, *joined_.graph);
     Copier copier(*joined_.graph);
     const std::vector<Value*> inputs = part.graph->inputs();
     for (size_t index = 0; index < inputs.size(); ++index) {
@@ -85,7 +90,12 @@ class Joiner {
 }  // namespace
 
 Module join_parts(const std::filesystem::path& path) try {
-  return Joiner(read_connections(path), path.parent_path()).join();
+  // A split replaces this file before any part, so the parts are of one split if it stays.
+  const MappedFile list(path);
+  const Connections connections = read_connections(path);
+  Joiner joiner(connections, path.parent_path());
+  if (!list.is_still_at_path()) fail("another split replaced them while they were read");
+  return joiner.join();
 } catch (const Error& error) {
   fail<ModelError>("cannot join the parts of {}: {}", path.string(), error.what());
 }

@@ -8,6 +8,7 @@
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
+#include "partition/constant_nodes.h"
 #include "partition/device_fit.h"
 
 namespace skewline {
@@ -82,46 +83,57 @@ void tidy_for_splitting(Module& module) {
 }
 
 ModelParts::ModelParts(const Module& module, const CostModel& costs)
-    : module_(module), functions_(module), work_(module), graph_(work_.others, costs) {
-  for (Value* output : module.graph->outputs()) flow().tensors[graph_.tensor_of(output)].is_output = true;
-  for (int node = 0; node < std::ssize(nodes()); ++node) {
-    const Node& source = *nodes()[node];
-    flow().nodes[node].name = source.name.empty() ? source.output()->name : source.name;
-    flow().nodes[node].op = qualified_type(source);
-    add_weights_behind(node);
-  }
-  const std::vector<Value*> inputs = module.graph->inputs();
-  for (size_t index = 0; index < inputs.size(); ++index) {
+    : module_(module),
+      functions_(module),
+      all_(module.graph->nodes()),
+      graph_(all_, costs),
+      work_(whole_flow(), repeatable_nodes(module)),
+      others_(nodes_numbered(work_.others())) {
+  flow() = work_.remainder();
+  // A part holds the default of an input as it does a weight, but work on it is not constant.
+  for (size_t index = 0; index < interface_.inputs.size(); ++index) {
     const Port& port = module.graph->input_ports()[index];
     if (!port.fallback) continue;
-    Dataflow::Tensor& tensor = flow().tensors[graph_.tensor_of(inputs[index])];
+    Dataflow::Tensor& tensor = flow().tensors[interface_.inputs[index]];
     tensor.is_weight = true;
     tensor.bytes = static_cast<double>(port.fallback.byte_size());
   }
-  for (size_t index = 0; index < graph_.values.size(); ++index) {
-    const Value* value = graph_.values[index];
-    if (!value) continue;
-    Dataflow::Tensor& tensor = flow().tensors[index];
-    tensor.name = value->name;
-    // What it is made from counts in its place.
-    if (work_.contains(value->producer())) tensor = {.is_weight = true, .name = value->name};
-  }
 }
 
-void ModelParts::add_weights_behind(int node) {
-  std::vector<Node*> holders = work_.behind(nodes()[node]->operands());
-  std::vector<int>& inputs = flow().nodes[node].inputs;
-  for (const Node* holder : holders) {
-    for (Value* operand : holder->operands()) inputs.push_back(graph_.tensor_of(operand));
+Dataflow ModelParts::whole_flow() {
+  for (Value* output : module_.graph->outputs()) {
+    const int tensor = interface_.outputs.emplace_back(graph_.tensor_of(output));
+    flow().tensors[tensor].is_output = true;
   }
-  holders.push_back(nodes()[node]);
-  for (const Function* function : functions_behind(holders)) {
-    const auto [entry, is_new] = function_weights_.try_emplace(function);
-    if (is_new)
-      entry->second =
-          graph_.add_tensor({.bytes = constant_bytes(*function->body), .is_weight = true}, nullptr);
-    inputs.push_back(entry->second);
+  for (Value* input : module_.graph->inputs()) interface_.inputs.push_back(graph_.tensor_of(input));
+  std::unordered_map<const Function*, int> function_weights;
+  for (size_t index = 0; index < all_.size(); ++index) {
+    Dataflow::Node& node = flow().nodes[index];
+    node.name = all_[index]->name.empty() ? all_[index]->output()->name : all_[index]->name;
+    node.op = qualified_type(*all_[index]);
+    for (const Function* function : functions_behind({all_[index]})) {
+      const auto [entry, is_new] = function_weights.try_emplace(function);
+      if (is_new)
+        entry->second =
+            graph_.add_tensor({.bytes = constant_bytes(*function->body), .is_weight = true}, nullptr);
+      node.inputs.push_back(entry->second);
+    }
   }
+  for (size_t index = 0; index < graph_.values.size(); ++index) {
+    if (const Value* value = graph_.values[index]) flow().tensors[index].name = value->name;
+  }
+  return std::move(flow());
+}
+
+bool ModelParts::is_fixed(const Value* value) const {
+  return value->is_constant() ||
+         (value->producer() && work_.contains(static_cast<int>(value->producer()->position)));
+}
+
+std::vector<Node*> ModelParts::nodes_numbered(const std::vector<int>& numbers) const {
+  std::vector<Node*> nodes;
+  for (const int number : numbers) nodes.push_back(all_[number]);
+  return nodes;
 }
 
 std::vector<const Function*> ModelParts::functions_behind(const std::vector<Node*>& nodes) const {
@@ -140,30 +152,14 @@ std::vector<const Function*> ModelParts::functions_behind(const std::vector<Node
 }
 
 std::vector<Node*> ModelParts::members_of(const Partition::Group& group, bool is_last) const {
-  std::vector<Value*> needed = is_last ? module_.graph->outputs() : std::vector<Value*>();
-  for (const int node : group.nodes) std::ranges::copy(nodes()[node]->operands(), std::back_inserter(needed));
-  std::vector<Node*> members = work_.behind(std::move(needed));
-  for (const int node : group.nodes) members.push_back(nodes()[node]);
-  std::ranges::sort(members, {}, &Node::position);
-  return members;
+  return nodes_numbered(work_.contents_of(group, is_last, interface_).nodes);
 }
 
 Module ModelParts::extract(const Partition::Group& group, bool is_last) const {
   const Graph& source = *module_.graph;
-  const std::vector<Node*> members = members_of(group, is_last);
-  const std::unordered_set<const Node*> inside(members.begin(), members.end());
-  std::unordered_set<const Value*> is_needed;
-  for (const Node* member : members)
-    std::ranges::copy(member->operands(), std::inserter(is_needed, is_needed.end()));
-  std::vector<size_t> given;
-  for (size_t index = 0; index < source.outputs().size(); ++index) {
-    const Value* output = source.outputs()[index];
-    const bool has_no_part = !output->producer() || work_.is_fixed(output);
-    if (!(has_no_part ? is_last : inside.contains(output->producer()))) continue;
-    given.push_back(index);
-    is_needed.insert(output);
-  }
-
+  const PartContents contents = work_.contents_of(group, is_last, interface_);
+  const auto& [inputs, outputs] = contents.interface;
+  const std::vector<Node*> members = nodes_numbered(contents.nodes);
   Module part{.opsets = module_.opsets,
               .ir_version = module_.ir_version,
               .unparsed = module_.unparsed,
@@ -171,26 +167,30 @@ Module ModelParts::extract(const Partition::Group& group, bool is_last) const {
   for (const Function* function : functions_behind(members)) part.functions.push_back(clone(*function));
   Graph& graph = *part.graph;
   graph.name = source.name;
+  graph.unparsed = source.unparsed;
   Copier copier(graph);
-  const std::vector<Value*> inputs = source.inputs();
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (is_needed.contains(inputs[index]))
-      copier.bind(inputs[index], graph.add_input(source.input_ports()[index]));
+  // The model's own inputs and outputs keep their ports.
+  auto next_input = inputs.begin();
+  for (size_t index = 0; index < interface_.inputs.size() && next_input != inputs.end(); ++index) {
+    if (interface_.inputs[index] == *next_input)
+      copier.bind(value_of(*next_input++), graph.add_input(source.input_ports()[index]));
   }
-  for (const int tensor : group.inputs) {
-    const Value* value = value_of(tensor);
-    if (value && value->producer()) copier.bind(value, graph.add_input({value->name, *value}));
+  for (const int tensor : std::span(next_input, inputs.end())) {
+    if (const Value* value = value_of(tensor)) copier.bind(value, graph.add_input({value->name, *value}));
   }
   for (const Node* member : members) copier.copy(*member);
 
+  std::unordered_set<int> unlisted(outputs.begin(), outputs.end());
   std::unordered_set<std::string> names;
-  for (const size_t index : given) {
-    if (names.insert(source.output_ports()[index].name).second)
+  for (size_t index = 0; index < interface_.outputs.size(); ++index) {
+    if (unlisted.contains(interface_.outputs[index]) &&
+        names.insert(source.output_ports()[index].name).second)
       graph.add_output(source.output_ports()[index], copier[source.outputs()[index]]);
   }
-  for (const int tensor : group.outputs) {
-    Value* value = graph_.values[tensor];
-    if (value && names.insert(value->name).second) graph.add_output({value->name, *value}, copier[value]);
+  for (const int tensor : interface_.outputs) unlisted.erase(tensor);
+  for (const int tensor : outputs) {
+    if (Value* value = graph_.values[tensor]; value && unlisted.contains(tensor))
+      graph.add_output({value->name, *value}, copier[value]);
   }
   return part;
 }

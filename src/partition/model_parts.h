@@ -1,8 +1,8 @@
 #pragma once
 
 #include "formats/connections.h"
-#include "partition/constant_work.h"
-#include "partition/dataflow/partition.h"
+#include "ir/module.h"
+#include "partition/dataflow/constant_work.h"
 #include "partition/parts.h"
 
 namespace skewline {
@@ -17,10 +17,12 @@ class ModelParts {
   ModelParts(const Module& module, const CostModel& costs);
 
   /// By their numbers in the dataflow. Constant work is not among them.
-  const std::vector<Node*>& nodes() const { return work_.others; }
+  const std::vector<Node*>& nodes() const { return others_; }
+  const ConstantWork& constant_work() const { return work_; }
   Dataflow& flow() { return graph_.flow; }
   GraphFlow& graph_flow() { return graph_; }
-  bool is_fixed(const Value* value) const { return work_.is_fixed(value); }
+  /// Whether the value is a constant, or made from constants alone.
+  bool is_fixed(const Value* value) const;
   /// May be null.
   const Value* value_of(int tensor) const { return graph_.values[tensor]; }
 
@@ -30,14 +32,18 @@ class ModelParts {
   Module extract(const Partition::Group& group, bool is_last) const;
 
  private:
-  void add_weights_behind(int node);
+  /// Completes the dataflow of all nodes, and hands it over.
+  Dataflow whole_flow();
   std::vector<const Function*> functions_behind(const std::vector<Node*>& nodes) const;
+  std::vector<Node*> nodes_numbered(const std::vector<int>& numbers) const;
 
   const Module& module_;
   FunctionIndex functions_;
-  ConstantWork work_;
+  std::vector<Node*> all_;
   GraphFlow graph_;
-  std::unordered_map<const Function*, int> function_weights_;
+  Interface interface_;
+  ConstantWork work_;
+  std::vector<Node*> others_;
 };
 
 /// The inputs that a request must have, and the outputs.

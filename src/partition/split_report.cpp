@@ -6,34 +6,38 @@
 
 namespace skewline {
 
-SplitReport::SplitReport(const Connections::Model& source, const Partition& partition,
-                         const Assignment& assignment)
-    : connections{source, {}}, warnings(assignment.warnings) {
-  const Dataflow& flow = partition.flow();
-  const auto list = [&](const std::vector<int>& tensors, std::vector<std::string>& names) {
-    double bytes = 0;
-    for (const int tensor : tensors) {
-      if (!flow.tensors[tensor].name.empty()) names.push_back(flow.tensors[tensor].name);
-      bytes += flow.tensors[tensor].bytes;
-    }
-    return bytes;
-  };
+std::vector<Partition::Group> groups_to_write(const Partition& partition) {
   std::vector<Partition::Group> groups = partition.groups();
   if (groups.empty()) groups.push_back({partition.default_key()});
-  const std::filesystem::path file = source.file;
-  for (const Partition::Group& group : groups) {
-    Part& part = parts.emplace_back(assignment.backends[group.key], std::ssize(group.nodes),
-                                    flow.weight_bytes(group.nodes));
-    Connections::Model& model = connections.parts.emplace_back(
-        text("{}.{:05}_{}{}", file.stem().string(), parts.size(), part.backend, file.extension().string()));
-    part.input_bytes = list(group.inputs, model.inputs);
-    part.output_bytes = list(group.outputs, model.outputs);
+  return groups;
+}
+
+SplitReport report_on(const std::string& file, const Partition& partition, const Assignment& assignment) {
+  SplitReport report;
+  report.warnings = assignment.warnings;
+  const Dataflow& flow = partition.flow();
+  for (const Partition::Group& group : groups_to_write(partition)) {
+    const std::string& backend = assignment.backends[group.key];
+    SplitReport::Part& part =
+        report.parts.emplace_back(part_name(file, report.parts.size() + 1, backend), backend,
+                                  std::ssize(group.nodes), flow.weight_bytes(group.nodes));
+    for (const int tensor : group.inputs) part.input_bytes += flow.tensors[tensor].bytes;
+    for (const int tensor : group.outputs) part.output_bytes += flow.tensors[tensor].bytes;
     for (const int node : group.nodes) {
       part.flops += flow.nodes[node].flops;
       if (!assignment.reasons[node].empty())
-        moved.push_back({flow.nodes[node].name, flow.nodes[node].op, part.backend, assignment.reasons[node]});
+        report.moved.push_back(
+            {flow.nodes[node].name, flow.nodes[node].op, backend, assignment.reasons[node]});
     }
   }
+  return report;
+}
+
+Connections connections_of(Connections::Model source, const SplitReport& report) {
+  Connections connections{std::move(source), {}};
+  for (const SplitReport::Part& part : report.parts)
+    connections.parts.push_back({part.file, part.inputs, part.outputs});
+  return connections;
 }
 
 std::string SplitReport::to_string() const {
@@ -66,18 +70,16 @@ std::string SplitReport::to_json() const {
             {"rewritten", rewritten},
             {"warnings", warnings},
             {"sizes", sizes}};
-  for (size_t index = 0; index < parts.size(); ++index) {
-    const Part& part = parts[index];
-    const Connections::Model& model = connections.parts[index];
-    json["parts"].push_back({{"file", model.file},
+  for (const Part& part : parts) {
+    json["parts"].push_back({{"file", part.file},
                              {"backend", part.backend},
                              {"nodes", part.nodes},
                              {"weight_bytes", static_cast<int64_t>(part.weight_bytes)},
                              {"flops", part.flops},
                              {"input_bytes", part.input_bytes},
                              {"output_bytes", part.output_bytes},
-                             {"inputs", model.inputs},
-                             {"outputs", model.outputs}});
+                             {"inputs", part.inputs},
+                             {"outputs", part.outputs}});
   }
   for (const Moved& node : moved)
     json["moved"].push_back(

@@ -143,16 +143,17 @@ Partition place_on_backends(const Partition& stages, Assignment& assignment, boo
 
 }  // namespace
 
-void SplitOptions::check() const {
-  if (!part_file.empty() && !device_profile.empty())
+void check_options(const SplitOptions& options) {
+  if (!options.part_file.empty() && !options.device_profile.empty())
     fail<OptionError>("give a part file or a device profile, not both");
-  if (part_file.empty() && !(backends.empty() && default_backend.empty()))
+  if (options.part_file.empty() && !(options.backends.empty() && options.default_backend.empty()))
     fail<OptionError>("--backends and --default override a --part-file, and need one");
-  if (stages > 0 && !cuts.empty())
+  if (options.stages > 0 && !options.cuts.empty())
     fail<OptionError>("give the number of stages or the tensors to cut at, not both");
-  if (stages > limits::kThreads)
-    fail<OptionError>("stages must be between 1 and {}, not {}", limits::kThreads, stages);
-  if (stages == 0 && max_weights.empty() && cuts.empty() && part_file.empty() && device_profile.empty())
+  if (options.stages < 0 || options.stages > limits::kThreads)
+    fail<OptionError>("stages must be between 1 and {}, not {}", limits::kThreads, options.stages);
+  if (options.stages == 0 && options.max_weights.empty() && options.cuts.empty() &&
+      options.part_file.empty() && options.device_profile.empty())
     fail<OptionError>("say how to split: by --stages, --max-weights, --cut, --part-file or --device-profile");
 }
 

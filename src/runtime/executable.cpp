@@ -170,6 +170,7 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
         observer->observe(step.stage, *call.nodes[time.node], time.seconds * device.spec().threads);
     });
   }
+  if (step.ends_stage) for_each_request([&](Values&) { plan_.mapping.files.require_intact(); });
   for (const size_t carry : step.writes_states) {
     for_each_request([&](Values& values) {
       bindings_.state->write(carry, values[slots.version.value()], values[slots.states[carry].output]);

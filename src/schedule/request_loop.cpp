@@ -1,6 +1,7 @@
 #include "schedule/request_loop.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/text.h"
 #include "ir/copy.h"

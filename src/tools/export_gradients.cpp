@@ -1,5 +1,3 @@
-#include "tools/export_gradients.h"
-
 #include "autodiff/calls.h"
 #include "autodiff/differentiate.h"
 #include "autodiff/objective.h"
@@ -7,9 +5,13 @@
 #include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
+#include "formats/onnx/onnx_draft.h"
 #include "ops/calls.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
+#include "skewline/grad.h"
 #include "tools/input_shapes.h"
 
 namespace skewline {
@@ -39,14 +41,13 @@ void check_names_are_free(const Graph& graph, const std::vector<Weight>& weights
   }
 }
 
-}  // namespace
-
 Module with_gradients(ModelSource source, const std::string& loss, const std::vector<std::string>& globs) {
   Module module = load(std::move(source), [](Module& read) {
     check_calls(read);
     detach_named_sizes(*read.graph);
     if (read.opset() < kLeastOpset || !has_only_plain_functions(read)) inline_functions(read);
   });
+  refuse_annotations(module, "differentiate");
   const size_t loss_index = find_float_output(*module.graph, loss);
   const std::vector<Weight> weights = lift_weights(*module.graph, choose_weights(module, globs));
   raise_opset(module, kLeastOpset);
@@ -77,6 +78,17 @@ Module with_gradients(ModelSource source, const std::string& loss, const std::ve
   simplify(module);
   restore_weights(module, weights);
   return module;
+}
+
+}  // namespace
+
+void grad(ModelSource model, const std::filesystem::path& output, const GradOptions& options) {
+  const SourceFiles files(model);
+  write_onnx(with_gradients(std::move(model), options.loss, options.wrt), output, files);
+}
+
+ModelBytes grad(ModelSource model, const GradOptions& options) {
+  return {encode_onnx(with_gradients(std::move(model), options.loss, options.wrt))};
 }
 
 }  // namespace skewline

@@ -1,11 +1,13 @@
-#include "tools/export_pipeline.h"
-
 #include "base/limits.h"
 #include "base/text.h"
 #include "compiler/compile.h"
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
+#include "formats/onnx/onnx_draft.h"
 #include "ops/calls.h"
 #include "partition/dataflow/balance.h"
 #include "schedule/request_loop.h"
+#include "skewline/pipeline.h"
 #include "tools/source_costs.h"
 
 namespace skewline {
@@ -25,8 +27,6 @@ std::set<std::string> overlapped_ports(const Graph& graph, const PipelineOptions
   return overlapped;
 }
 
-}  // namespace
-
 Module pipelined(ModelSource source, const PipelineOptions& options) {
   // Before it, Greater takes no integers.
   constexpr int kLeastOpset = 9;
@@ -37,6 +37,7 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
     if (std::ranges::any_of(read.functions, has_our_name)) inline_functions(read);
     name_open_sizes(read);
   });
+  refuse_annotations(module, "make a pipeline of");
   if (module.opset() < kLeastOpset)
     fail<ModelError>(
         "a pipeline needs opset {} at least, and the model has {}; convert it with optimize --opset",
@@ -60,6 +61,17 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   decompose_loop(*wrapped.loop, wrapped.roles,
                  Pipelining(options.stages, wrapped.overlaps_input, wrapped.overlaps_output));
   return std::move(wrapped.module);
+}
+
+}  // namespace
+
+void pipeline(ModelSource model, const std::filesystem::path& output, const PipelineOptions& options) {
+  const SourceFiles files(model);
+  write_onnx(pipelined(std::move(model), options), output, files);
+}
+
+ModelBytes pipeline(ModelSource model, const PipelineOptions& options) {
+  return {encode_onnx(pipelined(std::move(model), options))};
 }
 
 }  // namespace skewline

@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
+#include "formats/onnx/onnx_draft.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
@@ -16,6 +18,7 @@
 #include "rewrite/merge_constants.h"
 #include "rewrite/opsets/convert.h"
 #include "rewrite/rules.h"
+#include "tools/anchors.h"
 #include "tools/compare.h"
 #include "tools/input_shapes.h"
 #include "tools/optimize.h"
@@ -74,6 +77,7 @@ void move_to_opset(Module& module, int opset) {
   if (opset < kOldestOpset || opset > newest_opset())
     fail<OptionError>("the opset must be between {} and {}, not {}", kOldestOpset, newest_opset(), opset);
   if (opset == module.opset()) return;
+  refuse_training_info(module, "change the opset of");
   inline_functions(module);
   check_and_infer(module);
   convert_opset(module, opset);
@@ -119,7 +123,8 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   const Module original = options.check ? clone(module) : Module();
   const train::FragileWeights fragile(module);
   if (options.opset != 0) move_to_opset(module, options.opset);
-  report.rules = simplify(module, rules, !skips(options, kMergeConstants));
+  keeping_annotated_tensors(
+      module, [&] { report.rules = simplify(module, rules, !skips(options, kMergeConstants)); });
   fragile.note_losses(module);
   if (!options.input_shapes.empty()) refine_output_shapes(*module.graph);
   report.after = figures_of(module);
@@ -143,7 +148,8 @@ std::vector<std::pair<std::string, std::string>> list_rules() {
 OptimizeReport optimize(ModelSource model, const std::filesystem::path& output,
                         const OptimizeOptions& options) {
   OptimizeReport report;
-  write_onnx(optimized(std::move(model), options, report), output);
+  const SourceFiles files(model);
+  write_onnx(optimized(std::move(model), options, report), output, files);
   return report;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "compiler/assign_backends.h"
 #include "ir/copy.h"
 #include "ops/fused.h"
@@ -25,14 +26,11 @@ svg .falls-back { fill: #fee2e2; stroke: #dc2626 } svg .note { fill: #6b7280 } s
 )";
 
 std::string escaped(std::string_view words, size_t longest = SIZE_MAX) {
-  std::string result;
-  if (words.size() > longest) {
-    // The end of a name says the most. It must not start within a character.
-    words.remove_prefix(words.size() - longest);
-    while (!words.empty() && (words.front() & 0xC0) == 0x80) words.remove_prefix(1);
-    result = "…";
-  }
-  for (const char letter : words) {
+  const std::string whole = printable(words, "\n");
+  // The end of a name says the most.
+  const std::string_view shown = last_letters(whole, longest);
+  std::string result = shown.size() < whole.size() ? "…" : "";
+  for (const char letter : shown) {
     const bool is_markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
     result += is_markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

@@ -1,16 +1,19 @@
-#include "tools/split.h"
+#include "skewline/split.h"
 
 #include <algorithm>
 
 #include "backends/backend.h"
 #include "base/text.h"
 #include "compiler/compile.h"
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
+#include "formats/parts_draft.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
+#include "partition/constant_nodes.h"
 #include "partition/device_fit.h"
 #include "partition/model_parts.h"
+#include "partition/split_report.h"
 #include "tools/source_costs.h"
 
 namespace skewline {
@@ -59,7 +62,7 @@ Assignment assign(Module& module, const SplitOptions& options, std::map<std::str
 void fold_misplaced_constant_work(Module& module, const Assignment& assignment) {
   constexpr int kUnread = -1;
   constexpr int kSeveral = -2;
-  const ConstantWork work(module);
+  const ConstantNodes work(module);
   const std::vector<Node*> nodes = module.graph->nodes();
   std::vector<int> reader_keys(nodes.size(), kUnread);
   std::vector<Value*> misplaced;
@@ -82,7 +85,12 @@ void fold_misplaced_constant_work(Module& module, const Assignment& assignment) 
   Module cone{.opsets = module.opsets};
   for (const Function& function : module.functions) cone.functions.push_back(clone(function));
   Copier copier(*cone.graph);
-  for (const Node* node : work.behind(misplaced)) copier.copy(*node);
+  const CostModel costs({});
+  GraphFlow graph(nodes, costs);
+  std::vector<int> tensors;
+  for (Value* value : misplaced) tensors.push_back(graph.tensor_of(value));
+  for (const int node : ConstantWork(graph.flow, repeatable_nodes(module)).behind(tensors))
+    copier.copy(*nodes[node]);
   for (Value* value : misplaced) cone.graph->add_output({value->name, *value}, copier[value]);
   inline_functions(cone);
   Device device({"fold"});
@@ -92,33 +100,32 @@ void fold_misplaced_constant_work(Module& module, const Assignment& assignment) 
         module.graph->add_constant(results[index].tensor().clone(), misplaced[index]->name));
 }
 
-void write_parts(const ModelParts& parts, const Partition& partition,
-                 const std::optional<std::filesystem::path>& folder, Connections& connections) {
-  std::vector<Partition::Group> groups = partition.groups();
-  groups.resize(connections.parts.size());
-  FileBatch batch;
-  if (folder) make_folder(*folder);
+/// Returns the parts' interfaces in the report.
+void extract_parts(const ModelParts& parts, const Partition& partition, PartsDraft* draft,
+                   SplitReport& report) {
+  const std::vector<Partition::Group> groups = groups_to_write(partition);
   for (size_t index = 0; index < groups.size(); ++index) {
-    const Module part = parts.extract(groups[index], index + 1 == groups.size());
-    Connections::Model& entry = connections.parts[index];
-    entry = interface_of(*part.graph, entry.file);
-    if (folder) draft_onnx(part, *folder / entry.file, batch);
+    Module part = parts.extract(groups[index], index + 1 == groups.size());
+    SplitReport::Part& entry = report.parts[index];
+    Connections::Model interface = interface_of(*part.graph, entry.file);
+    entry.inputs = std::move(interface.inputs);
+    entry.outputs = std::move(interface.outputs);
+    if (draft) draft->add(entry.file, std::move(part));
   }
-  if (folder) draft_connections(connections, *folder, batch);
-  batch.commit();
 }
 
 }  // namespace
 
-SplitReport split(ModelSource source, const std::optional<std::filesystem::path>& folder,
+SplitReport split(ModelSource model, const std::optional<std::filesystem::path>& folder,
                   const SplitOptions& options) {
-  options.check();
-  const auto* path = std::get_if<std::filesystem::path>(&source);
+  check_options(options);
+  const auto* path = std::get_if<std::filesystem::path>(&model);
   const std::string file = path ? path->filename() : "model.onnx";
   if (is_connections_file(file))
     fail<OptionError>("{} lists parts; split the model that they came from", file);
   const auto measured = options.costs.empty() ? std::nullopt : std::optional(read_costs(options.costs));
-  Module module = load(std::move(source), name_open_sizes);
+  const SourceFiles files(model);
+  Module module = load(std::move(model), name_open_sizes);
   NamedSizes hints = options.hints;
   if (measured) hints.insert(measured->sizes.begin(), measured->sizes.end());
   const NamedSizes sizes = Signature(*module.graph).typical_sizes(hints);
@@ -128,17 +135,22 @@ SplitReport split(ModelSource source, const std::optional<std::filesystem::path>
   fold_misplaced_constant_work(module, assignment);
   const CostModel costs(sizes);
   ModelParts parts(module, costs);
-  std::vector<size_t> positions;
-  for (const Node* node : parts.nodes()) positions.push_back(node->position);
-  assignment.narrow_to(positions);
+  assignment.narrow_to(parts.constant_work().others());
+  if (has_training_info(module)) {
+    assignment.warnings.emplace_back(
+        "the model's training_info is true only of the whole, so the parts have none");
+    drop_training_info(module);
+  }
   if (measured) apply_measured_costs(*measured, parts, assignment.warnings);
   if (options.stages > 1 || !options.max_weights.empty()) discourage_bad_cuts(module, sizes, parts);
 
   const Partition partition = split_dataflow(parts.flow(), assignment, options);
-  SplitReport report(interface_of(*module.graph, file), partition, assignment);
+  SplitReport report = report_on(file, partition, assignment);
   report.rewritten = std::move(rewritten);
   report.sizes = sizes;
-  write_parts(parts, partition, folder, report.connections);
+  std::optional<PartsDraft> draft;
+  extract_parts(parts, partition, folder ? &draft.emplace(*folder, files) : nullptr, report);
+  if (draft) draft->commit(connections_of(interface_of(*module.graph, file), report));
   return report;
 }
 

@@ -7,7 +7,7 @@
 #include "base/fork.h"
 #include "base/text.h"
 #include "compiler/compile.h"
-#include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_draft.h"
 #include "ir/copy.h"
 #include "ir/elements.h"
 #include "ops/random.h"
@@ -64,6 +64,7 @@ class Trainer::State {
       : options(given), group(given), optimizer_(given), limits_(limits_from(given, group, optimizer_)) {
     group.require_same_model(source);
     group.agree([&] {
+      files_ = SourceFiles(source);
       model_ = load(std::move(source));
       forward = prepare_forward_pass(model_, options);
     });
@@ -125,12 +126,12 @@ class Trainer::State {
       set_inference_mode(*result.graph);
       for (const Function& function : result.functions) set_inference_mode(*function.body);
       store_weights(result, trained);
-      write_onnx(result, path);
+      write_onnx(result, path, files_);
     });
   }
 
   void save_checkpoint(const std::filesystem::path& path) {
-    write_out(path, true, [&](const Checkpoint& current) { write_checkpoint(current, path); });
+    write_out(path, true, [&](const Checkpoint& current) { write_checkpoint(current, path, files_); });
   }
 
   void load_checkpoint(const std::filesystem::path& path) {
@@ -271,6 +272,7 @@ class Trainer::State {
   ProcessMark process_;
   Optimizer optimizer_;
   TrainingLimits limits_;
+  SourceFiles files_;
   Module model_;
   std::unique_ptr<Compiled> compiled_;
 };

@@ -1,5 +1,6 @@
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "formats/onnx/onnx_draft.h"
 #include "ir/elements.h"
 #include "ir/tensor_storage.h"
 #include "support.h"
@@ -20,7 +21,7 @@ TEST(OnnxFiles, WeightsAreViewsOfTheFileThatHoldsThem) {
   for (const bool is_external : {false, true}) {
     Module module = model_with_a_weight();
     module.has_external_data = is_external;
-    write_onnx(module, path);
+    write_onnx(module, path, {});
     const Tensor weight = read_onnx(path).graph->constants().front()->tensor;
     ASSERT_NE(TensorStorage::file(weight), nullptr);
     EXPECT_EQ(TensorStorage::file(weight)->path().extension(), is_external ? ".data" : ".onnx");

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 from types import SimpleNamespace
 
 import flatbuffers
@@ -335,6 +336,96 @@ def test_the_command_picks_the_format_and_a_damaged_file_leaves_nothing(tmp_path
             skewline.split(path, tmp_path / "out", stages=2)
     assert "m.tflite" in command("split", path, tmp_path / "out", "--stages", 2, status=1).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_parts_keep_the_signature_the_metadata_and_the_appended_files(tmp_path):
+    b = layers()
+    ports = [
+        [b.make("TensorMap", name=alias, tensorIndex=b.names[name])]
+        for alias, name in [("audio", "x"), ("logits", "x4")]
+    ]
+    b.model.signatureDefs = [b.make("SignatureDef", signatureKey="encode", inputs=ports[0], outputs=ports[1])]
+    b.model.metadata = []
+    for name in ("license", "TFLITE_METADATA"):
+        b.model.metadata.append(b.make("Metadata", name=name, buffer=len(b.model.buffers)))
+        b.model.buffers.append(b.make("Buffer", data=np.frombuffer(f"of {name}".encode(), np.uint8)))
+    with zipfile.ZipFile(path := b.save(tmp_path), "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog")
+    for part in split_and_check(path, [X], cut="x2"):
+        assert {entry.name: bytes(part.buffers[entry.buffer].data) for entry in part.metadata} == {
+            b"license": b"of license",
+            b"source/TFLITE_METADATA": b"of TFLITE_METADATA",
+        }
+    files = sorted(tmp_path.glob("parts/*.tflite"))
+    whole, first, second = (
+        Runner(file).interpreter.get_signature_runner("encode") for file in [path, *files]
+    )
+    np.testing.assert_array_equal(second(**first(audio=X["x"]))["logits"], whole(audio=X["x"])["logits"])
+    with zipfile.ZipFile(files[1]) as archive:
+        assert archive.read("labels.txt") == b"cat\ndog"
+
+
+def test_a_second_signature_is_refused(tmp_path):
+    b = layers().subgraph().op("NEG", "p", "q").ends("p", "q")
+    b.model.signatureDefs = [b.make("SignatureDef", signatureKey="decode", subgraphIndex=1)]
+    with pytest.raises(skewline.ModelError, match="its signature 'decode'"):
+        skewline.split(b.save(tmp_path), stages=2)
+
+
+class NewerTable:
+    def Pack(self, builder):  # noqa: N802
+        builder.StartObject(40)
+        builder.PrependInt32Slot(39, 7, 0)
+        return builder.EndObject()
+
+
+@pytest.mark.parametrize("schema", [lite, circle], ids=["lite", "circle"])
+@pytest.mark.parametrize("where", ["options", "kind of options", "tensor", "quantization"])
+def test_what_the_installed_schema_would_lose_is_refused(tmp_path, schema, where):
+    b = forked(schema)
+    if where == "tensor":
+        b.graph.tensors.append(NewerTable())
+    elif where == "quantization":
+        b.graph.tensors[1].quantization = NewerTable()
+    else:
+        b.graph.operators[-1].builtinOptions = NewerTable()
+        if where == "kind of options":
+            b.graph.operators[-1].builtinOptionsType = 200
+    with pytest.raises(skewline.ModelError, match="the installed schema does not know"):
+        skewline.split(b.save(tmp_path), stages=2)
+
+
+def test_scales_of_blocks_go_with_their_weight(tmp_path):
+    b = layers()
+    details = b.make("BlockwiseQuantization", scales=b.tensor("scales", draw(4, 1)), zeroPoints=-1)
+    b.graph.tensors[b.names["w3"]].quantization = b.make(
+        "QuantizationParameters", detailsType=lite.QuantizationDetails.BlockwiseQuantization, details=details
+    )
+    skewline.split(b.save(tmp_path), tmp_path, cut="x3")
+    tensors = (
+        lite.ModelT.InitFromPackedBuf((tmp_path / "m.00002_cpu.tflite").read_bytes()).subgraphs[0].tensors
+    )
+    assert [tensors[each.quantization.details.scales].name for each in tensors if each.quantization] == [
+        b"scales"
+    ]
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (3, 4)], ids=["open", "fixed"])
+def test_no_output_of_a_circle_part_is_read_inside_it(tmp_path, shape):
+    b = Builder(circle)
+    for name in "xaby":
+        b.tensor(name, shape=shape)
+    b.op("TANH", "x", "a").op("NEG", "a", "b").op("MUL", "b a", "y", "MulOptions").ends("x", "y")
+    part = skewline.split(b.save(tmp_path), tmp_path, cut="b")["parts"][0]
+    content = (tmp_path / part["file"]).read_bytes()
+    graph = circle.ModelT.InitFromPackedBuf(content).subgraphs[0]
+    assert not set(graph.outputs) & {index for operator in graph.operators for index in operator.inputs}
+    # For these operators, only the identifier tells the formats apart.
+    (tmp_path / "same.tflite").write_bytes(content.replace(b"CIR0", b"TFL3", 1))
+    x = draw(5, 4) if shape == (2, 4) else draw(*shape)
+    results = Runner(tmp_path / "same.tflite").run({"x": x})
+    assert list(results) == part["outputs"] == ["a", "b"]
+    np.testing.assert_allclose([results["a"], results["b"]], [np.tanh(x), -np.tanh(x)], atol=1e-6)
 
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):

@@ -101,7 +101,7 @@ int fuzz(const std::string& name, int64_t seconds, const Path& folder) {
   std::vector<std::string> samples;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().string().ends_with(target.suffix) && entry.path().filename().string().front() != '_')
-      samples.emplace_back(MappedFile(entry).text(SIZE_MAX));
+      samples.emplace_back(MappedFile(entry).text());
   }
   if (samples.empty()) fail("{} has no file that ends in {}", folder.string(), target.suffix);
   std::random_device seeds;

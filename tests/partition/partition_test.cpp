@@ -5,6 +5,7 @@
 #include <set>
 
 #include "partition/dataflow/balance.h"
+#include "partition/dataflow/constant_work.h"
 #include "support.h"
 
 namespace skewline {
@@ -163,6 +164,53 @@ TEST(Balance, ALongChainIsCutAtItsNarrowPlaces) {
   }
   const StageLimits limits{{1, 1, 2}};
   EXPECT_DOUBLE_EQ(heaviest_load(flow, balance(flow, limits, Effort::Quick), limits), 5002);
+}
+
+TEST(ConstantWork, EachPartCanRunOnWhatItIsGivenAndTheLastLeavesNoOutputOut) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 300; ++trial) {
+    constexpr int kSize = 8;
+    Dataflow whole = random_flow(random, kSize);
+    const Interface model{{whole.add({})}, {kSize - 1, static_cast<int>(random() % (2 * kSize + 1))}};
+    std::vector<bool> is_repeatable, varies;
+    for (Dataflow::Node& node : whole.nodes) {
+      if (random() % 5 == 0) node.inputs.push_back(model.inputs[0]);
+      is_repeatable.push_back(random() % 8 != 0);
+      varies.push_back(!is_repeatable.back() || std::ranges::any_of(node.inputs, [&](int tensor) {
+        return tensor < kSize ? varies[tensor] : tensor == model.inputs[0];
+      }));
+    }
+    for (const int output : model.outputs) whole.tensors[output].is_output = true;
+    const ConstantWork work(whole, is_repeatable);
+    const Dataflow rest = work.remainder();
+    if (rest.nodes.empty()) continue;
+    Partition partition(rest);
+    for (int node = 0; node < std::ssize(rest.nodes); ++node) partition.set_key(node, random() % 2);
+    partition.merge_by_key();
+
+    std::set<int> passed{model.inputs[0]};
+    std::vector<int> copies(kSize);
+    for (int index = 0; const Partition::Group& group : partition.groups()) {
+      const PartContents part = work.contents_of(group, ++index == partition.group_count(), model);
+      std::set<int> held(part.interface.inputs.begin(), part.interface.inputs.end());
+      EXPECT_TRUE(std::ranges::includes(passed, held));
+      const auto is_at_hand = [&](int tensor) {
+        return whole.tensors[tensor].is_weight || held.contains(tensor);
+      };
+      for (const int node : part.nodes) {
+        EXPECT_TRUE(std::ranges::all_of(whole.nodes[node].inputs, is_at_hand));
+        held.insert(node);
+        ++copies[node];
+      }
+      EXPECT_TRUE(std::ranges::all_of(part.interface.outputs, is_at_hand));
+      passed.insert(part.interface.outputs.begin(), part.interface.outputs.end());
+    }
+    for (const int output : model.outputs) EXPECT_TRUE(passed.contains(output));
+    for (int node = 0; node < kSize; ++node) {
+      EXPECT_EQ(work.contains(node), !varies[node]);
+      EXPECT_TRUE(!varies[node] || copies[node] == 1);
+    }
+  }
 }
 
 }  // namespace

@@ -284,7 +284,7 @@ def test_a_profile_says_why_a_node_falls_back(tmp_path, limits, reason):
     [
         ('{"operators": {"Conv": {"max_rnak": 4}}}', "did you mean 'max_rank'"),
         ('{"operators": {"Conv": {"types": ["float"]}}}', "'float' is no element type"),
-        ('{"operators": {"Conv": {"max_rank": "four"}}}', "Conv: .*must be number"),
+        ('{"operators": {"Conv": {"max_rank": "four"}}}', "'operators.Conv.max_rank' must be a number"),
         ('{"operators": ["Conv"]}', "an object with a key for each"),
         ('{"operators": {},}', "line 1"),
         ("[" * 100_000, "nested more than"),

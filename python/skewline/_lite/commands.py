@@ -7,7 +7,7 @@ from pathlib import Path
 
 from skewline._lite.schema import IDENTIFIERS
 from skewline._lite.split import split_file
-from skewline._native import Error, OptionError, SplitOptions, version
+from skewline._native import Error, OptionError, SplitOptions, printable, version
 
 
 def _run(program: str, model: Path, folder: Path | None, options: SplitOptions, as_json: bool = False) -> int:
@@ -18,9 +18,10 @@ def _run(program: str, model: Path, folder: Path | None, options: SplitOptions, 
     except Error as error:
         print(f"{program}: {error}", file=sys.stderr)
         return 2 if isinstance(error, OptionError) else 1
-    print(result.json() if as_json else result.summary(), end="")
+    for line in (result.json() if as_json else result.summary()).split("\n")[:-1]:
+        print(printable(line))
     for warning in json.loads(result.json())["warnings"]:
-        print(f"{program}: warning: {warning}", file=sys.stderr)
+        print(f"{program}: warning: {printable(warning)}", file=sys.stderr)
     return 0
 
 

@@ -1,19 +1,21 @@
 """The makers' own schemas, which come with the extra `circle`."""
 
 import importlib
-import mmap
-import struct
+import io
+import zipfile
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-from skewline._native import Error, ModelError
+from skewline._native import Error
 
 # An object of a generated schema.
 Table = Any
+# Files such as labels, which TFLite's tools append to a model as a zip archive.
+Attachments = list[tuple[zipfile.ZipInfo, bytes]]
 
 IDENTIFIERS = {".tflite": b"TFL3", ".circle": b"CIR0"}
 _BUFFER_ALIGNMENT = 16
@@ -22,10 +24,15 @@ _BUFFER_ALIGNMENT = 16
 @dataclass(frozen=True)
 class Schema:
     identifier: bytes
-    model: Table
-    buffer: Table
+    # Its generated classes, by name.
+    tables: Any
     operator_names: dict[int, str]
     type_names: dict[int, str]
+
+    def make(self, kind: str, **fields: object) -> Table:
+        table = getattr(self.tables, f"{kind}T")()
+        vars(table).update(fields)
+        return table
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -35,20 +42,23 @@ def _names(enumeration: type) -> dict[int, str]:
 def schema_for(path: Path) -> Schema:
     suffix = path.suffix.lower()
     try:
+        tables: Any
         if suffix == ".tflite":
-            lite = importlib.import_module("ai_edge_litert.schema_py_generated")
-            classes = lite.ModelT, lite.BufferT, lite.BuiltinOperator, lite.TensorType
+            tables = importlib.import_module("ai_edge_litert.schema_py_generated")
         else:
-            circle = importlib.import_module("circle_schema").circle
-            classes = (
-                circle.Model.ModelT,
-                circle.Buffer.BufferT,
-                circle.BuiltinOperator.BuiltinOperator,
-                circle.TensorType.TensorType,
+            # This one has a module for each table.
+            modules = vars(importlib.import_module("circle_schema").circle).values()
+            tables = SimpleNamespace(
+                **{
+                    name: value
+                    for module in modules
+                    if hasattr(module, "__file__")
+                    for name, value in vars(module).items()
+                }
             )
     except ImportError as error:
         raise Error(f"{path} needs the module {error.name}: pip install 'skewline[circle]'") from None
-    return Schema(IDENTIFIERS[suffix], classes[0], classes[1], _names(classes[2]), _names(classes[3]))
+    return Schema(IDENTIFIERS[suffix], tables, _names(tables.BuiltinOperator), _names(tables.TensorType))
 
 
 def indices(vector: Table) -> list[int]:
@@ -69,85 +79,28 @@ def subgraphs_of(operator: Table) -> list[int]:
     return [index for value in values for index in indices([value] if isinstance(value, int) else value)]
 
 
-def tensors_of(operator: Table) -> list[int]:
+def present(vector: Table) -> list[int]:
     """Without the omitted inputs."""
-    return [
-        index
-        for vector in (operator.inputs, operator.outputs, operator.intermediates)
-        for index in indices(vector)
-        if index != -1
-    ]
+    return [index for index in indices(vector) if index != -1]
 
 
-def _require(condition: bool, complaint: str) -> None:
-    if not condition:
-        raise ValueError(complaint)
+def tensors_of(operator: Table) -> list[int]:
+    return present(operator.inputs) + present(operator.outputs) + present(operator.intermediates)
 
 
-def _take_outside_data(model: Table, content: np.ndarray) -> None:
-    """Large models keep their weights behind the flatbuffer. An offset of 1 stands for none."""
-
-    def piece(offset: int, size: int) -> np.ndarray:
-        _require(offset + size <= content.size, "it is truncated")
-        return content[offset : offset + size]
-
-    for buffer in model.buffers:
-        if buffer.offset > 1:
-            buffer.data = piece(buffer.offset, buffer.size)
-    for operator in (operator for graph in model.subgraphs for operator in graph.operators):
-        if operator.largeCustomOptionsOffset > 1:
-            operator.customOptions = piece(operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize)
-        operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
-
-
-def _check(model: Table) -> None:
-    def within(values: list[int], table: list[Table], what: str) -> None:
-        _require(
-            all(0 <= value < len(table) for value in values), f"it refers to {what} that it does not have"
-        )
-
-    for graph in model.subgraphs:
-        within(indices(graph.inputs) + indices(graph.outputs), graph.tensors, "a tensor")
-        within([tensor.buffer for tensor in graph.tensors], model.buffers, "a buffer")
-        _require(
-            not any(getattr(tensor, "externalBuffer", 0) for tensor in graph.tensors),
-            "it keeps weights in other files",
-        )
-        for operator in graph.operators:
-            within(tensors_of(operator), graph.tensors, "a tensor")
-            within([operator.opcodeIndex], model.operatorCodes, "an operator code")
-            within(subgraphs_of(operator), model.subgraphs, "a subgraph")
-            for place in ("builtinOptions", "builtinOptions2"):
-                is_lost = getattr(operator, f"{place}Type") != 0 and getattr(operator, place) is None
-                _require(not is_lost, "it has options that the installed schema does not know")
-
-
-def read_model(path: Path, schema: Schema) -> Table:
-    """The weights stay in the mapped file."""
-    try:
-        with path.open("rb") as file:
-            _require(file.read(8)[4:] == schema.identifier, f"it does not start as a {path.suffix} file does")
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        model = schema.model.InitFromPackedBuf(content, 0)
-        _require(bool(model.subgraphs), "it has no subgraph")
-        model.buffers, model.operatorCodes = model.buffers or [schema.buffer()], model.operatorCodes or []
-        for graph in model.subgraphs:
-            graph.tensors, graph.operators = graph.tensors or [], graph.operators or []
-        _take_outside_data(model, np.frombuffer(content, np.uint8))
-        _check(model)
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, TypeError, IndexError, OverflowError, struct.error) as error:
-        raise ModelError(f"cannot read {path}, which is damaged or of another kind: {error}") from None
-    return model
+def quantization_tensors(tensor: Table) -> dict[str, int]:
+    """By field, the tensors that hold the scales and zero points of one that is quantized in blocks."""
+    details = tensor.quantization and tensor.quantization.details
+    return {
+        field: index for field in ("scales", "zeroPoints") if (index := getattr(details, field, -1)) != -1
+    }
 
 
 class AlignedBuffer:
     """The schemas ask for an alignment that their Python code does not give."""
 
     def __init__(self, schema: Schema, data: Table) -> None:
-        self.buffer = schema.buffer()
-        self.buffer.data = data
+        self.buffer = schema.make("Buffer", data=data)
 
     def Pack(self, builder: Table) -> int:  # noqa: N802
         if self.buffer.data is not None:
@@ -155,11 +108,16 @@ class AlignedBuffer:
         return int(self.buffer.Pack(builder))
 
 
-def encode_model(model: Table, schema: Schema) -> bytes:
+def encode_model(model: Table, schema: Schema, attachments: Attachments) -> bytes:
     flatbuffers = importlib.import_module("flatbuffers")
     builder = flatbuffers.Builder()
     try:
         builder.Finish(model.Pack(builder), schema.identifier)
     except flatbuffers.builder.BuilderSizeError:
         raise Error("a part would be over a flatbuffer's limit of 2 GiB; give --max-weights") from None
-    return bytes(builder.Output())
+    content = io.BytesIO(builder.Output())
+    if attachments:
+        with zipfile.ZipFile(content, "a") as archive:
+            for entry, data in attachments:
+                archive.writestr(copy(entry), data)
+    return content.getvalue()

@@ -9,7 +9,7 @@ from skewline._lite.schema import Schema, Table, indices, subgraphs_of, tensors_
 
 _HANDLE_TYPES = ("RESOURCE", "VARIANT")
 # Their results differ from run to run, or may.
-_UNPREDICTABLE = re.compile("CUSTOM|RANDOM|MULTINOMIAL|RNG|VAR_HANDLE|HASHTABLE|DELEGATE")
+_UNPREDICTABLE = re.compile("CUSTOM|RANDOM|MULTINOMIAL|RNG|VAR_HANDLE|HASHTABLE|DELEGATE|UNKNOWN|RUN_MODEL")
 # For each product, the axis of its second operand that counts the result's channels.
 _CHANNEL_AXES = {
     "CONV_2D": 0,
@@ -77,17 +77,23 @@ class Source:
                     pending += self.model.subgraphs[index].operators
         return sorted(found)
 
-    def is_predictable(self, operator: Table) -> bool:
-        return not _UNPREDICTABLE.search(self.op_of(operator)) and not subgraphs_of(operator)
+    def holds_state(self, index: int) -> bool:
+        tensor = self.graph.tensors[index]
+        return bool(tensor.isVariable) or self.schema.type_names.get(tensor.type) in _HANDLE_TYPES
 
-    def sharing_state(self, operators: list[Table]) -> list[list[int]]:
-        """The places of those that touch one variable, table or handle."""
+    def is_repeatable(self, operator: Table) -> bool:
+        return not (
+            _UNPREDICTABLE.search(self.op_of(operator))
+            or subgraphs_of(operator)
+            or any(map(self.holds_state, tensors_of(operator)))
+        )
+
+    def sharing_state(self) -> list[list[int]]:
+        """The places of the operators that touch one variable, table or handle."""
         users: dict[Hashable, list[int]] = defaultdict(list)
-        for place, operator in enumerate(operators):
-            for index in tensors_of(operator):
-                tensor = self.graph.tensors[index]
-                if tensor.isVariable or self.schema.type_names.get(tensor.type) in _HANDLE_TYPES:
-                    users[index].append(place)
+        for place, operator in enumerate(self.graph.operators):
+            for index in filter(self.holds_state, tensors_of(operator)):
+                users[index].append(place)
             nested = (self.model.subgraphs[index].operators for index in self.subgraphs_behind([operator]))
             for options in (member.builtinOptions for members in ([operator], *nested) for member in members):
                 if hasattr(options, "sharedName"):

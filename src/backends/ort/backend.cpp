@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "backends/ort/adapt.h"
+#include "backends/ort/lent_files.h"
 #include "backends/ort/native_calls.h"
 #include "backends/ort/optimizers.h"
 #include "backends/ort/providers.h"
@@ -224,7 +225,9 @@ class OrtBackend final : public Backend {
   std::string_view name() const override { return "ort"; }
   bool supports(const Node&) const override { return true; }
   std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore&) const override {
-    return std::make_unique<OrtProgram>(std::move(part), device, Purpose::Running);
+    return compile_surviving_overwrites(std::move(part), [&device](Module copy) {
+      return std::make_unique<OrtProgram>(std::move(copy), device, Purpose::Running);
+    });
   }
 };
 

@@ -1,12 +1,11 @@
 #include <zip.h>
 
-#include <cstring>
+#include <set>
 
 #include "base/mapped_file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "formats/arrays/array_streams.h"
-#include "formats/arrays/zip_archive.h"
 #include "ir/tensor_storage.h"
 
 namespace skewline {
@@ -17,15 +16,17 @@ ArrayReader::Read reading(const std::shared_ptr<const MappedFile>& file) {
     constexpr size_t kKeptBytes = size_t{1} << 20;
     std::ranges::copy(file->bytes().subspan(done, buffer.size()), buffer.begin());
     done += buffer.size();
+    if (buffer.empty()) file->require_intact();
     if (done - released < 2 * kKeptBytes) return;
     file->release(file->bytes().subspan(released, done - released));
     released = done / kKeptBytes * kKeptBytes;
   };
 }
 
-ArrayReader::Read reading(const std::shared_ptr<zip_t>& archive, zip_uint64_t index) {
+ArrayReader::Read reading(const std::shared_ptr<zip_t>& archive, zip_uint64_t index,
+                          const std::string& place) {
   zip_file_t* opened = zip_fopen_index(archive.get(), index, 0);
-  if (!opened) fail("{}", zip_strerror(archive.get()));
+  if (!opened) fail("cannot read {}: it is damaged ({})", place, zip_strerror(archive.get()));
   const std::shared_ptr<zip_file_t> file(opened, [archive](zip_file_t* closed) { zip_fclose(closed); });
   return [file](std::span<std::byte> buffer) {
     // The checksum is tested only by a read past the end.
@@ -36,17 +37,29 @@ ArrayReader::Read reading(const std::shared_ptr<zip_t>& archive, zip_uint64_t in
   };
 }
 
+std::shared_ptr<zip_t> open_archive(const std::filesystem::path& path) {
+  int code = 0;
+  if (zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code)) return {archive, zip_discard};
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::string reason = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  fail("cannot read {}: it is truncated or damaged ({})", path.string(), reason);
+}
+
 std::vector<ArrayReader> open_entries(const std::filesystem::path& path) {
-  const std::shared_ptr<zip_t> archive = open_archive(path, ZIP_RDONLY);
+  const std::shared_ptr<zip_t> archive = open_archive(path);
   std::vector<ArrayReader> arrays;
+  std::set<std::string> names;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t entry;
     if (zip_stat_index(archive.get(), index, 0, &entry) != 0)
       fail("cannot read {}: {}", path.string(), zip_strerror(archive.get()));
     std::string name = entry.name;
     if (name.ends_with(kNpySuffix)) name.resize(name.size() - kNpySuffix.size());
-    arrays.emplace_back(name, text("{}: entry '{}'", path.string(), entry.name), reading(archive, index),
-                        entry.size);
+    if (!names.insert(name).second) fail("{} holds '{}' twice", path.string(), name);
+    const std::string place = text("{}: entry '{}'", path.string(), entry.name);
+    arrays.emplace_back(name, place, reading(archive, index, place), entry.size);
   }
   return arrays;
 }
@@ -91,7 +104,7 @@ Tensor ArrayReader::next_row() {
 
 std::vector<ArrayReader> open_arrays(const std::filesystem::path& path) {
   const auto file = std::make_shared<const MappedFile>(path);
-  if (file->text(SIZE_MAX).starts_with("PK")) return open_entries(path);
+  if (file->text().starts_with("PK")) return open_entries(path);
   return {ArrayReader("", path.string(), reading(file), file->bytes().size())};
 }
 

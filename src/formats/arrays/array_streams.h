@@ -1,11 +1,12 @@
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <vector>
 
+#include "base/atomic_file.h"
+#include "base/descriptor.h"
 #include "formats/arrays/npy.h"
 
 // Arrays that are read and written a row at a time, so that memory does not grow with their first axis.
@@ -42,7 +43,7 @@ class ArrayReader {
 std::vector<ArrayReader> open_arrays(const std::filesystem::path& path);
 
 /// Writes a .npy file if the name ends so, and otherwise a .npz file. Until `commit`, the arrays wait beside
-/// it in files without a name, and whatever is at `path` stays.
+/// it in one file without a name, and whatever is at `path` stays.
 class ArrayWriter {
  public:
   ArrayWriter(std::filesystem::path path, const std::vector<std::string>& names);
@@ -56,24 +57,30 @@ class ArrayWriter {
  private:
   struct Array {
     std::string name;
-    std::unique_ptr<std::FILE, int (*)(std::FILE*)> spool;
+    /// Where it lies in the spool. All its room is set aside when its first row comes.
+    size_t start = 0;
+    size_t size = 0;
+    size_t written = 0;
     Sizes shape{};
     std::vector<std::string> strings{};
   };
 
   bool is_npy() const;
+  void begin(Array& array, const std::string& header, size_t element_bytes);
   void spool(Array& array, std::span<const std::byte> bytes) const;
-  void commit_archive();
+  void read_back(size_t offset, std::span<std::byte> buffer) const;
 
   std::filesystem::path path_;
   std::vector<Array> arrays_;
+  Descriptor spool_;
+  size_t spool_size_ = 0;
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 NamedTensors read_arrays(const std::filesystem::path& path);
 
-/// A .npz archive of arrays that are in memory. It is on the disk, whole, before it replaces anything.
-void write_archive(const NamedTensors& arrays, const std::filesystem::path& path);
+/// A .npz archive of arrays that are in memory.
+void write_archive(const NamedTensors& arrays, const std::filesystem::path& path, Access access);
 
 }  // namespace skewline

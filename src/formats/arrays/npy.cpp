@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstring>
-#include <filesystem>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "ir/dtype.h"
 #include "ir/tensor_storage.h"
 
@@ -97,30 +97,30 @@ std::shared_ptr<Buffer> normalize(const NpyHeader& header, std::span<const std::
 
 /// Each string is padded with zeros to the same length.
 template <class Char>
-Tensor decode_strings(const NpyHeader& header, std::span<const std::byte> source) try {
+Tensor decode_strings(const NpyHeader& header, std::span<const std::byte> source) {
   std::vector<std::string> strings;
   for (size_t start = 0; start < source.size(); start += header.item_size) {
     std::basic_string<Char> letters(header.item_size / sizeof(Char), 0);
     std::memcpy(letters.data(), &source[start], header.item_size);
     letters.erase(letters.find_last_not_of(Char{0}) + 1);
-    strings.push_back(std::filesystem::path(letters).native());
+    if constexpr (std::is_same_v<Char, char>)
+      strings.push_back(std::move(letters));
+    else
+      strings.push_back(encode_utf8(letters));
   }
   return Tensor::of_strings(header.shape, std::move(strings));
-} catch (const std::filesystem::filesystem_error&) {
-  fail("it holds a string that is not valid Unicode");
 }
 
-std::pair<std::string, Tensor> encode_strings(const Tensor& tensor) try {
+std::pair<std::string, Tensor> encode_strings(const Tensor& tensor) {
   std::vector<std::u32string> strings;
   size_t longest = 1;
   for (const std::string& element : tensor.strings()) {
-    longest = std::max(longest, strings.emplace_back(std::filesystem::path(element).u32string()).size());
+    if (element.ends_with('\0')) fail("it holds a string that ends in a NUL, which NumPy takes for padding");
+    longest = std::max(longest, strings.emplace_back(decode_utf8(element)).size());
   }
   std::vector<uint32_t> letters(strings.size() * longest);
   for (size_t i = 0; i < strings.size(); ++i) std::ranges::copy(strings[i], &letters[i * longest]);
   return {text("U{}", longest), Tensor::of<uint32_t>({std::ssize(letters)}, letters)};
-} catch (const std::filesystem::filesystem_error&) {
-  fail("it holds a string that is not valid UTF-8");
 }
 
 std::string header_of(const std::string& code, bool has_byte_order, const Sizes& shape) {

@@ -20,12 +20,12 @@ Module decode_onnx(std::string bytes);
 /// The same for ONNX's text syntax.
 Module parse_onnx_text(const std::string& source);
 
-/// Atomic, and holds one weight in memory at a time. Weights go to PATH.data if the model came with
-/// external data, or is too large for protobuf.
-void write_onnx(const Module& module, const std::filesystem::path& path);
+/// Writes the model as one file, one weight at a time. False, with nothing written, if it is too large for
+/// that. onnx_draft.h has what commands use.
+bool stream_onnx(const Module& module, AtomicFile& file);
 
-/// The same, as part of a batch.
-void draft_onnx(const Module& module, const std::filesystem::path& path, FileBatch& batch);
+/// Holds only a piece of a mapped tensor in memory at a time.
+void write_elements(const Tensor& tensor, AtomicFile& file);
 
 struct ExternalLocation {
   std::string file;

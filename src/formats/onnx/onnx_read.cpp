@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
 #include "formats/onnx/onnx_notes.h"
 #include "formats/onnx/onnx_proto.h"
 #include "formats/onnx/onnx_scan.h"
@@ -59,6 +60,7 @@ class Reader {
     proto.clear_functions();
     module_.unparsed = proto.SerializeAsString();
     module_.has_external_data = weights_.used_external_data();
+    stash_annotated_constants(module_);
     return std::move(module_);
   }
 

@@ -17,7 +17,17 @@ using Bytes = std::span<const std::byte>;
 constexpr size_t kMaxVarint = 10;
 enum WireType : uint8_t { Varint = 0, Fixed64 = 1, Delimited = 2, Fixed32 = 5 };
 
-enum class Message : uint8_t { Other, Model, Function, Graph, Node, Attribute, Tensor, RawData };
+enum class Message : uint8_t {
+  Other,
+  Model,
+  Function,
+  Graph,
+  Node,
+  Attribute,
+  Tensor,
+  RawData,
+  ExternalData
+};
 
 /// The fields of onnx.proto that lead to weights.
 Message content_of(Message parent, uint64_t field) {
@@ -27,7 +37,7 @@ Message content_of(Message parent, uint64_t field) {
     Message child;
   };
   using enum Message;
-  static constexpr std::array<Route, 10> kRoutes{{
+  static constexpr std::array<Route, 11> kRoutes{{
       {Model, 7, Graph},
       {Model, 25, Function},
       {Function, 7, Node},
@@ -38,6 +48,7 @@ Message content_of(Message parent, uint64_t field) {
       {Attribute, 6, Graph},
       {Attribute, 11, Graph},
       {Tensor, 9, RawData},
+      {Tensor, 13, ExternalData},
   }};
   for (const Route& route : kRoutes) {
     if (route.parent == parent && route.field == field) return route.child;
@@ -47,7 +58,9 @@ Message content_of(Message parent, uint64_t field) {
 
 class Scanner {
  public:
-  explicit Scanner(EncodedModel model) : start_(model.bytes.data()), file_(model.file) {}
+  /// With `locations`, it fills those in and copies nothing.
+  explicit Scanner(EncodedModel model, std::set<std::string>* locations = nullptr)
+      : start_(model.bytes.data()), file_(model.file), locations_(locations) {}
 
   std::string strip(Bytes rest, Message kind, int graph_depth) {
     if (kind == Message::Node && ++nodes_ > limits::kNodes) fail("it has more than {} nodes", limits::kNodes);
@@ -59,13 +72,16 @@ class Scanner {
       trail_.pass(file_, rest.size());
       return {reinterpret_cast<const char*>(&extent), sizeof extent};
     }
+    if (kind == Message::ExternalData && locations_) note_location(rest);
     std::string stripped;
     while (!rest.empty()) {
       const std::byte* field = rest.data();
       const uint64_t tag = take_varint(rest);
       const Bytes payload = take_payload(rest, tag);
       const Message content = (tag & 7) == Delimited ? content_of(kind, tag >> 3) : Message::Other;
-      if (content == Message::Other) {
+      if (locations_) {
+        if (content != Message::Other) strip(payload, content, graph_depth);
+      } else if (content == Message::Other) {
         stripped.append(reinterpret_cast<const char*>(field), rest.data() - field);
       } else {
         const std::string inner = strip(payload, content, graph_depth);
@@ -77,6 +93,17 @@ class Scanner {
   }
 
  private:
+  void note_location(Bytes entry) {
+    std::array<std::string_view, 2> key_and_value;
+    while (!entry.empty()) {
+      const uint64_t tag = take_varint(entry);
+      const Bytes payload = take_payload(entry, tag);
+      if (tag >> 3 <= key_and_value.size())
+        key_and_value[(tag >> 3) - 1] = {reinterpret_cast<const char*>(payload.data()), payload.size()};
+    }
+    if (key_and_value[0] == "location") locations_->emplace(key_and_value[1]);
+  }
+
   [[noreturn]] void fail_at(Bytes rest) const {
     fail("it is truncated, or is no ONNX model: it cannot be decoded at byte {}", rest.data() - start_);
   }
@@ -118,6 +145,7 @@ class Scanner {
 
   const std::byte* start_;
   const MappedFile* file_;
+  std::set<std::string>* locations_;
   PageTrail trail_;
   int64_t nodes_ = 0;
 };
@@ -126,6 +154,12 @@ class Scanner {
 
 std::string strip_raw_data(EncodedModel model) {
   return Scanner(model).strip(model.bytes, Message::Model, 0);
+}
+
+std::set<std::string> external_locations(EncodedModel model) {
+  std::set<std::string> locations;
+  Scanner(model, &locations).strip(model.bytes, Message::Model, 0);
+  return locations;
 }
 
 std::string field_header(int number, size_t size) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
 #include <span>
 #include <string>
 
@@ -23,6 +24,9 @@ struct EncodedModel {
 /// A copy of an encoded ModelProto, small enough to parse, that never touched the weights. The `raw_data` of
 /// each initializer and of each node's tensor attribute holds a RawExtent instead.
 std::string strip_raw_data(EncodedModel model);
+
+/// The files that its tensors say their data is in.
+std::set<std::string> external_locations(EncodedModel model);
 
 /// The tag and length that precede `size` bytes of field `number`.
 std::string field_header(int number, size_t size);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "formats/model_sources.h"
 #include "formats/onnx/onnx_proto.h"
 #include "formats/onnx/onnx_scan.h"
 #include "ir/tensor_storage.h"
@@ -10,7 +11,7 @@
 namespace skewline {
 
 WeightSource::WeightSource(const std::filesystem::path& model)
-    : file_(std::make_shared<MappedFile>(model)), folder_(model.parent_path()) {}
+    : file_(std::make_shared<MappedFile>(model)), path_(model) {}
 
 WeightSource::WeightSource(std::string model) : memory_(std::make_shared<std::string>(std::move(model))) {}
 
@@ -56,13 +57,12 @@ Tensor WeightSource::read_external(const onnx::TensorProto& proto, DType dtype, 
 
 std::shared_ptr<const MappedFile> WeightSource::open_external(const std::string& location) {
   if (!file_) fail("its data is in '{}', so the model must be given by its path", location);
-  // Links are followed, as the Hugging Face cache consists of them. Only the spelling must stay inside.
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-    fail("its data is at '{}', which is not inside the model's folder", location);
+  std::shared_ptr<const MappedFile>& file =
+      external_files_[std::filesystem::path(location).lexically_normal()];
+  if (!file) {
+    require_beside(path_, location);
+    file = std::make_shared<MappedFile>(path_.parent_path() / location);
   }
-  std::shared_ptr<const MappedFile>& file = external_files_[relative];
-  if (!file) file = std::make_shared<MappedFile>(folder_ / relative);
   return file;
 }
 

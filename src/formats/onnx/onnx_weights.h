@@ -35,7 +35,7 @@ class WeightSource {
 
   std::shared_ptr<const MappedFile> file_;
   std::shared_ptr<const std::string> memory_;
-  std::filesystem::path folder_;
+  std::filesystem::path path_;
   std::map<std::string, std::shared_ptr<const MappedFile>> external_files_;
 };
 

@@ -2,9 +2,9 @@
 
 #include "base/atomic_file.h"
 #include "base/mapped_file.h"
-#include "base/memory.h"
 #include "base/text.h"
 #include "formats/onnx/onnx.h"
+#include "formats/onnx/onnx_annotations.h"
 #include "formats/onnx/onnx_notes.h"
 #include "formats/onnx/onnx_proto.h"
 #include "formats/onnx/onnx_scan.h"
@@ -19,8 +19,16 @@ template <class Proto>
 using List = google::protobuf::RepeatedPtrField<Proto>;
 
 constexpr size_t kProtobufLimit = INT32_MAX;
-// Shape inference cannot read external data, so small tensors stay in the model.
 constexpr size_t kSmallTensor = 1024;
+
+/// Shape inference cannot read external data. It reads small tensors, and lists of sizes, which for a Split
+/// are as long as its outputs are many.
+bool may_decide_a_shape(const Tensor& tensor) {
+  constexpr int64_t kLongestList = int64_t{1} << 20;
+  const bool holds_sizes = tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Int32;
+  return tensor.byte_size() < kSmallTensor ||
+         (holds_sizes && tensor.shape().size() == 1 && tensor.size() <= kLongestList);
+}
 
 /// An initializer of the main graph whose elements go straight to the file.
 struct StreamedTensor {
@@ -75,6 +83,7 @@ class Writer {
   void store_graph(const Graph& graph, const ValueNames* outer, onnx::GraphProto& proto) {
     const ValueNames names(graph, outer);
     restore(graph.unparsed, proto);
+    settle_annotations(module_, proto, [&](const std::string& name) { return names.is_taken(name); });
     proto.set_name(graph.name.empty() ? "graph" : graph.name);
     const std::vector<Value*> inputs = graph.inputs();
     for (size_t index = 0; index < inputs.size(); ++index) {
@@ -107,7 +116,7 @@ class Writer {
     restore(unparsed, proto);
     proto.set_name(name);
     store_type_and_shape(tensor, proto);
-    const bool is_large = tensor.byte_size() >= kSmallTensor;
+    const bool is_large = !may_decide_a_shape(tensor);
     if (const auto location = is_large && place_ ? place_(tensor, name, graph) : std::nullopt) {
       proto.set_data_location(onnx::TensorProto::EXTERNAL);
       const auto note = [&](const char* key, const std::string& value) {
@@ -205,18 +214,6 @@ class Writer {
   std::vector<StreamedTensor>* streamed_;
 };
 
-void write_elements(const Tensor& tensor, AtomicFile& file) {
-  // In pieces, so that a mapped weight is never resident all at once.
-  constexpr size_t kPiece = size_t{8} << 20;
-  const Tensor source = TensorStorage::transient(tensor);
-  for (std::span<const std::byte> rest = source.bytes(); !rest.empty();) {
-    const std::span<const std::byte> piece = rest.first(std::min(kPiece, rest.size()));
-    file.write(piece);
-    if (const MappedFile* mapped = TensorStorage::file(source)) mapped->release(piece);
-    rest = rest.subspan(piece.size());
-  }
-}
-
 size_t weight_bytes(const Module& module) {
   size_t total = 0;
   module.graph->for_each_graph([&](const Graph& graph) {
@@ -227,8 +224,23 @@ size_t weight_bytes(const Module& module) {
   return total;
 }
 
-/// False, with nothing written, if the model is too large for one file.
-bool draft_as_one_file(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
+}  // namespace
+
+void write_elements(const Tensor& tensor, AtomicFile& file) {
+  // In pieces, so that a mapped weight is never resident all at once.
+  constexpr size_t kPiece = size_t{8} << 20;
+  const Tensor source = TensorStorage::transient(tensor);
+  const MappedFile* mapped = TensorStorage::file(source);
+  for (std::span<const std::byte> rest = source.bytes(); !rest.empty();) {
+    const std::span<const std::byte> piece = rest.first(std::min(kPiece, rest.size()));
+    file.write(piece);
+    if (mapped) mapped->release(piece);
+    rest = rest.subspan(piece.size());
+  }
+  if (mapped) mapped->require_intact();
+}
+
+bool stream_onnx(const Module& module, AtomicFile& file) {
   if (weight_bytes(module) > kProtobufLimit) return false;
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
@@ -240,7 +252,6 @@ bool draft_as_one_file(const Module& module, const std::filesystem::path& path, 
 
   const std::string graph = proto.graph().SerializeAsString();
   proto.clear_graph();
-  AtomicFile& file = batch.add(path);
   file.write(proto.SerializeAsString());
   file.write(field_header(onnx::ModelProto::kGraphFieldNumber, graph.size() + streamed_bytes));
   file.write(graph);
@@ -248,40 +259,8 @@ bool draft_as_one_file(const Module& module, const std::filesystem::path& path, 
     file.write(item.header);
     write_elements(item.tensor, file);
   }
-  file.close();
   return true;
 }
-
-void draft_with_data_file(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
-  const std::filesystem::path data_path = path.string() + ".data";
-  AtomicFile* data = nullptr;
-  std::vector<size_t> offsets;
-  const std::string encoded =
-      encode_onnx(module, [&](const Tensor& tensor, const std::string&, const Graph&) {
-        if (!data) data = &batch.add(data_path);
-        // Runtimes map large tensors, and ONNX asks for those to start on a page.
-        const size_t alignment = tensor.byte_size() >= (size_t{1} << 20) ? 4096 : kCacheLine;
-        data->write(std::string(round_up(data->size(), alignment) - data->size(), '\0'));
-        const ExternalLocation location{data_path.filename(), offsets.emplace_back(data->size())};
-        write_elements(tensor, *data);
-        return location;
-      });
-  if (data) data->close();
-  // Two files cannot be replaced at once. In between stands a model that knows the new data by another name.
-  if (const std::string alias = data && exists(data_path) ? data->add_alias() : ""; !alias.empty()) {
-    auto offset = offsets.begin();
-    AtomicFile& interim = batch.add_first(path);
-    interim.write(encode_onnx(module, [&](const Tensor&, const std::string&, const Graph&) {
-      return ExternalLocation{alias, *offset++};
-    }));
-    interim.close();
-  }
-  AtomicFile& model = batch.add(path);
-  model.write(encoded);
-  model.close();
-}
-
-}  // namespace
 
 std::string encode_onnx(const Module& module, const TensorPlacer& place) {
   google::protobuf::Arena arena;
@@ -290,17 +269,6 @@ std::string encode_onnx(const Module& module, const TensorPlacer& place) {
   if (proto.ByteSizeLong() > kProtobufLimit)
     fail("the model is over protobuf's limit of 2 GiB; write it to a file");
   return proto.SerializeAsString();
-}
-
-void draft_onnx(const Module& module, const std::filesystem::path& path, FileBatch& batch) {
-  if (module.has_external_data || !draft_as_one_file(module, path, batch))
-    draft_with_data_file(module, path, batch);
-}
-
-void write_onnx(const Module& module, const std::filesystem::path& path) {
-  FileBatch batch;
-  draft_onnx(module, path, batch);
-  batch.commit();
 }
 
 }  // namespace skewline

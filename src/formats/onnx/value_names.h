@@ -23,8 +23,10 @@ class ValueNames {
   /// Where this differs from the name of the output's value, an Identity must join the two.
   const std::string& output(size_t index) const { return outputs_[index]; }
 
- private:
+  /// Whether a value of this graph, or of one around it, has the name.
   bool is_taken(const std::string& name) const;
+
+ private:
   std::string claim(const std::string& wish);
 
   const Graph& graph_;

@@ -7,17 +7,17 @@
 
 namespace skewline {
 
-/// The nodes of the main graph that depend only on constants. No part owns them: each that needs one gets a
-/// copy.
-class ConstantWork {
+/// For each node of the main graph, whether it gives the same results every time.
+std::vector<bool> repeatable_nodes(const Module& module);
+
+/// The constant work of the main graph, by node.
+class ConstantNodes {
  public:
-  explicit ConstantWork(const Module& module);
+  explicit ConstantNodes(const Module& module);
 
   bool contains(const Node* node) const { return nodes_.contains(node); }
   /// Whether the value is a constant, or made from constants alone.
   bool is_fixed(const Value* value) const { return value->is_constant() || contains(value->producer()); }
-  /// The nodes that these values need, in the graph's order.
-  std::vector<Node*> behind(std::vector<Value*> values) const;
   /// The graph's other nodes.
   std::vector<Node*> others;
 
