@@ -11,8 +11,11 @@
 
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "compiler/compile.h"
 #include "formats/arrays/array_streams.h"
+#include "formats/arrays/zip_writer.h"
+#include "formats/checkpoint.h"
 #include "formats/device_profile.h"
 #include "formats/onnx/onnx.h"
 #include "formats/part_file.h"
@@ -38,24 +41,6 @@ void compile_and_run(const Path& path) {
   session.run(sample_inputs(signature, signature.typical_sizes({}, 2, 3), 0));
 }
 
-struct Target {
-  const char* suffix;
-  void (*read)(const Path&);
-};
-
-Target target_named(const std::string& name) {
-  const std::map<std::string, Target> targets{
-      {"onnx", {".onnx", [](const Path& path) { encode_onnx(read_onnx(path)); }}},
-      {"compile", {".onnx", compile_and_run}},
-      {"npy", {".npy", [](const Path& path) { read_arrays(path); }}},
-      {"part", {".part", [](const Path& path) { read_part_file(path, "", ""); }}},
-      {"profile", {".json", [](const Path& path) { read_device_profile(path); }}},
-      {"conn", {".conn.json", [](const Path& path) { load(path); }}},
-  };
-  if (!targets.contains(name)) fail("there is no target '{}'", name);
-  return targets.at(name);
-}
-
 /// Most changes keep the length, since a protobuf of another length is seldom one at all.
 std::string changed(const std::vector<std::string>& samples, std::mt19937& random) {
   constexpr std::string_view kTelling("\x00\x01\x02\x03\x04\x07\x09\x7f\x80\xff-9[]{}\",=\n", 20);
@@ -76,6 +61,62 @@ std::string changed(const std::vector<std::string>& samples, std::mt19937& rando
   return bytes;
 }
 
+/// A changed archive nearly always fails a checksum, so most changes are to the entries in it, which are then
+/// summed again.
+std::string changed_entries(const std::vector<std::string>& samples, std::mt19937& random) {
+  if (random() % 4 == 0) return changed(samples, random);
+  const std::string& sample = samples[random() % samples.size()];
+  const Path path = std::filesystem::temp_directory_path() / text("skewline-fuzz-{}.npz", getpid());
+  std::ofstream(path, std::ios::binary) << sample;
+  std::map<std::string, std::string> contents;
+  for (const auto& [name, tensor] : read_arrays(path)) {
+    const EncodedNpy npy = encode_npy(tensor);
+    contents[name + ".npy"] =
+        npy.header +
+        std::string(reinterpret_cast<const char*>(npy.elements.bytes().data()), npy.elements.byte_size());
+  }
+  std::filesystem::remove(path);
+  const auto any = [&] { return std::next(contents.begin(), random() % contents.size()); };
+  const auto victim = any();
+  const auto kind = random() % 8;
+  if (kind < 5) victim->second = changed({victim->second}, random);
+  if (kind == 5) victim->second = any()->second;
+  if (kind == 6) contents[printable(changed({victim->first}, random)) + ".npy"] = victim->second;
+  if (kind == 7) contents.erase(victim);
+  std::vector<ZipEntry> entries;
+  for (const auto& [name, bytes] : contents) {
+    entries.push_back({name, bytes.size(), [&bytes](size_t offset, std::span<std::byte> buffer) {
+                         bytes.copy(reinterpret_cast<char*>(buffer.data()), buffer.size(), offset);
+                       }});
+  }
+  AtomicFile file(path);
+  write_zip(entries, file, path);
+  file.commit();
+  std::string archive(MappedFile(path).text());
+  std::filesystem::remove(path);
+  return archive;
+}
+
+struct Target {
+  const char* suffix;
+  void (*read)(const Path&);
+  std::string (*change)(const std::vector<std::string>& samples, std::mt19937& random) = changed;
+};
+
+Target target_named(const std::string& name) {
+  const std::map<std::string, Target> targets{
+      {"onnx", {".onnx", [](const Path& path) { encode_onnx(read_onnx(path)); }}},
+      {"compile", {".onnx", compile_and_run}},
+      {"npy", {".npy", [](const Path& path) { read_arrays(path); }}},
+      {"checkpoint", {".npz", [](const Path& path) { read_checkpoint(path); }, changed_entries}},
+      {"part", {".part", [](const Path& path) { read_part_file(path, "", ""); }}},
+      {"profile", {".json", [](const Path& path) { read_device_profile(path); }}},
+      {"conn", {".conn.json", [](const Path& path) { load(path); }}},
+  };
+  if (!targets.contains(name)) fail("there is no target '{}'", name);
+  return targets.at(name);
+}
+
 [[noreturn]] void try_many(const Target& target, const std::vector<std::string>& samples, const Path& path,
                            unsigned seed) {
   constexpr int kTries = 500;
@@ -83,7 +124,7 @@ std::string changed(const std::vector<std::string>& samples, std::mt19937& rando
   std::mt19937 random(seed);
   for (int attempt = 0; attempt < kTries; ++attempt) {
     std::filesystem::remove(path);
-    std::ofstream(path, std::ios::binary) << changed(samples, random);
+    std::ofstream(path, std::ios::binary) << target.change(samples, random);
     alarm(kPatienceSeconds);
     try {
       target.read(path);
@@ -129,7 +170,8 @@ int fuzz(const std::string& name, int64_t seconds, const Path& folder) {
 
 int main(int argc, char** argv) try {
   if (argc != 4)
-    throw std::runtime_error("usage: skewline_fuzz onnx|compile|npy|part|profile|conn SECONDS FOLDER");
+    throw std::runtime_error(
+        "usage: skewline_fuzz onnx|compile|npy|checkpoint|part|profile|conn SECONDS FOLDER");
   return skewline::fuzz(argv[1], skewline::parse_integer(argv[2], "SECONDS"), argv[3]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -13,8 +13,17 @@ ROOT = Path(__file__).parents[2]
 LARGEST_MODEL = 3000
 
 
+def write_checkpoints(folder):
+    graph = "g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, -3, 4}> { y = MatMul(x, w) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    for optimizer in ("sgd", "adamw"):
+        trainer = skewline.Trainer(model, optimizer=optimizer)
+        trainer.step({"x": np.float32([[1, -2]]), "target": np.array([1])})
+        trainer.save_checkpoint(folder / f"{optimizer}.npz")
+
+
 def main(folder):
-    for kind in ("onnx", "compile", "npy", "part", "profile", "conn"):
+    for kind in ("onnx", "compile", "npy", "checkpoint", "part", "profile", "conn"):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     native = set(skewline._native.native_operators()) | {"Constant"}
     for path in (Path(onnx.__file__).parent / "backend" / "test" / "data").glob("*/*/model.onnx"):
@@ -34,6 +43,7 @@ def main(folder):
         np.save(folder / "npy" / f"{index}.npy", array)
     with (folder / "npy" / "zipped.npy").open("wb") as file:
         np.savez_compressed(file, *arrays)
+    write_checkpoints(folder / "checkpoint")
     rules = "[partition]\nbackends=a,b\ndefault=a\ncomply=opcode\n; note\n[OPCODE]\n_=b\nSIN=a\n[OPNAME]\nx\\;*=b\n"
     (folder / "part" / "rules.part").write_text(rules)
     shutil.copytree(ROOT / "examples" / "profiles", folder / "profile", dirs_exist_ok=True)
