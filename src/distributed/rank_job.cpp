@@ -9,6 +9,7 @@
 #include "base/mapped_file.h"
 #include "base/text.h"
 #include "device/cores.h"
+#include "device/cpu_quota.h"
 #include "formats/onnx/onnx.h"
 #include "ir/tensor_storage.h"
 
@@ -76,7 +77,8 @@ int threads_of_this_rank(Communicator& ranks, int asked) {
   const std::vector<int> cores = allowed_cores();
   const std::string place = text("{} {}", host.data(), join(cores));
   const auto neighbours = std::ranges::count(ranks.share(place), place);
-  return asked > 0 ? asked : static_cast<int>(std::max<int64_t>(1, std::ssize(cores) / neighbours));
+  return asked > 0 ? asked
+                   : static_cast<int>(std::max<int64_t>(1, threads_within_quota(cores.size()) / neighbours));
 }
 
 void require_same_job(Communicator& ranks, const std::string& model_digest, const SessionOptions& options) {

@@ -60,8 +60,9 @@ size_t count_devices(const SessionOptions& options, size_t units, const char* un
   return replicas * std::min(units / replicas, stages == 0 ? units : stages);
 }
 
-std::vector<DeviceSpec> share_out_cores(const SessionOptions& options, int available) {
-  const int threads = options.threads > 0 ? options.threads : available;
+std::vector<DeviceSpec> share_out_cores(const SessionOptions& options, int available, int unthrottled) {
+  const int threads =
+      options.threads > 0 ? options.threads : std::min(available, std::max(unthrottled, options.replicas));
   std::vector<DeviceSpec> devices(count_devices(options, threads, "threads", std::max(options.stages, 1)));
   for (int index = 0, first = 0; index < std::ssize(devices); first += devices[index++].threads) {
     const int own = share(threads, index, devices.size());
@@ -93,13 +94,14 @@ DeviceSpec parse_provider(const std::string& name, const SessionOptions& options
 }
 
 /// Providers get the threads that the cores leave over, for what they do on the host.
-std::vector<DeviceSpec> mixed_devices(const SessionOptions& options, const std::vector<int>& allowed) {
+std::vector<DeviceSpec> mixed_devices(const SessionOptions& options, const std::vector<int>& allowed,
+                                      int unthrottled) {
   const std::vector<std::string> names = device_names(options);
   if (count_devices(options, names.size(), "devices", options.stages) != names.size())
     fail<OptionError>("a provider cannot share a stage, so each of the {} devices needs one of its own",
                       names.size());
   const auto providers = static_cast<int>(std::ranges::count_if(names, is_provider));
-  int spare = options.threads > 0 ? options.threads : static_cast<int>(allowed.size());
+  int spare = options.threads > 0 ? options.threads : unthrottled;
   std::vector<DeviceSpec> devices;
   for (const std::string& name : names) {
     if (is_provider(name)) {
@@ -128,9 +130,10 @@ void refuse_idle_options(const SessionOptions& options, const std::vector<Device
   }
 }
 
-std::vector<DeviceSpec> named_devices(const SessionOptions& options, const std::vector<int>& allowed) {
+std::vector<DeviceSpec> named_devices(const SessionOptions& options, const std::vector<int>& allowed,
+                                      int unthrottled) {
   const std::vector<std::string> names = device_names(options);
-  if (std::ranges::any_of(names, is_provider)) return mixed_devices(options, allowed);
+  if (std::ranges::any_of(names, is_provider)) return mixed_devices(options, allowed, unthrottled);
   std::vector<CoreSet> listed;
   listed.reserve(names.size());
   for (const std::string& name : names)
@@ -171,7 +174,8 @@ bool asks_for_ranks(const SessionOptions& options) {
   return names.size() == 1 && lower_case(names.front()) == "mpi";
 }
 
-DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages) {
+DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages,
+                             std::optional<double> quota) {
   if (given_stages > 0 && options.stages > 0 && options.stages != given_stages)
     fail<OptionError>("the model is in {} parts that have work to do, and cannot be run as {} stages",
                       given_stages, options.stages);
@@ -181,8 +185,10 @@ DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& all
     if (count < 0 || count > limits::kThreads)
       fail<OptionError>("{} must be between 1 and {}, not {}", name, limits::kThreads, count);
   }
-  DeviceLayout layout{options.devices.empty() ? share_out_cores(options, static_cast<int>(allowed.size()))
-                                              : named_devices(options, allowed),
+  const int unthrottled = threads_within_quota(allowed.size(), quota);
+  DeviceLayout layout{options.devices.empty()
+                          ? share_out_cores(options, static_cast<int>(allowed.size()), unthrottled)
+                          : named_devices(options, allowed, unthrottled),
                       {}};
   refuse_idle_options(options, layout.devices);
   if (options.replicas > 1 && !options.carry.empty())

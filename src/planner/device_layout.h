@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "device/cpu_quota.h"
 #include "device/device.h"
 #include "skewline/session.h"
 
@@ -26,7 +27,9 @@ struct DeviceLayout {
 bool asks_for_ranks(const SessionOptions& options);
 
 /// `allowed` are the system's numbers for the cores that may be used. Throws an OptionError.
-/// `given_stages` is how many the model has been cut into already, or 0.
-DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages = 0);
+/// `given_stages` is how many the model has been cut into already, or 0. The CPU `quota` limits the threads
+/// that the options leave open.
+DeviceLayout lay_out_devices(SessionOptions options, const std::vector<int>& allowed, int given_stages = 0,
+                             std::optional<double> quota = cpu_quota());
 
 }  // namespace skewline

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "device/cores.h"
+#include "device/cpu_quota.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
@@ -124,7 +125,7 @@ std::optional<Difference> compare_models(const Module& original, const Module& o
     return difference;
   const Module a = without_functions(original);
   const Module b = without_functions(other);
-  Device device({"verify", static_cast<int>(allowed_cores().size())});
+  Device device({"verify", threads_within_quota(allowed_cores().size())});
   const Reference first(a, false, device);
   const Reference second(b, false, device);
   std::set<std::string> unseen = outputs_to_see(*a.graph);

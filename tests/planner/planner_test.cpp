@@ -26,8 +26,8 @@ TEST(Planner, MeasuredTimesMoveTheCutsOnlyIfThatClearlyHelpsAndLeaveTheOldPlanAl
   EXPECT_EQ(print(plan.mapping.graph()), graph_before);
 }
 
-std::string layout_of(const SessionOptions& options) {
-  const DeviceLayout layout = lay_out_devices(options, {4, 5, 8, 9});
+std::string layout_of(const SessionOptions& options, std::optional<double> quota = std::nullopt) {
+  const DeviceLayout layout = lay_out_devices(options, {4, 5, 8, 9}, 0, quota);
   return join(
       layout.device_of_stage,
       [&](size_t index) {
@@ -43,6 +43,13 @@ TEST(Devices, CoresCountWithinTheAllowedOnes) {
   EXPECT_EQ(layout_of({.stages = 2, .threads = 1}), "cpu:0 x1 [] | cpu:0 x1 []");
   EXPECT_EQ(layout_of({.devices = {" CPU:0 , cpu:2-3"}}), "cpu:0 x1 [4] | cpu:2-3 x2 [8, 9]");
   EXPECT_EQ(layout_of({.devices = {"cpu:0", "cpu:2"}, .stages = 1}), "cpu:0+cpu:2 x2 [4, 8]");
+}
+
+TEST(Devices, AQuotaLimitsOnlyTheThreadsThatTheOptionsLeaveOpen) {
+  EXPECT_EQ(layout_of({}, 2.5), "cpu:0-1 x2 []");
+  EXPECT_EQ(layout_of({.threads = 3}, 1), "cpu:0-2 x3 []");
+  EXPECT_EQ(layout_of({.replicas = 2}, 1), "cpu:0 x1 []");
+  EXPECT_EQ(layout_of({.devices = {"cpu:2-3"}}, 1), "cpu:2-3 x2 [8, 9]");
 }
 
 TEST(Devices, RefusesWhatDoesNotExist) {
