@@ -1,6 +1,7 @@
 #include "skewline/session.h"
 
 #include "backends/ort/setup.h"
+#include "base/stack.h"
 #include "planner/device_layout.h"
 #include "runtime/stream.h"
 #include "session/dispatcher.h"
@@ -23,7 +24,7 @@ class Session::State {
 };
 
 Session::Session(ModelSource model, const SessionOptions& options)
-    : state_(std::make_unique<State>(std::move(model), options)) {}
+    : state_(on_ample_stack([&] { return std::make_unique<State>(std::move(model), options); })) {}
 
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
@@ -38,7 +39,7 @@ void Session::close() { state_->dispatcher->close(); }
 Results Session::run(const Feed& feed) {
   if (rank() != 0) return {};
   std::vector<Datum> inputs = state_->dispatcher->signature().bind(feed);
-  return state_->dispatcher->run(std::move(inputs), state_->requests++);
+  return on_ample_stack([&] { return state_->dispatcher->run(std::move(inputs), state_->requests++); });
 }
 
 std::future<Results> Session::submit(const Feed& feed) {
@@ -48,7 +49,7 @@ std::future<Results> Session::submit(const Feed& feed) {
     return nothing.get_future();
   }
   std::vector<Datum> inputs = state_->dispatcher->signature().bind(feed);
-  return state_->dispatcher->submit(std::move(inputs), state_->requests++);
+  return on_ample_stack([&] { return state_->dispatcher->submit(std::move(inputs), state_->requests++); });
 }
 
 void Session::map(const std::function<std::optional<Feed>()>& next,

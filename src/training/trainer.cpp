@@ -5,6 +5,7 @@
 
 #include "autodiff/objective.h"
 #include "base/fork.h"
+#include "base/stack.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx_draft.h"
@@ -278,7 +279,7 @@ class Trainer::State {
 };
 
 Trainer::Trainer(ModelSource model, const TrainOptions& options)
-    : state_(std::make_unique<State>(std::move(model), options)) {}
+    : state_(on_ample_stack([&] { return std::make_unique<State>(std::move(model), options); })) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
@@ -286,7 +287,9 @@ Trainer::~Trainer() = default;
 
 const std::vector<ValueInfo>& Trainer::inputs() const { return state_->forward.signature->inputs(); }
 int Trainer::rank() const { return state_->group.rank(); }
-double Trainer::step(const Feed& batch) { return state_->step(batch, state_->options.total_steps); }
+double Trainer::step(const Feed& batch) {
+  return on_ample_stack([&] { return state_->step(batch, state_->options.total_steps); });
+}
 
 void Trainer::fit(const Feed& data, const FitOptions& options) {
   if (options.batch_size < 1 || options.epochs < 1 || options.epochs > INT32_MAX ||
@@ -300,7 +303,7 @@ void Trainer::fit(const Feed& data, const FitOptions& options) {
   const int64_t total = given > 0 ? given : options.epochs * shuffler.steps_per_epoch();
   const int64_t period = options.checkpoint_every > 0 ? options.checkpoint_every : shuffler.steps_per_epoch();
   for (int64_t done = steps(); done < total; done = steps()) {
-    const double loss = state_->step(shuffler.batch(done++), total);
+    const double loss = on_ample_stack([&] { return state_->step(shuffler.batch(done++), total); });
     if (!options.checkpoint.empty() && (done % period == 0 || done == total))
       save_checkpoint(options.checkpoint);
     if (options.on_step) options.on_step(done, total, loss);

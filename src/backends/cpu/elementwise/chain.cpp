@@ -40,7 +40,10 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
     assigned.emplace_back(node->output(), instructions_.back().target);
     widest = std::max(widest, element_size(node->output()->dtype));
   }
-  tile_ = static_cast<int64_t>(kTileBytes / widest);
+  // The last instruction writes the result itself.
+  const size_t tiles = instructions_.size() - 1 + std::ranges::count_if(inputs_, &Input::needs_tile);
+  tile_bytes_ = std::min(kMaxTileBytes, kMaxRegisters / std::max<size_t>(tiles, 1) * kMaxVectorBytes);
+  tile_ = static_cast<int64_t>(tile_bytes_ / widest);
 }
 
 void Chain::add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes) {
@@ -119,7 +122,7 @@ void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t co
 void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
                 std::span<const Piece> pieces) const {
   if (empty()) return;
-  alignas(kCacheLine) std::byte tiles[kMaxRegisters][kTileBytes];
+  alignas(kCacheLine) std::byte tiles[kStackBytes];
   // Left unset, since this runs for every row of a product: each register is written before it is read.
   const void* data[kMaxRegisters];
   size_t masks[kMaxRegisters];
@@ -130,16 +133,19 @@ void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
     if (period_ != INT64_MAX) length = std::min(length, period_ - position % period_);
     std::byte* result = static_cast<std::byte*>(out) + done * result_width_;
     data[kSeedRegister] = result;
+    std::byte* tile = tiles;
     for (const Input& input : inputs_) {
-      const Stream stream = input.fetch(frame, pieces, position, length, tiles[input.target]);
+      const Stream stream = input.fetch(frame, pieces, position, length, tile);
+      if (stream.data == tile) tile += tile_bytes_;
       data[input.target] = stream.data;
       masks[input.target] = stream.mask;
     }
     for (const Instruction& instruction : instructions_) {
-      MapArguments arguments{{},
-                             &instruction == &instructions_.back() ? result : tiles[instruction.target],
-                             static_cast<size_t>(length),
-                             instruction.parameters};
+      MapArguments arguments{
+          {},
+          &instruction == &instructions_.back() ? result : std::exchange(tile, tile + tile_bytes_),
+          static_cast<size_t>(length),
+          instruction.parameters};
       for (size_t i = 0; i < arguments.in.size(); ++i)
         arguments.in[i] = {data[instruction.operands[i]], masks[instruction.operands[i]]};
       instruction.function(arguments);

@@ -38,8 +38,10 @@ class Chain {
                 float* out) const;
 
  private:
-  static constexpr size_t kTileBytes = 2048;
+  static constexpr size_t kMaxTileBytes = 2048;
   static constexpr size_t kMaxRegisters = 5 * kMaxNodes;
+  /// All tiles share this much of the stack, so a long chain has shorter ones.
+  static constexpr size_t kStackBytes = kMaxRegisters * kMaxVectorBytes;
 
   /// A value from outside, broadcast to the result's shape.
   struct Input {
@@ -52,6 +54,8 @@ class Chain {
     /// A constant of one element, already repeated to fill a vector.
     std::vector<uint64_t> repeated{};
 
+    /// Only an input that is broadcast while it is read needs a tile.
+    bool needs_tile() const { return repeated.empty() && (sizes.size() > 1 || strides[0] == 0); }
     int64_t offset_of(int64_t row) const;
     Stream fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
                  std::byte* tile) const;
@@ -69,6 +73,7 @@ class Chain {
   std::vector<Input> inputs_;
   std::vector<Instruction> instructions_;
   size_t result_width_ = 0;
+  size_t tile_bytes_ = 0;
   int64_t tile_ = 0;
   /// Tiles end at multiples of this, so that broadcast rows can be read where they lie.
   int64_t period_ = INT64_MAX;
