@@ -123,13 +123,50 @@ HWY_INLINE Vec hard_sigmoid(Vec x, float slope, float offset) {
   return clamp(hn::MulAdd(x, splat(slope), splat(offset)), 0, 1);
 }
 HWY_INLINE Vec hard_swish(Vec x) { return hn::Mul(x, hard_sigmoid(x, 1.0F / 6, 0.5F)); }
-HWY_INLINE Vec swish(Vec x, float slope, float) { return gated_by_sigmoid(x, hn::Mul(x, splat(slope))); }
 HWY_INLINE Vec gated(Vec x, Vec curve) { return hn::Mul(x, hn::MulAdd(curve, splat(0.5F), splat(0.5F))); }
 HWY_INLINE Vec gelu(Vec x) { return gated(x, erf(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>)))); }
 
 HWY_INLINE Vec tanh_gelu(Vec x) {
   constexpr float kScale = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   return gated(x, tanh(hn::Mul(x, polynomial(square(x), kScale, kScale * 0.044715F))));
+}
+
+// Where the sigmoid is subnormal, its product with x need not be. Only a pair of vectors that reaches so far
+// pays for that, by taking the exponential in two factors.
+HWY_FLATTEN void swish(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  const Vec slope = splat(a.parameters[0]);
+  const Vec tail_start = splat(-87);
+  const auto anywhere = [&](Vec x) HWY_ATTR {
+    const Vec gate = hn::Mul(x, slope);
+    const Vec root = exp(hn::Mul(gate, splat(0.5F)));
+    return hn::IfThenElse(hn::Lt(gate, tail_start), hn::Mul(hn::Mul(x, root), root),
+                          gated_by_sigmoid(x, gate));
+  };
+  auto* out = static_cast<float*>(a.out);
+  size_t done = 0;
+  for (; done + 2 * lanes() <= a.count; done += 2 * lanes()) {
+    const Vec even = Whole::load(a.in[0].at<float>(done));
+    const Vec odd = Whole::load(a.in[0].at<float>(done + lanes()));
+    const Vec even_gate = hn::Mul(even, slope);
+    const Vec odd_gate = hn::Mul(odd, slope);
+    if (!hn::AllTrue(Floats(), hn::And(hn::Ge(even_gate, tail_start), hn::Ge(odd_gate, tail_start))))
+        [[unlikely]] {
+      Whole::store(anywhere(even), out + done);
+      Whole::store(anywhere(odd), out + done + lanes());
+      continue;
+    }
+    const Vec even_result = gated_by_sigmoid(even, even_gate);
+    const Vec odd_result = gated_by_sigmoid(odd, odd_gate);
+    Whole::store(even_result, out + done);
+    Whole::store(odd_result, out + done + lanes());
+  }
+  for_each_vector(a.count - done, [&](size_t i, auto io) HWY_ATTR {
+    const Vec x = io.load(a.in[0].at<float>(done + i));
+    const Vec gate = hn::Mul(x, slope);
+    io.store(hn::AllTrue(Floats(), hn::Ge(gate, tail_start)) ? gated_by_sigmoid(x, gate) : anywhere(x),
+             out + done + i);
+  });
 }
 
 }  // namespace
@@ -170,7 +207,7 @@ MapFunction find_map(std::string_view name) {
       {"HardSwish", unary<hard_swish>},
       {"LeakyRelu", parametric<leaky_relu>},
       {"HardSigmoid", parametric<hard_sigmoid>},
-      {"Swish", parametric<swish>},
+      {"Swish", swish},
       {"Clamp", parametric<clamp>},
   };
   for (const Entry& entry : kEntries) {

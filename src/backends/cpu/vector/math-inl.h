@@ -88,7 +88,7 @@ HWY_INLINE Vec exp(Vec x) {
   return hn::Mul(hn::Mul(reduced_exp(x, n), power_of_two(half)), power_of_two(hn::Sub(whole, half)));
 }
 
-/// For x from -87 to 89. It reaches infinity a little early, at 88.4.
+/// For x from -87.6 to 89. It reaches infinity a little early, at 88.4.
 HWY_INLINE Vec exp_in_range(Vec x) {
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves that, with the exponent's bias, in the low bits.
   constexpr float kRounder = 12582912 + 127;
@@ -98,9 +98,11 @@ HWY_INLINE Vec exp_in_range(Vec x) {
   return hn::Mul(reduced_exp(x, hn::Sub(rounded, splat(kRounder))), power);
 }
 
-/// For x <= 0. Gives 0 below e^-80, which no sum with a term of 1 can tell, and which spares later products
-/// from subnormals.
-HWY_INLINE Vec exp_of_negative(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, splat(-80)), exp_in_range(x)); }
+/// For x <= 0. It gives 0 where the result would be subnormal, which spares later products from those.
+HWY_INLINE Vec exp_of_negative(Vec x) {
+  constexpr float kLogOfLeastNormal = -87.3366F;
+  return hn::IfThenZeroElse(hn::Lt(x, splat(kLogOfLeastNormal)), exp_in_range(x));
+}
 
 /// x P(x^2) / Q(x^2) where |x| < limit, and the sign of x beyond.
 HWY_INLINE Vec saturating_ratio(Vec x, Vec p, Vec q, float limit) {

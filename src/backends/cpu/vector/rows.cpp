@@ -129,9 +129,14 @@ void divide(float* block, size_t rows, size_t count, size_t stride, const float*
 
 void log_softmax(const float* row, size_t count, float* out) {
   const Vec peak = splat(largest(row, count, 1));
-  const Vec offset = splat(std::log(sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+  const float total = sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
     return exp_of_negative(hn::Sub(io.load(row + i, -INFINITY), peak));
-  })));
+  });
+  // Where the peak's own 1 has absorbed all other terms, the logarithm is their sum.
+  const Vec offset = splat(total != 1 ? std::log(total) : sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec x = io.load(row + i, -INFINITY);
+    return hn::IfThenZeroElse(hn::Eq(x, peak), exp_of_negative(hn::Sub(x, peak)));
+  }));
   for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
     io.store(hn::Sub(hn::Sub(io.load(row + i), peak), offset), out + i);
   });
