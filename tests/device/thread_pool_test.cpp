@@ -1,5 +1,12 @@
 #include "device/thread_pool.h"
 
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <latch>
+
 #include "base/fail.h"
 #include "support.h"
 
@@ -34,6 +41,56 @@ TEST(ThreadPool, SurvivesATaskThatThrows) {
   pool.run(10, [&](int64_t task, int) { total += static_cast<int>(task); });
   EXPECT_EQ(total, 45);
 }
+
+// The sanitizers keep threads and address space of their own, which these tests take away.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+bool holds_in_a_forked_child(FunctionRef<bool()> check) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(check() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
+/// It returns only if every worker takes a task.
+bool meet(ThreadPool& pool) {
+  std::latch all(pool.size());
+  pool.run(pool.size(), [&](int64_t, int) { all.arrive_and_wait(); });
+  return true;
+}
+
+TEST(ThreadPool, AForkedChildMayUseItOrOnlyDestroyIt) {
+  std::optional<ThreadPool> pool(3);
+  meet(*pool);
+  for (const bool uses : {false, true}) {
+    EXPECT_TRUE(holds_in_a_forked_child([&] {
+      const bool has_worked = !uses || (meet(*pool) && holds_in_a_forked_child([&] { return meet(*pool); }));
+      pool.reset();
+      return has_worked;
+    }));
+  }
+  meet(*pool);
+}
+
+TEST(ThreadPool, ThrowsAndGivesBackItsThreadsIfOneCannotStart) {
+  EXPECT_TRUE(holds_in_a_forked_child([] {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlimit limit{pages * getpagesize() + (rlim_t{100} << 20), RLIM_INFINITY};
+    setrlimit(RLIMIT_AS, &limit);
+    try {
+      const ThreadPool too_many(1000);
+    } catch (const Error&) {
+      ThreadPool few(3);
+      return meet(few);
+    }
+    return false;
+  }));
+}
+#endif
 
 }  // namespace
 }  // namespace skewline

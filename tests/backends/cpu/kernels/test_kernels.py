@@ -378,3 +378,54 @@ def test_an_operator_of_another_domain_is_inferred_fused_and_run(draw):
     want = oracle(model).run(None, feed)
     assert_same(native(model).run(None, feed), want)
     assert_same(oracle(skewline.optimize(model)).run(None, feed), want)
+
+
+@pytest.mark.parametrize("side", [9, 38], ids=["small tiles", "large tiles"])
+@pytest.mark.parametrize("outlier", [1e3, -9999, 1e9, -3.4e38, np.inf, np.nan])
+@pytest.mark.parametrize("where", [np.s_[0, 3, 4, 5], np.s_[0, :, 3:, :5]], ids=["pixel", "region"])
+def test_an_outlier_stays_within_its_windows(side, outlier, where, draw):
+    x, w = draw(1, 19, side, side), draw(21, 19, 3, 3) / 200
+    # One loud channel that never reads the pixel must not hide what happens to the others.
+    w[0], w[0, 3] = 1e7 * w[0], 0
+    marked = np.zeros(x.shape, bool)
+    marked[where] = True
+    windows = np.lib.stride_tricks.sliding_window_view
+    want = np.einsum("chwij,ocij->ohw", windows(x[0].astype(float), (3, 3), (1, 2)), w)
+    is_clear = ~windows(marked[0], (3, 3), (1, 2)).any((0, 3, 4))
+    x[where] = outlier
+    got = native(model_of("y = Conv(x, w)", {"x": x}, w=w)).run(None, {"x": x})[0][0]
+    errors = np.abs(got - want)[:, is_clear].max(1) / np.abs(want).max((1, 2))
+    assert errors.max() < 1e-4
+
+
+@pytest.mark.parametrize("tap", [1e9, np.inf])
+def test_a_huge_tap_spoils_only_the_results_that_use_it(tap, draw):
+    x, w = np.abs(draw(1, 17, 14, 14)), draw(17, 17, 3, 3)
+    x[0, 2, :, 6:], w[:, 2, 1, 1] = 0, tap
+    model = model_of("y = Conv(x, w)", {"x": x}, w=w)
+    got, want = native(model).run(None, {"x": x})[0], oracle(model).run(None, {"x": x})[0]
+    assert_same([got[..., :5], got[..., 5:]], [want[..., :5], want[..., 5:]], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("body", "exact"),
+    [
+        ("y = Softmax(x)", lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True)),
+        ("y = LogSoftmax(x)", lambda x: x - np.log1p(np.exp(x[:, :1]))),
+        ("y = Sigmoid(x)", lambda x: 1 / (1 + np.exp(-x))),
+        ("y = Softplus(x)", lambda x: np.log1p(np.exp(x))),
+        ("s = Sigmoid(x) y = Mul(x, s)", lambda x: x / (1 + np.exp(-x))),
+        (
+            "b = Unsqueeze(x, first) s = MatMul(b, eye) p = Softmax(s) o = MatMul(p, eye) y = Squeeze(o, first)",
+            lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
+        ),
+    ],
+)
+def test_results_down_to_the_least_normal_number_are_kept(body, exact):
+    x = np.stack([np.linspace(-95, -20, 1501), np.zeros(1501)], 1).astype(np.float32)
+    feed = {"x": x, "eye": np.eye(2, dtype=np.float32)[None]}
+    got = native(model_of(body, feed, first=np.array([0]))).run(None, feed)[0]
+    want = exact(x.astype(float))
+    is_normal = np.abs(want) >= np.finfo(np.float32).tiny
+    np.testing.assert_allclose(got[is_normal], want[is_normal], 1e-5)
+    assert np.abs(got[~is_normal]).max(initial=0) <= np.finfo(np.float32).tiny

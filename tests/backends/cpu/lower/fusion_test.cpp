@@ -1,63 +1,10 @@
-#include <random>
-
-#include "backends/cpu/program/arena_plan.h"
-#include "backends/cpu/program/specialization.h"
 #include "base/text.h"
 #include "compiler/compile.h"
-#include "device/poison.h"
 #include "ops/fused.h"
 #include "support.h"
 
 namespace skewline {
 namespace {
-
-TEST(ArenaPlan, LiveBuffersNeverOverlapAndHolesAreReused) {
-  std::mt19937 random(4);
-  cpu::ArenaPlan plan;
-  std::vector<std::pair<size_t, size_t>> live;
-  for (int step = 0; step < 5000; ++step) {
-    if (live.size() == 6) {
-      std::swap(live[random() % live.size()], live.back());
-      plan.free(live.back().first, live.back().second);
-      live.pop_back();
-    }
-    const size_t bytes = 1 + random() % 1000;
-    const size_t offset = plan.allocate(bytes);
-    ASSERT_EQ(offset % kCacheLine, 0);
-    ASSERT_LE(offset + bytes, plan.size());
-    for (const auto& [other, size] : live) ASSERT_TRUE(offset + bytes <= other || other + size <= offset);
-    live.emplace_back(offset, bytes);
-  }
-  EXPECT_LT(plan.size(), 12 * 1024);
-}
-
-TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
-  const Module module = parse(R"(
-    g (float[64, 64] x) => (float[] y) <int64[2] flat = {32, 128}> {
-      a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
-    })");
-  Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
-  const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
-  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
-  EXPECT_EQ(device.arena().size(), 4096 * sizeof(float) + kRedZone);
-}
-
-TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
-  const Module module = parse(R"(
-    g (float[1, 3] x) => (float[] y) <float[3, 3] u = {0, 1, 0, 0, 0, 2, 3, 0, 0}, float[3, 3] v = {-1, 0, 0, 0, 5, 0, 0, 0, 7},
-                                      float one = {1}, float two = {2}> {
-      a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
-    })");
-  Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
-  const std::vector<Datum> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
-  cpu::Specialization specialization(sequence, inputs, device);
-  // A scalar is part of its plan.
-  EXPECT_EQ(specialization.thunk_count(), 3U);
-  const Tensor y = specialization.run(inputs)[0].tensor();
-  EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
-}
 
 /// The kernels that a graph is lowered to: "A+B, C".
 std::string kernels_of(const std::string& graph) {

@@ -1,0 +1,222 @@
+// Every kernel at odd sizes, in C++, so that the address sanitizer sees them all.
+
+#include <cmath>
+#include <set>
+
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/vector/targets.h"
+#include "backends/random_model.h"
+#include "ir/copy.h"
+#include "ir/elements.h"
+#include "ops/fused.h"
+#include "ops/windows.h"
+
+namespace skewline {
+namespace {
+
+struct Case {
+  /// Those that start with w are weights, and those that start with i are indices, of -2 to 2.
+  const char* inputs;
+  const char* nodes;
+  const char* constants = "";
+};
+
+const std::vector<Case> kConvolutions{
+    {"float[2, 7, 5, 9] x, float[35, 7, 1, 1] w, float[35] wb", "c = Conv (x, w, wb)  y = Relu (c)"},
+    {"float[1, 7, 9, 11] x, float[19, 7, 1, 1] w", "y = Conv <strides = [2, 3]> (x, w)"},
+    {"float[2, 19, 7, 9] x, float[19, 1, 3, 3] w, float[19] wb",
+     "c = Conv <group = 19, pads = [1, 1, 1, 1]> (x, w, wb)  y = Add (c, x)"},
+    {"float[1, 5, 23] x, float[5, 1, 5] w",
+     "y = Conv <group = 5, dilations = [2], strides = [3], pads = [4, 1]> (x, w)"},
+    {"float[1, 17, 7, 5] x, float[19, 17, 3, 3] w, float[19] wb",
+     "c = Conv <pads = [1, 0, 1, 2]> (x, w, wb)  y = Tanh (c)"},
+    {"float[1, 17, 15, 13] x, float[17, 17, 3, 3] w",
+     "c = Conv <pads = [1, 1, 1, 1]> (x, w)  y = Add (c, x)"},
+    {"float[2, 17, 27, 25] x, float[21, 17, 3, 3] w", "y = Conv (x, w)"},
+    {"float[1, 3, 23, 19] x, float[37, 3, 5, 3] w",
+     "y = Conv <strides = [2, 1], pads = [2, 1, 2, 3], dilations = [1, 2]> (x, w)"},
+    {"float[1, 3, 3, 4, 5] x, float[67, 3, 2, 3, 2] w", "y = Conv <pads = [1, 0, 1, 0, 1, 0]> (x, w)"},
+    {"float[2, 6, 7, 9] x, float[9, 2, 3, 2] w, float[9] wb",
+     "c = Conv <group = 3> (x, w, wb)  y = Relu (c)"},
+    {"float[1, 5, 7, 9] x, float[3, 5, 3, 3] k", "y = Conv (x, k)"},
+    {"float[1, 3, 67, 65] x, float[35, 3, 1, 1] wa, float[35, 1, 3, 3] wb, float[5, 35, 1, 1] wc",
+     "a = Conv (x, wa)  r = Relu (a)  d = Conv <group = 35, pads = [1, 1, 1, 1]> (r, wb)  y = Conv (d, wc)"},
+    {"float[1, 5, 3, 7] x, float[5, 3, 4, 4] w",
+     "y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)"},
+};
+
+const std::vector<Case> kOthers{
+    {"float[3, 7, 67] a, float[7, 1] b, float[67] c",
+     "p = Mul (a, b)  q = Sigmoid (p)  m = Less (q, c)  y = Where (m, a, q)"},
+    {"float[531] a",
+     "b = Erf (a)  c = Add (b, a)  d = Tanh (c)  e = Mul (d, b)  f = Exp (e)  g = Sub (f, c)  h = Abs (g)  j "
+     "= Sqrt (f)"
+     "  k = Max (j, h)  l = Neg (k)  m = Sin (l)  n = Div (m, f)  o = Relu (n)  p = Add (o, e)  q = Cos (p)  "
+     "y = Mul (q, d)"},
+    {"int64[5, 7] ia, float[7] b", "s = Mul (ia, ia)  c = Cast <to = 1> (s)  y = Add (c, b)"},
+    {"float[13, 37] a, float[37, 41] w, float[41] wb", "p = MatMul (a, w)  q = Add (p, wb)  y = Gelu (q)"},
+    {"float[1, 1031] a, float[19, 1031] w", "y = Gemm <transB = 1> (a, w)"},
+    {"float[37, 13] a, float[37, 19] b, float[13, 19] c", "y = Gemm <transA = 1> (a, b, c)"},
+    {"float[2, 1, 7, 5] a, float[3, 5, 19] b", "y = MatMul (a, b)"},
+    {"float[2, 13, 3, 5] q, float[2, 17, 3, 5] k, float[2, 17, 3, 7] v, float[2, 1, 1, 17] m",
+     "a = Transpose <perm = [0, 2, 1, 3]> (q)  b = Transpose <perm = [0, 2, 3, 1]> (k)  c = Transpose <perm "
+     "= [0, 2, 1, 3]> (v)"
+     "  s = MatMul (a, b)  t = Add (s, m)  p = Softmax (t)  o = MatMul (p, c)  y = Transpose <perm = [0, 2, "
+     "1, 3]> (o)"},
+    {"int64[5, 7] ia, int64[7, 19] ib", "p = MatMul (ia, ib)  y = Cast <to = 1> (p)"},
+    {"float[3, 7, 19] a", "s = Softmax <axis = 1> (a)  y = LogSoftmax (s)"},
+    {"float[5, 37] a, float[37] wa, float[37] wb", "y = LayerNormalization (a, wa, wb)"},
+    {"float[7, 19] a", "e = Exp (a)  s = ReduceSum (e, last)  y = Div (a, s)", "int64[1] last = {-1}"},
+    {"float[3, 7, 19] a",
+     "m = ReduceMax (a, one)  s = CumSum (a, two)  t = Add (m, s)  y = ReduceMean (t, ends)",
+     "int64[1] one = {1}, int64 two = {2}, int64[2] ends = {0, 2}"},
+    {"float[3, 7, 19] a",
+     "v, at = TopK (a, k)  m = ArgMax <axis = 1> (v)  c = Cast <to = 1> (m)  y = Add (c, v)",
+     "int64[1] k = {5}"},
+    {"float[2, 19, 7, 9] x",
+     "m = MaxPool <kernel_shape = [3, 2], pads = [1, 1, 1, 0], strides = [2, 1]> (x)"
+     "  y = AveragePool <kernel_shape = [2, 3], pads = [0, 1, 1, 1]> (m)"},
+    {"float[2, 3, 7, 9] x", "y = LpPool <kernel_shape = [3, 2], strides = [2, 2]> (x)"},
+    {"float[1, 3, 5, 7] x", R"(y = Resize <mode = "linear"> (x, "", "", sizes))",
+     "int64[4] sizes = {1, 3, 11, 5}"},
+    {"float[3, 7, 19] a",
+     "t = Transpose <perm = [2, 0, 1]> (a)  s = Slice (t, from, to, axes, steps)  y = Tile (s, copies)",
+     "int64[2] from = {17, 1}, int64[2] to = {0, 7}, int64[2] axes = {0, 2}, int64[2] steps = {-3, 2}, "
+     "int64[3] copies = {1, 2, 3}"},
+    {"float[5, 1, 7] a",
+     "e = Expand (a, to)  l, r = Split <axis = 2> (e, lengths)  c = Concat <axis = 2> (r, l, r)  p = Pad (c, "
+     "pads)  y = Trilu (p)",
+     "int64[3] to = {5, 3, 7}, int64[2] lengths = {2, 5}, int64[6] pads = {0, 1, 2, 1, 0, 3}"},
+    {"float[5, 7, 3] a, int64[3, 3] ia, int64[5, 2] ib",
+     "g = Gather <axis = 1> (a, ia)  y = GatherND (g, ib)"},
+    {"float[5, 7] a, int64[5, 3] ia",
+     R"(g = GatherElements <axis = 1> (a, ia)  y = ScatterElements <axis = 1, reduction = "add"> (a, ia, g))"},
+    {"float[3, 7] a, int64[3] ia",
+     "s = Shape (a)  z = ConstantOfShape (s)  n = Gather (s, one)  r = Range (zero, n, one)  f = Cast <to = "
+     "1> (r)"
+     "  h = OneHot (ia, n, values)  y = Sum (z, f, h)",
+     "int64 zero = {0}, int64 one = {1}, float[2] values = {-1, 3}"},
+    {"float[2, 15, 1] a", "y = DFT (a)"},
+    {"float[1, 37, 1] a, float[9] w", "y = STFT (a, hop, w)", "int64 hop = {5}"},
+};
+
+void expect_close(const std::vector<float>& got, const std::vector<float>& want) {
+  ASSERT_EQ(got.size(), want.size());
+  ASSERT_FALSE(want.empty());
+  const float scale = std::abs(std::ranges::max(want, {}, [](float value) { return std::abs(value); }));
+  for (size_t index = 0; index < want.size(); ++index)
+    ASSERT_NEAR(got[index], want[index], 2e-5 * scale) << "at " << index;
+}
+
+struct KernelsTest : testing::Test {
+  void TearDown() override { cpu::force_vector_target(""); }
+
+  /// Runs the graph on each vector target, beside ONNX Runtime with its optimizations off.
+  void check(const Case& given) {
+    SCOPED_TRACE(given.nodes);
+    const std::string graph = std::string("g (") + given.inputs + ") => (float[] y) " +
+                              (*given.constants ? std::string("<") + given.constants + ">" : "") + "{" +
+                              given.nodes + "}";
+    std::map<std::string, Tensor> weights;
+    std::vector<Datum> inputs;
+    const Module declared = parse_unchecked(graph);
+    for (const Value* input : declared.graph->inputs()) {
+      Tensor tensor = random_floats(input->sizes().value(), random);
+      if (input->name.starts_with('i')) {
+        tensor = Tensor(DType::Int64, tensor.shape());
+        for (int64_t& index : tensor.mutable_data<int64_t>()) index = static_cast<int64_t>(random() % 5) - 2;
+      }
+      if (input->name.starts_with('w'))
+        weights[input->name] = tensor;
+      else
+        inputs.emplace_back(tensor);
+    }
+    const std::vector<float> want =
+        floats_of(compile_for_reference(with_weights(graph, weights), device)->run(inputs)[0]);
+    for (const std::string& target : cpu::vector_targets()) {
+      SCOPED_TRACE(target);
+      cpu::force_vector_target(target);
+      Module module = lowered_for_cpu(with_weights(graph, weights));
+      for (const Node* node : module.graph->nodes())
+        kernels_run.insert(node->is(kFused) ? fused_kind(*node) : node->type);
+      const WeightStore store;
+      const auto program = cpu_backend().compile(std::move(module), device, store);
+      expect_close(floats_of(program->run(inputs)[0]), want);
+      for (const auto& [name, weight] : weights) {
+        for (const PackedWeight& packed : store.packings_of(weight))
+          formats.insert(packed.layout.format.data());
+      }
+    }
+  }
+
+  /// Runs one of the operators that have no name in a file.
+  Tensor run_internal(std::string_view type, const Attributes& attributes,
+                      const std::vector<Tensor>& operands) {
+    Module module{.opsets = {{"", 21}}};
+    std::vector<Value*> inputs;
+    for (const Tensor& operand : operands)
+      inputs.push_back(module.graph->add_input({"x", {operand.dtype(), shape_from(operand.shape())}}));
+    Node& node =
+        module.graph->add_node({.type = std::string(type), .version = 21, .attributes = attributes}, inputs);
+    update_facts(node);
+    module.graph->add_output({"y"}, node.output());
+    return cpu_backend()
+        .compile(std::move(module), device, {})
+        ->run(std::vector<Datum>(operands.begin(), operands.end()))[0]
+        .tensor();
+  }
+
+  std::mt19937 random{7};
+  Device device{{"test", 2}};
+  std::set<std::string> kernels_run;
+  std::set<std::string> formats;
+};
+
+TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
+  for (const Case& given : kConvolutions) check(given);
+  EXPECT_EQ(formats, (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd", "oneDNN"}));
+  for (const Case& given : kOthers) check(given);
+  // Only training makes the first two, and the third is a name for a loop that Swish shares.
+  kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
+  for (const cpu::KernelInfo& kernel : cpu::all_kernels()) {
+    EXPECT_TRUE(std::ranges::any_of(
+        kernel.names, [&](std::string_view name) { return kernels_run.contains(std::string(name)); }))
+        << "no case runs the kernel of " << kernel.names.front();
+  }
+}
+
+double dot(const Tensor& a, const Tensor& b) {
+  double sum = 0;
+  for (int64_t index = 0; index < a.size(); ++index)
+    sum += double{a.data<float>()[index]} * b.data<float>()[index];
+  return sum;
+}
+
+// For y = f(x), with f linear around x, the gradient g of any dy has <g, x> = <dy, y>.
+TEST_F(KernelsTest, GradientsAreTheAdjointsOfTheirOperators) {
+  const Attributes window{{"kernel_shape", Ints{3, 2}}, {"pads", Ints{1, 1, 1, 0}}, {"strides", Ints{2, 1}}};
+  for (const Sizes& image : {Sizes{2, 7, 9, 19}, Sizes{3, 1, 1, 5}}) {
+    const Tensor x = random_floats(image, random);
+    const Tensor w = random_floats({7, image.back(), 3, 2}, random);
+    const Tensor y = run_internal(kChannelsLastConv, window, {x, w});
+    const Tensor dy = random_floats(y.shape(), random);
+    EXPECT_NEAR(dot(run_internal(kConvDataGradient, window, {x, w, dy}), x), dot(dy, y), 1e-3);
+    EXPECT_NEAR(dot(run_internal(kConvWeightGradient, window, {x, w, dy}), w), dot(dy, y), 1e-3);
+    for (const auto& [pool, gradient] : {std::pair{kChannelsLastMaxPool, kMaxPoolGradient},
+                                         {kChannelsLastAveragePool, kAveragePoolGradient}}) {
+      const Tensor pooled = run_internal(pool, window, {x});
+      const Tensor change = random_floats(pooled.shape(), random);
+      EXPECT_NEAR(dot(run_internal(gradient, window, {x, change}), x), dot(change, pooled), 1e-3);
+    }
+  }
+}
+
+TEST_F(KernelsTest, ADropoutMaskDropsItsRatio) {
+  const Tensor mask = run_internal(
+      kDropoutMask, {{"stream", int64_t{0}}},
+      {Tensor::of<int64_t>({2}, {37, 101}), Tensor::of<int64_t>({}, {5}), Tensor::of<float>({}, {0.25F})});
+  EXPECT_NEAR(static_cast<double>(std::ranges::count(mask.data<bool>(), false)) / (37 * 101), 0.25, 0.03);
+}
+
+}  // namespace
+}  // namespace skewline

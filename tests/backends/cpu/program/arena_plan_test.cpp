@@ -1,0 +1,33 @@
+#include "backends/cpu/program/arena_plan.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "base/memory.h"
+
+namespace skewline {
+namespace {
+
+TEST(ArenaPlan, LiveBuffersNeverOverlapAndHolesAreReused) {
+  std::mt19937 random(4);
+  cpu::ArenaPlan plan;
+  std::vector<std::pair<size_t, size_t>> live;
+  for (int step = 0; step < 5000; ++step) {
+    if (live.size() == 6) {
+      std::swap(live[random() % live.size()], live.back());
+      plan.free(live.back().first, live.back().second);
+      live.pop_back();
+    }
+    const size_t bytes = 1 + random() % 1000;
+    const size_t offset = plan.allocate(bytes);
+    ASSERT_EQ(offset % kCacheLine, 0);
+    ASSERT_LE(offset + bytes, plan.size());
+    for (const auto& [other, size] : live) ASSERT_TRUE(offset + bytes <= other || other + size <= offset);
+    live.emplace_back(offset, bytes);
+  }
+  EXPECT_LT(plan.size(), 12 * 1024);
+}
+
+}  // namespace
+}  // namespace skewline
