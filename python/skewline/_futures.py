@@ -37,10 +37,11 @@ class Collector(Generic[Result]):
         return future
 
     def finish(self) -> None:
-        """Wait until no future is open."""
-        while self._open or self._collecting.locked():
-            self._collect()
-            time.sleep(0.001)
+        """Wait for the futures that are open now, and their callbacks. A daemon thread may go on adding others."""
+        if entries := list(self._open):
+            _thread.start_new_thread(self._collect, ())
+            while entries[-1] in list(self._open):
+                time.sleep(0.001)
 
     def abandon(self) -> None:
         """In a forked child, fail the futures whose requests run in the parent."""

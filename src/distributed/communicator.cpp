@@ -7,9 +7,9 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <thread>
 
 #include "base/fail.h"
+#include "device/thread.h"
 #include "distributed/mpi_library.h"
 #include "distributed/wire_format.h"
 
@@ -47,12 +47,12 @@ class Communicator::Progress {
     mpi_.comm_rank(communicator_, &rank);
     mpi_.comm_size(communicator_, &size);
     has_left_.resize(size);
-    thread_ = std::thread(&Progress::serve, this);
+    thread_.emplace([this] { serve(); });
   }
 
   ~Progress() {
     leave();
-    thread_.join();
+    thread_.reset();
     mpi_.comm_free(&communicator_);
   }
 
@@ -178,7 +178,7 @@ class Communicator::Progress {
   /// By sender and tag.
   std::map<std::pair<int, int>, Inbox> inboxes_;
   std::vector<char> has_left_;
-  std::thread thread_;
+  std::optional<Thread> thread_;
 };
 
 Communicator::Communicator() : progress_(std::make_unique<Progress>()) {}

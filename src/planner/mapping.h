@@ -37,6 +37,8 @@ struct Mapping {
   WeightStore weights{};
   /// It is set if the weights do not all stay in memory.
   std::optional<Streaming> streaming{};
+  /// Under a budget, requests may allocate this much: all that the weights leave.
+  std::optional<double> request_bytes{};
 
   const Graph& graph() const { return *module->graph; }
   int stage_of(const Node& node) const { return stage_of_node[node.position]; }

@@ -16,6 +16,8 @@ constexpr double kPieceBytes = 16 * kMebibyte;
 constexpr double kLargestGroup = 16;
 /// Left to the program and its libraries, where the budget has that to spare.
 constexpr double kHeadroom = 128 * kMebibyte;
+/// The kernels of each thread have this much for their panels, which counts as part of the program.
+constexpr double kScratchBytes = 2 * kMebibyte;
 
 bool is_on_disk(const Tensor& tensor) {
   return TensorStorage::recipe_steps(tensor) > 0 || TensorStorage::file(tensor) != nullptr;
@@ -55,8 +57,7 @@ Footprint footprint_of(const Node& node) {
 
 /// What one stage needs.
 struct Needs {
-  Needs(const Mapping& mapping, size_t stage) {
-    const CostModel costs(mapping.sizes);
+  Needs(const Mapping& mapping, size_t stage, const CostModel& costs) {
     for (const Part& part : mapping.stages[stage]) {
       for (const Node* node : part) {
         const Footprint& own = nodes[node] = footprint_of(*node);
@@ -73,9 +74,9 @@ struct Needs {
     for (const Value* output : graph.outputs()) request += costs.bytes(*output);
   }
 
+  double resident_weights() const { return sum.loaded + sum.held + sum.tables; }
   double if_resident(size_t replicas) const {
-    return sum.loaded + sum.passing + sum.held + sum.tables +
-           static_cast<double>(replicas) * (activations + request);
+    return resident_weights() + sum.passing + static_cast<double>(replicas) * (activations + request);
   }
   double if_streamed() const { return 2 * largest_load + sum.passing + sum.held + activations + request; }
 
@@ -109,7 +110,8 @@ std::vector<Piece> cut_into_pieces(const std::vector<Part>& parts, const Needs& 
 }
 
 /// What is to spare goes to more requests for each load, then to larger pieces, then to pieces that stay.
-void stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, Streaming& streaming) {
+/// Returns the most that the weights of the stage then take.
+double stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, Streaming& streaming) {
   spare -= static_cast<double>(streaming.group - 1) * needs.request;
   const double limit = std::clamp(kPieceBytes, needs.largest_load, needs.largest_load + spare / 4);
   spare -= 2 * (limit - needs.largest_load) + kHeadroom;
@@ -118,17 +120,20 @@ void stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, St
   parts.clear();
   // Those that stay are spread out, which gives the loads between them time.
   double allowance = 0;
+  double weights = 2 * limit + needs.sum.passing + needs.sum.held;
   for (const Piece& piece : pieces) {
     parts.push_back(piece.nodes);
     allowance += piece.bytes * staying_share;
     if (piece.bytes <= allowance) {
       allowance -= piece.bytes;
       streaming.resident_bytes += piece.bytes;
+      weights += piece.bytes;
     } else {
       streaming.parts.insert(piece.nodes.front());
       streaming.loaded_bytes += piece.bytes;
     }
   }
+  return weights;
 }
 
 [[noreturn]] void refuse(const Mapping& mapping, int64_t budget, double least, bool can_stream) {
@@ -137,6 +142,36 @@ void stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, St
                     mapping.sizes.empty() ? "" : " for " + show_sizes(mapping.sizes),
                     can_stream ? "" : ", and replicas cannot stream weights",
                     static_cast<int64_t>(std::ceil(least / kMebibyte)));
+}
+
+void fit(Mapping& mapping, int64_t budget, const CostModel& costs) {
+  std::vector<Needs> stages;
+  double whole = 0;
+  double weights = 0;
+  double least = 0;
+  double request = 1;
+  for (size_t stage = 0; stage < mapping.stages.size(); ++stage) {
+    const Needs& needs = stages.emplace_back(mapping, stage, costs);
+    whole += needs.if_resident(mapping.layout.replicas);
+    weights += needs.resident_weights();
+    least += needs.if_streamed();
+    request = std::max(request, needs.request);
+  }
+  if (whole > static_cast<double>(budget)) {
+    if (mapping.layout.replicas > 1) refuse(mapping, budget, whole, false);
+    if (least > static_cast<double>(budget)) refuse(mapping, budget, std::min(least, whole), true);
+    const double spare = (static_cast<double>(budget) - least) / static_cast<double>(stages.size());
+    Streaming& streaming = mapping.streaming.emplace();
+    // A state is ready only when the request before has left its stage.
+    if (mapping.carries.empty())
+      streaming.group = static_cast<size_t>(std::min(1 + spare / 2 / request, kLargestGroup));
+    weights = 0;
+    for (size_t stage = 0; stage < stages.size(); ++stage)
+      weights += stream_stage(mapping.stages[stage], stages[stage], spare, streaming);
+  }
+  mapping.request_bytes = static_cast<double>(budget) - weights;
+  for (const DeviceSpec& device : mapping.layout.devices)
+    *mapping.request_bytes += device.threads * kScratchBytes;
 }
 
 }  // namespace
@@ -181,7 +216,7 @@ double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& co
 }
 
 double resident_bytes(const Mapping& mapping, size_t stage, size_t replicas) {
-  return Needs(mapping, stage).if_resident(replicas);
+  return Needs(mapping, stage, CostModel(mapping.sizes)).if_resident(replicas);
 }
 
 double resident_bytes(const Mapping& mapping, size_t replicas) {
@@ -191,28 +226,35 @@ double resident_bytes(const Mapping& mapping, size_t replicas) {
   return bytes;
 }
 
+bool has_unknown_sizes(const Mapping& mapping) {
+  bool is_unknown = false;
+  const auto note = [&](const std::string& name) {
+    is_unknown = is_unknown || name.empty();
+    return 1.0;
+  };
+  for (const Node* node : mapping.graph().nodes()) {
+    is_unknown = is_unknown || !node->subgraphs().empty();
+    for (const Value* output : node->outputs()) {
+      if (output->shape)
+        product(*output->shape).estimate(note);
+      else
+        is_unknown = is_unknown || output->is_used();
+    }
+  }
+  return is_unknown;
+}
+
 void fit_into_memory(Mapping& mapping, int64_t budget) {
   if (budget < 0) fail<OptionError>("a memory budget cannot be negative");
   if (budget == 0) return;
-  const double whole = resident_bytes(mapping, mapping.layout.replicas);
-  if (whole <= static_cast<double>(budget)) return;
-  if (mapping.layout.replicas > 1) refuse(mapping, budget, whole, false);
-
-  std::vector<Needs> stages;
-  double least = 0;
-  double request = 1;
-  for (size_t stage = 0; stage < mapping.stages.size(); ++stage) {
-    least += stages.emplace_back(mapping, stage).if_streamed();
-    request = std::max(request, stages.back().request);
+  try {
+    fit(mapping, budget, CostModel(mapping.sizes));
+  } catch (const OptionError&) {
+    // A guess at a size that only a request will tell must not refuse that request. It is counted as it runs.
+    NamedSizes smallest = mapping.sizes;
+    smallest[""] = 1;
+    fit(mapping, budget, CostModel(smallest));
   }
-  if (least > static_cast<double>(budget)) refuse(mapping, budget, std::min(least, whole), true);
-  const double spare = (static_cast<double>(budget) - least) / static_cast<double>(stages.size());
-  Streaming& streaming = mapping.streaming.emplace();
-  // A state is ready only when the request before has left its stage.
-  if (mapping.carries.empty())
-    streaming.group = static_cast<size_t>(std::min(1 + spare / 2 / request, kLargestGroup));
-  for (size_t stage = 0; stage < stages.size(); ++stage)
-    stream_stage(mapping.stages[stage], stages[stage], spare, streaming);
 }
 
 }  // namespace skewline

@@ -19,6 +19,9 @@ double resident_bytes(const Mapping& mapping, size_t stage, size_t replicas);
 /// The same for all stages.
 double resident_bytes(const Mapping& mapping, size_t replicas);
 
+/// Tells whether some value has a size that the sizes of the inputs do not decide.
+bool has_unknown_sizes(const Mapping& mapping);
+
 /// If the mapping needs more than `budget`, and that is not 0, this cuts its parts smaller and chooses those
 /// whose weights are streamed. Throws an OptionError with the least that would do.
 void fit_into_memory(Mapping& mapping, int64_t budget);

@@ -68,6 +68,8 @@ ExecutionPlan for_throughput(const ExecutionPlan& plan, const SessionOptions& op
   } else if (options.max_memory > 0 &&
              resident_bytes(mapping, threads) > static_cast<double>(options.max_memory)) {
     mapping.reason = "replicas would not fit into the memory";
+  } else if (options.max_memory > 0 && has_unknown_sizes(mapping)) {
+    mapping.reason = "a request may need all the memory, since some sizes follow from its values";
   } else if (is_random) {
     mapping.reason = "replicas would all draw the same seeded numbers";
   } else if (const double copied = threads * fallback_weight_bytes(mapping); copied > kMaxCopiedBytes) {

@@ -66,7 +66,10 @@ void CarriedState::write(size_t carry, const Datum& version, const Datum& output
   if (!fits(output, port.declared))
     fail("{} cannot be carried into '{}', which is {}", describe(output), port.name,
          port.declared.to_string());
-  versions[Version(version).own] = made_exclusive(output);
+  // A state that has its elements to itself keeps their charge on the memory budget.
+  const bool is_its_own =
+      output.kind() == Datum::Kind::Tensor && TensorStorage::is_exclusive(output.tensor());
+  versions[Version(version).own] = is_its_own ? output : made_exclusive(output);
 }
 
 }  // namespace skewline

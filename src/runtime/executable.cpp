@@ -37,7 +37,7 @@ void accumulate(const Tensor& next, Tensor& home) {
 Executable::Executable(ExecutionPlan plan, Trace& trace, Bindings bindings)
     : plan_(std::move(plan)),
       bindings_(std::move(bindings)),
-      programs_(plan_),
+      programs_(plan_, bindings_.budget),
       executor_(plan_.timetable, *this, trace) {
   const Slots& slots = plan_.slots;
   if (slots.version && !bindings_.state)

@@ -14,6 +14,8 @@ struct Bindings {
   /// A plan with carried states that is given none starts its own.
   std::shared_ptr<CarriedState> state{};
   std::shared_ptr<KernelObserver> observer{};
+  /// The plans of one session share this, if they have a limit.
+  std::shared_ptr<MemoryBudget> budget{};
   /// By input, the tensors that all requests share. Those that are accumulators change in place.
   std::vector<Tensor> resident{};
 };

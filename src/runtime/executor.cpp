@@ -1,11 +1,10 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <system_error>
 
-#include "base/fail.h"
 #include "device/cores.h"
 #include "runtime/waiting.h"
+#include "skewline/error.h"
 
 namespace skewline {
 namespace {
@@ -31,10 +30,7 @@ Executor::Executor(const Timetable& timetable, Work& work, Trace& trace)
   connect_steps();
   runs_on_caller_ = !gains_from_lanes();
   try {
-    for (LaneState& lane : lanes_) lane.thread = std::thread(&Executor::serve, this, std::ref(lane));
-  } catch (const std::system_error& refusal) {
-    close();
-    fail("cannot start a thread for each of {} lanes: {}", lanes_.size(), refusal.what());
+    for (LaneState& lane : lanes_) lane.thread.emplace([this, &lane] { serve(lane); });
   } catch (...) {
     close();
     throw;
@@ -77,7 +73,7 @@ void Executor::close() {
     has_room_.notify_all();
     for (LaneState& lane : lanes_) lane.has_work.notify_one();
     for (LaneState& lane : lanes_) {
-      if (lane.thread.joinable()) lane.thread.join();
+      lane.thread.reset();
       // A caller may be running a step of this lane.
       const std::scoped_lock has_ended(lane.busy);
     }

@@ -3,9 +3,9 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
 
 #include "base/trace.h"
+#include "device/thread.h"
 #include "planner/timetable.h"
 #include "runtime/request.h"
 
@@ -61,7 +61,7 @@ class Executor {
     /// It is held while a step of this lane works, on whichever thread.
     std::mutex busy{};
     std::condition_variable has_work{};
-    std::thread thread{};
+    std::optional<Thread> thread{};
   };
   struct Replica {
     std::vector<LaneState*> lanes;

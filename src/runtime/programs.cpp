@@ -29,10 +29,14 @@ void borrow_weights(Graph& graph) {
 
 }  // namespace
 
-Programs::Programs(const ExecutionPlan& plan)
+Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget)
     : plan_(plan), resident_(plan.timetable.lanes.size()), loaded_(plan.timetable.steps.size()) {
+  if (const std::optional<double> limit = plan.mapping.request_bytes) {
+    if (!budget) budget = std::make_shared<MemoryBudget>(0);
+    budget->set_limit(static_cast<size_t>(*limit));
+  }
   for (const DeviceSpec& spec : plan.mapping.layout.devices)
-    devices_.emplace_back(spec).loads_while_running = plan.mapping.streaming.has_value();
+    devices_.emplace_back(spec, budget).loads_while_running = plan.mapping.streaming.has_value();
   for (size_t replica = 0; replica < resident_.size(); ++replica) {
     for (const Step& step : plan.timetable.steps) {
       auto& programs = resident_[replica].emplace_back();

@@ -11,8 +11,9 @@ namespace skewline {
 /// A plan's devices, and a program for each of its calls in each replica.
 class Programs {
  public:
-  /// Compiles all but the streamed calls. The plan must outlive it.
-  explicit Programs(const ExecutionPlan& plan);
+  /// Compiles all but the streamed calls. The plan must outlive it. If the plan has a budget, that limit is
+  /// put on `budget`, or without one on a budget of its own.
+  Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget);
 
   std::deque<Device>& devices() { return devices_; }
   Device& device_of(size_t replica, const Step& step) {

@@ -2,6 +2,7 @@
 
 #include <queue>
 
+#include "device/thread.h"
 #include "runtime/waiting.h"
 
 namespace skewline {
@@ -48,9 +49,10 @@ Pending failed(const std::exception_ptr& failure) {
 void stream(const std::function<std::optional<Pending>()>& submit_next,
             const std::function<void(Pending)>& deliver, size_t depth) {
   Channel channel(depth);
-  std::jthread reader([&](const std::stop_token& stop) {
+  std::atomic<bool> is_stopped = false;
+  const Thread reader([&] {
     try {
-      for (std::optional<Pending> next; !stop.stop_requested() && (next = submit_next());)
+      for (std::optional<Pending> next; !is_stopped && (next = submit_next());)
         channel.push(std::move(*next));
     } catch (...) {
       channel.push(failed(std::current_exception()));
@@ -64,7 +66,7 @@ void stream(const std::function<std::optional<Pending>()>& submit_next,
     }
   } catch (...) {
     // Requests in flight may view the caller's memory.
-    reader.request_stop();
+    is_stopped = true;
     for (Pending pending; (pending = channel.pop()).valid();) pending.wait();
     throw;
   }

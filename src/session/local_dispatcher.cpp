@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "base/fail.h"
 #include "base/fork.h"
 #include "measure/device_speed.h"
@@ -64,6 +66,10 @@ class LocalDispatcher final : public Dispatcher {
 
  private:
   bool has_budget() const { return options_.max_memory > 0; }
+  /// Each plan sets its own limit.
+  std::shared_ptr<MemoryBudget> fresh_budget() const {
+    return has_budget() ? std::make_shared<MemoryBudget>(0) : nullptr;
+  }
   ExecutionPlan plan_for(const NamedSizes& sizes) const {
     return make_plan(prepared_, options_, sizes, layout_);
   }
@@ -92,7 +98,8 @@ class LocalDispatcher final : public Dispatcher {
   }
 
   std::shared_ptr<Executable> start(const ExecutionPlan& plan) {
-    return make_threaded<Executable>(plan, trace_, Bindings{.state = state_, .observer = timer_});
+    return make_threaded<Executable>(plan, trace_,
+                                     Bindings{.state = state_, .observer = timer_, .budget = budget_});
   }
 
   /// The child starts the same plan on threads of its own. It shares the packed weights with its parent.
@@ -100,6 +107,7 @@ class LocalDispatcher final : public Dispatcher {
     if (main_ && !main_->plan().mapping.carries.empty() && !main_->is_idle())
       fail("the process was forked while a request was changing the session's carried state");
     timer_.reset();
+    budget_ = fresh_budget();
     if (main_) main_ = start(main_->plan());
     for_streams_.reset();
     retired_.reset();
@@ -172,6 +180,7 @@ class LocalDispatcher final : public Dispatcher {
   Trace& trace_;
   size_t stream_depth_ = 0;
   std::shared_ptr<CarriedState> state_;
+  std::shared_ptr<MemoryBudget> budget_ = fresh_budget();
 
   mutable ForkSafeMutex mutex_;
   ProcessMark process_;

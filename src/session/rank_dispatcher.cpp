@@ -42,7 +42,7 @@ class RankDispatcher final : public Dispatcher {
     if (const NamedSizes sizes = signature().typical_sizes(options.hints);
         sizes.size() == options.hints.size())
       start(sizes);
-    if (stage_ || rank_ != 0) server_ = std::thread(&RankDispatcher::serve, this);
+    if (stage_ || rank_ != 0) server_.emplace([this] { serve(); });
   }
 
   ~RankDispatcher() override { stop(); }
@@ -125,7 +125,7 @@ class RankDispatcher final : public Dispatcher {
     refuse_after_fork();
     const std::scoped_lock lock(starting_);
     if (!ranks_) fail("the session was closed");
-    if (server_.joinable()) return caller_.value();
+    if (server_) return caller_.value();
     if (failure_) std::rethrow_exception(failure_);
     NamedSizes sizes = options_.hints;
     sizes.merge(signature().sizes_of(inputs));
@@ -135,7 +135,7 @@ class RankDispatcher final : public Dispatcher {
     for (int other = 1; other < ranks_->size(); ++other) ranks_->send(other, kSizesChannel, message);
     try {
       start(sizes);
-      server_ = std::thread(&RankDispatcher::serve, this);
+      server_.emplace([this] { serve(); });
     } catch (...) {
       failure_ = std::current_exception();
       throw;
@@ -177,7 +177,7 @@ class RankDispatcher final : public Dispatcher {
     if (caller_) caller_->close();
     // The others follow, as the rank that each waits for leaves.
     if (rank_ == 0) ranks_->leave();
-    if (server_.joinable()) server_.join();
+    server_.reset();
     stage_.reset();
     ranks_.reset();
   }
@@ -197,7 +197,7 @@ class RankDispatcher final : public Dispatcher {
   std::optional<Signature> checked_;
   std::optional<Executable> stage_;
   std::optional<Executable> caller_;
-  std::thread server_;
+  std::optional<Thread> server_;
 };
 
 }  // namespace

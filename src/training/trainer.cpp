@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <mutex>
+#include <set>
 
 #include "autodiff/objective.h"
 #include "base/fork.h"
@@ -52,6 +53,8 @@ struct Compiled {
 
   BothPasses both;
   Parameters parameters;
+  /// These are known to keep to the memory limit.
+  std::set<NamedSizes> fitting_sizes;
   Trace trace;
   ProcessMark process;
   std::shared_ptr<Executable> executable;
@@ -94,6 +97,7 @@ class Trainer::State {
       start.sizes.merge(forward.signature->sizes_of(pieces.front().inputs));
       compile(std::move(start));
     }
+    if (limits_.max_memory > 0) make_room_for(forward.signature->sizes_of(pieces.front().inputs));
     try {
       std::vector<double> loss(1);
       group.agree([&] { loss[0] = run(pieces); });
@@ -187,6 +191,20 @@ class Trainer::State {
     compiled_ = std::move(fresh);
     progress.sizes = std::move(start.sizes);
     progress.entries.clear();
+  }
+
+  /// A batch that would pass the memory limit gets a new plan, which may recompute more.
+  void make_room_for(const NamedSizes& sizes) {
+    if (sizes == progress.sizes || compiled_->fitting_sizes.contains(sizes)) return;
+    if (memory_for(compiled_->both, limits_, sizes) <= limits_.max_memory) {
+      compiled_->fitting_sizes.insert(sizes);
+      return;
+    }
+    if (group.size() > 1)
+      fail<OptionError>(
+          "a batch with {} needs more memory than the ranks planned for; begin with the largest batch",
+          show_sizes(sizes));
+    compile({progress.steps, progress.optimizer, sizes, entries(true)});
   }
 
   /// Returns this process's part of the loss.

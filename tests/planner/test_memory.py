@@ -88,6 +88,44 @@ def test_each_request_that_fits_alone_is_served_whatever_came_before(draw):
         assert_same(session.run(None, feed), oracle(model).run(None, feed))
 
 
+GROWING = {
+    "a shape that is data": "e = Expand(x, n)  y = ReduceSum<keepdims = 0>(e)",
+    "a kernel of ONNX Runtime": "e = Expand(x, n)  p = Pad(e, no_pads)  t = Atan(p)  y = ReduceSum<keepdims = 0>(t)",
+    "a loop that grows": """count = ReduceProd<keepdims = 0>(n)
+        s = Loop<body = b (int64 i, bool go) => (bool on, float[999] row) { on = Identity(go)  row = Expand(x, width) }>(count, yes)
+        y = ReduceSum<keepdims = 0>(s)""",
+}
+
+
+@pytest.mark.parametrize("backend", ["auto", "ort"])
+@pytest.mark.parametrize("body", GROWING)
+def test_sizes_that_follow_from_values_are_held_to_the_budget(body, backend):
+    model = parse(
+        f"g (float[1] x, int64[4] n) => (float y) {{ {GROWING[body]} }}",
+        no_pads=np.zeros(8, np.int64),
+        width=[999],
+        yes=True,
+    )
+    session = skewline.InferenceSession(model, threads=1, max_memory="4MiB", backend=backend)
+    small, large = ({"x": np.float32([-0.5]), "n": np.array([size, 2, size, 3])} for size in (3, 1000))
+    for _ in range(2):
+        assert_same(session.run(None, small), oracle(model).run(None, small))
+        with pytest.raises(skewline.Error, match="memory budget"):
+            session.run(None, large)
+
+
+def test_a_state_that_grows_is_held_to_the_budget(draw):
+    model = parse(
+        "g (float[99, 999] x, float[n, 999] h) => (float[m, 999] next) { next = Concat<axis = 0>(h, x) }"
+    )
+    session = skewline.InferenceSession(model, threads=1, max_memory="8MiB", carry={"next": "h"})
+    x, sizes = draw(99, 999), []
+    session.run(None, {"x": x, "h": x})
+    with pytest.raises(skewline.Error, match="memory budget"):
+        sizes.extend(session.run(None, {"x": x})[0].nbytes for _ in range(50))
+    assert 3 << 20 < sizes[-1] < 6 << 20
+
+
 def test_a_carried_state_outlives_the_plan_that_a_larger_request_replaces(draw):
     model = parse(
         "g (float[n, 8] x, float[1, 8] h) => (float[1, 8] next) { s = ReduceSum(x, rows)  next = Sub(s, h) }",

@@ -2,6 +2,7 @@
 
 #include <latch>
 #include <semaphore>
+#include <thread>
 
 #include "base/fail.h"
 #include "runtime/stream.h"

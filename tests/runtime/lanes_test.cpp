@@ -1,4 +1,5 @@
 #include <random>
+#include <thread>
 
 #include "planner/sample_plans.h"
 #include "runtime/executor.h"

@@ -206,7 +206,7 @@ def test_a_lane_that_cannot_start_is_an_error(run_script):
         try:
             skewline.InferenceSession(model, threads=200, replicas=200)
         except skewline.Error as error:
-            assert "cannot start a thread" in str(error)
+            assert "refuses to start another thread" in str(error)
         else:
             sys.exit(1)
     """)

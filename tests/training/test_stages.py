@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import skewline
-from helpers import command
+from helpers import command, parse
 from training.networks import NETWORKS, assert_weights_close, language_model, texts, trained
 
 OPTIONS = {"accumulate": 4, "clip_norm": 1}
@@ -178,3 +178,19 @@ def test_ranks_that_differ_stop_and_say_in_what(tmp_path, old, new, what):
     ]
     assert f"disagree on {what}" in job(tmp_path, 1, ":", "-n", 1, *other, status=1).stderr
     assert not (tmp_path / "ranks.onnx").exists()
+
+
+def test_a_batch_that_outgrows_the_memory_limit_gets_a_new_plan_or_is_refused(draw):
+    layers = " ".join(f"p{k} = MatMul(x{k}, w{k})  x{k + 1} = Tanh(p{k})" for k in range(16))
+    model = parse(
+        f"g (float[n, 16] x0) => (float[n, 16] x16) {{ {layers} }}",
+        **{f"w{k}": draw(16, 16) / 4 for k in range(16)},
+    )
+    limited, free = (skewline.Trainer(model, loss="mse", **limit) for limit in ({"max_memory": "1MiB"}, {}))
+    for rows, recomputes in (10, False), (20, False), (1000, True):
+        batch = {"x0": draw(rows, 16), "target": draw(rows, 16)}
+        assert limited.step(batch) == pytest.approx(free.step(batch), rel=1e-5)
+        assert ("Recomputed: nothing" not in limited.describe()) == recomputes
+    with pytest.raises(skewline.OptionError, match="training needs"):
+        limited.step({"x0": draw(9000, 16), "target": draw(9000, 16)})
+    assert limited.step(batch) == pytest.approx(free.step(batch), rel=1e-5)

@@ -4,6 +4,7 @@
 
 #include "backends/ort/adapt.h"
 #include "backends/ort/lent_files.h"
+#include "backends/ort/budgeted_memory.h"
 #include "backends/ort/native_calls.h"
 #include "backends/ort/optimizers.h"
 #include "backends/ort/providers.h"
@@ -106,6 +107,7 @@ class OrtProgram final : public Program {
       allow_sound_optimizers(options);
     else
       options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+    if (device.budget()) allocate_through_budgets(options);
     calls_.register_with(options);
     weights.lend_to(options);
     session_ = Ort::Session(environment_, model.data(), model.size(), options);
@@ -136,7 +138,7 @@ class OrtProgram final : public Program {
   std::vector<Datum> run(std::span<const Datum> inputs) override try {
     device_.pool().park();
     const auto start = std::chrono::steady_clock::now();
-    std::vector<Ort::Value> results = run_as_one_kernel(inputs);
+    std::vector<Ort::Value> results = run_within_budget(inputs);
     if (device_.profile)
       device_.profile->push_back(
           {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0,
@@ -173,6 +175,18 @@ class OrtProgram final : public Program {
       NativeCalls::gather(part);
     }
     calls_.take_over(part);
+  }
+
+  /// What earlier requests left in caches must not refuse this one, which so gets a second try.
+  std::vector<Ort::Value> run_within_budget(std::span<const Datum> inputs) {
+    const ChargingScope scope(device_.budget());
+    try {
+      return run_as_one_kernel(inputs);
+    } catch (const Ort::Exception&) {
+      if (!scope.has_refused()) throw;
+    }
+    device_.budget()->evict_caches();
+    return run_as_one_kernel(inputs);
   }
 
   /// Our kernels that the library calls are part of its time, and so are not profiled.

@@ -29,6 +29,12 @@ struct Segments {
   bool is_all = false;
 };
 
+double fullest_stage(Graph& graph, const BothPasses& both, const CostModel& costs, int64_t micro_batches) {
+  std::vector<double> bytes = activation_bytes(graph, both.passes, costs, micro_batches);
+  for (size_t stage = 0; stage < bytes.size(); ++stage) bytes[stage] += both.parameter_bytes[stage];
+  return std::ranges::max(bytes);
+}
+
 class BothPassesCompiler {
  public:
   BothPassesCompiler(const ForwardPass& forward, const TrainingLimits& limits, const NamedSizes& sizes)
@@ -175,9 +181,7 @@ class BothPassesCompiler {
   double memory_with(const std::optional<Segments>& segments) const {
     const Module trial = clone(*both_.module);
     if (segments) segments->apply(*trial.graph, both_.passes);
-    std::vector<double> bytes = activation_bytes(*trial.graph, both_.passes, costs_, limits_.micro_batches);
-    for (size_t stage = 0; stage < bytes.size(); ++stage) bytes[stage] += both_.parameter_bytes[stage];
-    return std::ranges::max(bytes);
+    return fullest_stage(*trial.graph, both_, costs_, limits_.micro_batches);
   }
 
   /// Those that the options allow, from the fastest. The last layer goes straight on into its backward pass,
@@ -225,6 +229,10 @@ class BothPassesCompiler {
 };
 
 }  // namespace
+
+double memory_for(const BothPasses& both, const TrainingLimits& limits, const NamedSizes& sizes) {
+  return fullest_stage(*clone(*both.module).graph, both, CostModel(sizes), limits.micro_batches);
+}
 
 BothPasses compile_both_passes(const ForwardPass& forward, const TrainingLimits& limits,
                                const NamedSizes& sizes) {

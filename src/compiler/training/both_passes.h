@@ -41,6 +41,9 @@ struct BothPasses {
   std::string recomputed = "nothing";
 };
 
+/// What the fullest stage holds with micro-batches of these sizes.
+double memory_for(const BothPasses& both, const TrainingLimits& limits, const NamedSizes& sizes);
+
 /// `sizes` are those of a typical micro-batch.
 BothPasses compile_both_passes(const ForwardPass& forward, const TrainingLimits& limits,
                                const NamedSizes& sizes);
