@@ -41,19 +41,8 @@ void check_names_are_free(const Graph& graph, const std::vector<Weight>& weights
   }
 }
 
-Module with_gradients(ModelSource source, const std::string& loss, const std::vector<std::string>& globs) {
-  Module module = load(std::move(source), [](Module& read) {
-    check_calls(read);
-    detach_named_sizes(*read.graph);
-    if (read.opset() < kLeastOpset || !has_only_plain_functions(read)) inline_functions(read);
-  });
-  refuse_annotations(module, "differentiate");
-  const size_t loss_index = find_float_output(*module.graph, loss);
-  const std::vector<Weight> weights = lift_weights(*module.graph, choose_weights(module, globs));
-  raise_opset(module, kLeastOpset);
-  specialize_calls(module);
-  simplify(module);
-
+/// Adds an output for the gradient of each weight.
+void differentiate(Module& module, size_t loss_index, const std::vector<Weight>& weights) {
   Graph& graph = *module.graph;
   const std::vector<Value*> inputs = graph.inputs();
   Differentiator differentiator(module);
@@ -63,7 +52,8 @@ Module with_gradients(ModelSource source, const std::string& loss, const std::ve
   const Appendix end(graph, module.opset());
   const Term result = end(graph.outputs()[loss_index]);
   if (!tape.active.contains(result.value))
-    fail<ModelError>("the output '{}' depends on none of the chosen weights", loss);
+    fail<ModelError>("the output '{}' depends on none of the chosen weights",
+                     graph.output_ports()[loss_index].name);
   tape.sums[result.value] = filled(op("Shape", {result}), result->dtype, 1).value;
   differentiator.differentiate(graph, tape);
 
@@ -75,8 +65,26 @@ Module with_gradients(ModelSource source, const std::string& loss, const std::ve
                      found == tape.sums.end() ? zeros_like(value).value : found->second);
   }
   graph.sort();
-  simplify(module);
-  restore_weights(module, weights);
+}
+
+Module with_gradients(ModelSource source, const std::string& loss, const std::vector<std::string>& globs) {
+  Module module = load(std::move(source), [](Module& read) {
+    check_calls(read);
+    detach_named_sizes(*read.graph);
+    if (read.opset() < kLeastOpset || !has_only_plain_functions(read)) inline_functions(read);
+  });
+  refuse_annotations(module, "differentiate");
+  const size_t loss_index = find_float_output(*module.graph, loss);
+
+  PassRunner run(module);
+  std::vector<Weight> weights;
+  run.run("lift-weights", [&] { weights = lift_weights(*module.graph, choose_weights(module, globs)); });
+  run("raise-opset", raise_opset, kLeastOpset);
+  run("specialize-calls", specialize_calls);
+  run("simplify", simplify);
+  run("differentiate", differentiate, loss_index, weights);
+  run("simplify", simplify);
+  run("restore-weights", restore_weights, weights);
   return module;
 }
 

@@ -43,8 +43,9 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
         "a pipeline needs opset {} at least, and the model has {}; convert it with optimize --opset",
         kLeastOpset, module.opset());
   const std::vector<Carry> carries = find_carries(*module.graph, options.carry);
-  give_states_nodes(module, carries);
-  tidy_for_splitting(module);
+  PassRunner run(module);
+  run("give-states-nodes", give_states_nodes, carries);
+  run("tidy", tidy_for_splitting);
 
   const NamedSizes sizes = Signature(*module.graph).typical_sizes(options.hints);
   const CostModel costs(sizes);
@@ -58,8 +59,10 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
 
   RequestLoop wrapped =
       wrap_in_loop(module, parts, stages, carries, overlapped_ports(*module.graph, options));
-  decompose_loop(*wrapped.loop, wrapped.roles,
-                 Pipelining(options.stages, wrapped.overlaps_input, wrapped.overlaps_output));
+  const Pipelining model(options.stages, wrapped.overlaps_input, wrapped.overlaps_output);
+  PassRunner(wrapped.module).run("decompose-loop", [&] {
+    decompose_loop(*wrapped.loop, wrapped.roles, model);
+  });
   return std::move(wrapped.module);
 }
 

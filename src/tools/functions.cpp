@@ -21,7 +21,8 @@ Module outlined(ModelSource source, const OutlineOptions& options) {
   if (std::isnan(options.threshold)) fail<OptionError>("the threshold must be a number");
   Module module = load(std::move(source));
   const CostModel costs(Signature(*module.graph).typical_sizes({}));
-  keeping_annotated_tensors(module, [&] {
+  PassRunner run(module);
+  run("outline", keeping_annotated_tensors, [&] {
     outline(module, costs, {options.threshold, cost == "value" ? score_by_value : score_by_traffic});
   });
   return module;

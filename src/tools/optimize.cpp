@@ -122,11 +122,15 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   report.before = figures_of(module);
   const Module original = options.check ? clone(module) : Module();
   const train::FragileWeights fragile(module);
-  if (options.opset != 0) move_to_opset(module, options.opset);
-  keeping_annotated_tensors(
-      module, [&] { report.rules = simplify(module, rules, !skips(options, kMergeConstants)); });
-  fragile.note_losses(module);
-  if (!options.input_shapes.empty()) refine_output_shapes(*module.graph);
+
+  PassRunner run(module);
+  if (options.opset != 0) run("move-to-opset", move_to_opset, options.opset);
+  run("simplify", keeping_annotated_tensors,
+      [&] { report.rules = simplify(module, rules, !skips(options, kMergeConstants)); });
+  run.run("note-lost-weights", [&] { fragile.note_losses(module); });
+  if (!options.input_shapes.empty())
+    run.run("refine-output-shapes", [&] { refine_output_shapes(*module.graph); });
+
   report.after = figures_of(module);
   if (const auto difference =
           options.check ? compare_models(original, module, std::nullopt, options.tolerance) : std::nullopt) {

@@ -37,20 +37,21 @@ void flatten(Module& module) {
 
 /// Tidies the module, and assigns all nodes of its main graph, by position.
 Assignment assign(Module& module, const SplitOptions& options, std::map<std::string, int64_t>& rewritten) {
+  PassRunner run(module);
   if (!options.device_profile.empty()) {
     const DeviceProfile profile = read_device_profile(options.device_profile);
-    flatten(module);
-    tidy_for_splitting(module);
-    rewritten = rewrite_for_device(module, profile);
-    if (!rewritten.empty()) tidy_for_splitting(module);
+    run("flatten", flatten);
+    run("tidy", tidy_for_splitting);
+    run.run("rewrite-for-device", [&] { rewritten = rewrite_for_device(module, profile); });
+    if (!rewritten.empty()) run("tidy", tidy_for_splitting);
     return assign_by_profile(module, profile);
   }
   const auto file =
       options.part_file.empty()
           ? std::nullopt
           : std::optional(read_part_file(options.part_file, options.backends, options.default_backend));
-  if (file && has_rule_for_a_body(module, *file)) flatten(module);
-  tidy_for_splitting(module);
+  if (file && has_rule_for_a_body(module, *file)) run("flatten", flatten);
+  run("tidy", tidy_for_splitting);
   const std::vector<Node*> nodes = module.graph->nodes();
   if (!file) return Assignment(nodes.size());
   std::vector<NodeLabel> labels;
@@ -132,7 +133,8 @@ SplitReport split(ModelSource model, const std::optional<std::filesystem::path>&
 
   std::map<std::string, int64_t> rewritten;
   Assignment assignment = assign(module, options, rewritten);
-  fold_misplaced_constant_work(module, assignment);
+  PassRunner run(module);
+  run("fold-misplaced-constant-work", fold_misplaced_constant_work, assignment);
   const CostModel costs(sizes);
   ModelParts parts(module, costs);
   assignment.narrow_to(parts.constant_work().others());

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <random>
@@ -137,6 +138,7 @@ Target target_named(const std::string& name) {
   _exit(0);
 }
 
+/// With no seconds, it runs one batch, which is the same every time.
 int fuzz(const std::string& name, int64_t seconds, const Path& folder) {
   const Target target = target_named(name);
   std::vector<std::string> samples;
@@ -145,13 +147,14 @@ int fuzz(const std::string& name, int64_t seconds, const Path& folder) {
       samples.emplace_back(MappedFile(entry).text());
   }
   if (samples.empty()) fail("{} has no file that ends in {}", folder.string(), target.suffix);
+  std::ranges::sort(samples);
   std::random_device seeds;
   const Path path = folder / text("_try-{}{}", getpid(), target.suffix);
   int finds = 0;
   int batches = 0;
   for (const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
-       std::chrono::steady_clock::now() < end; ++batches) {
-    const unsigned seed = seeds();
+       batches == 0 || std::chrono::steady_clock::now() < end; ++batches) {
+    const unsigned seed = seconds > 0 ? seeds() : 1;
     if (fork() == 0) try_many(target, samples, path, seed);
     int status = 0;
     wait(&status);

@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "backends/ort/adapt.h"
-#include "backends/ort/lent_files.h"
 #include "backends/ort/budgeted_memory.h"
+#include "backends/ort/lent_files.h"
 #include "backends/ort/native_calls.h"
 #include "backends/ort/optimizers.h"
 #include "backends/ort/providers.h"
