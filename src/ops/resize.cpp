@@ -91,6 +91,18 @@ void resize(const OpView& op, std::span<Facts> out) {
   for (const ResizeAxis& axis : resize_axes(op)) out[0].shape->push_back(axis.output);
 }
 
+void grid_sample(const OpView& op, std::span<Facts> out) {
+  const Facts& data = op[0];
+  const Facts& grid = op[1];
+  out[0].dtype = data.dtype;
+  if (!data.shape || !grid.shape) return;
+  if (data.rank() < 3 || grid.rank() != data.rank() || grid.dim(0).differs_from(data.dim(0)) ||
+      grid.dim(-1).differs_from(data.rank() - 2))
+    fail("the grid {} does not fit {}", grid.to_string(), data.to_string());
+  out[0].shape = {data.dim(0), data.dim(1)};
+  out[0].shape->insert(out[0].shape->end(), grid.shape->begin() + 1, grid.shape->end() - 1);
+}
+
 }  // namespace
 
 std::vector<ResizeAxis> resize_axes(const OpView& op) {
@@ -110,7 +122,9 @@ std::vector<ResizeAxis> resize_axes(const OpView& op) {
 }
 
 std::vector<OpInfo> resize_ops() {
-  return {{"Resize", resize, Trait::None, slots(1, 2, 3)}, {"Upsample", resize, Trait::None, slots(1)}};
+  return {{"Resize", resize, Trait::None, slots(1, 2, 3)},
+          {"Upsample", resize, Trait::None, slots(1)},
+          {"GridSample", grid_sample}};
 }
 
 }  // namespace skewline

@@ -146,6 +146,13 @@ void pool(const OpView& op, std::span<Facts> out) {
   if (out.size() > 1) out[1] = {{DType::Int64, out[0].shape}};
 }
 
+void unpool(const OpView& op, std::span<Facts> out) {
+  if (op.has(2))
+    out[0] = {{op[0].dtype, op.dims("", 2)}};
+  else
+    pool(op, out);
+}
+
 void global_pool(const OpView& op, std::span<Facts> out) {
   out[0] = {{op[0].dtype, op[0].shape}};
   for (int axis = 2; axis < op[0].rank(); ++axis) (*out[0].shape)[axis] = 1;
@@ -196,7 +203,7 @@ std::vector<WindowAxis> window_axes(const OpView& op) {
       axis.pad_before = pads[i];
       axis.pad_after = pads[i + count];
     }
-    if (op.node.is("ConvTranspose")) {
+    if (op.node.is("ConvTranspose") || op.node.is("MaxUnpool")) {
       std::optional<Dim> wanted = wanted_size(op.node, i, count);
       if (!wanted && is_same) wanted = axis.input * axis.stride;
       spread(axis, per_axis(op.node, "output_padding", count, 0)[i], wanted, mode == "SAME_UPPER");
@@ -219,6 +226,7 @@ std::vector<OpInfo> window_ops() {
       {"MaxPool", pool},
       {"AveragePool", pool},
       {"LpPool", pool},
+      {"MaxUnpool", unpool, Trait::None, slots(2)},
       {kChannelsLastMaxPool, pool},
       {kChannelsLastAveragePool, pool},
       {.type = kConvDataGradient, .infer = gradient_of<0>, .flops = conv_gradient_flops},

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <map>
 
+#include "backends/cpu/elementwise/element_ops.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "ir/elements.h"
-#include "ops/axes.h"
 
 namespace skewline::ort {
 namespace {
@@ -38,10 +38,8 @@ bool selects_no_floats(const Node& node) {
   return !is_float(node.output()->dtype) && bit_width(node.output()->dtype) >= 32;
 }
 
-bool has_finite_slope(const Node& node) {
-  return has_no_halves(node) &&
-         is_constant_where(node.input(1), [](double slope) { return std::isfinite(slope); });
-}
+/// It ignores a bound that is NaN.
+bool has_constant_bounds(const Node& node) { return cpu::clamp_bounds(node).has_value(); }
 
 bool slices_forwards(const Node& node) {
   return !node.input(4) || is_constant_where(node.input(4), [](double step) { return step > 0; });
@@ -105,16 +103,16 @@ std::vector<Agreement> agreements() {
       {{"Add", "Sub", "Mul", "Neg", "Abs", "Min", "Max", "Equal", "Less", "LessOrEqual", "Greater",
         "GreaterOrEqual", "Expand", "Tile"},
        is_float32_or_index},
-      {{"Sum",  "Clip",  "Relu",  "LeakyRelu", "HardSigmoid", "HardSwish", "Gelu", "Softplus",
-        "Tanh", "Exp",   "Log",   "Sqrt",      "Reciprocal",  "Sin",       "Cos",  "Floor",
-        "Ceil", "Round", "IsNaN", "Softmax",   "LogSoftmax",  "Trilu"},
+      {{"Sum",   "Relu", "LeakyRelu", "HardSigmoid", "HardSwish",  "Gelu",       "Softplus",
+        "Tanh",  "Exp",  "Log",       "Sqrt",        "Reciprocal", "Sin",        "Cos",
+        "Floor", "Ceil", "Round",     "IsNaN",       "Softmax",    "LogSoftmax", "Trilu"},
        is_float32},
       {{"ConstantOfShape"}, has_no_halves},
       {{"Cast"}, is_lone_cast},
       {{"Div"}, divides_safely},
       {{"Pow"}, has_float_operands},
       {{"Where"}, selects_no_floats},
-      {{"PRelu"}, has_finite_slope},
+      {{"Clip"}, has_constant_bounds},
       {{"Slice"}, slices_forwards},
       {{"Split"}, has_no_short_part},
       {{"Pad"}, only_adds_a_constant_border},

@@ -21,17 +21,7 @@ namespace skewline {
 namespace ort {
 namespace {
 
-/// The library's threads lose each other's updates to a repeated index.
-bool needs_one_thread(Graph& graph) {
-  bool combines = false;
-  graph.for_each_node([&](const Node& node) {
-    combines |= node.is("ScatterND") && node.attributes.string("reduction", "none") != "none";
-  });
-  return combines;
-}
-
-Ort::SessionOptions options_for(DeviceSpec device, Graph& graph) {
-  if (needs_one_thread(graph)) device.threads = 1;
+Ort::SessionOptions options_for(const DeviceSpec& device, const Graph& graph) {
   Ort::SessionOptions options;
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   options.SetIntraOpNumThreads(device.threads);

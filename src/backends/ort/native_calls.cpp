@@ -32,11 +32,20 @@ bool needs_call(const Node& node) {
 }
 
 bool may_join_call(const Node& node) {
-  return has_trait(node, Trait::Elementwise) && can_call(node) && !is_sound_in_integers(node) &&
-         !finishes_integer_product(node);
+  return (has_trait(node, Trait::Elementwise) || has_trait(node, Trait::View)) && can_call(node) &&
+         !is_sound_in_integers(node) && !finishes_integer_product(node);
+}
+
+/// A program is planned anew for each value of the inputs that such an operand is computed from.
+bool has_computed_shape_operand(const Node* node) {
+  for (size_t slot = 0; slot < node->inputs().size(); ++slot) {
+    if (node->input(slot) && !node->input(slot)->is_constant() && is_shape_operand(*node, slot)) return true;
+  }
+  return false;
 }
 
 std::string choose_call(Node& producer, Node& consumer, size_t) {
+  if (std::ranges::any_of(members_of(consumer), has_computed_shape_operand)) return "";
   // Each fusion copies the body so far.
   constexpr size_t kMostMembers = 32;
   const bool joins = needs_call(producer) ? needs_call(consumer) || may_join_call(consumer)
@@ -62,9 +71,8 @@ class NativeCalls::Call : public OrtCustomOp {
       : OrtCustomOp{}, owner_(owner), name_(std::move(name)), work_(std::move(work)) {
     constexpr int64_t kLargeInMemory = 1 << 18;
     constexpr int64_t kLargeInProducts = 1 << 13;
-    const bool multiplies = std::ranges::any_of(work_.graph->nodes(), [](const Node* node) {
-      return node->is("Attention") || (find_op(*node) && find_op(*node)->flops);
-    });
+    const bool multiplies = std::ranges::any_of(
+        work_.graph->nodes(), [](const Node* node) { return find_op(*node) && find_op(*node)->flops; });
     least_for_all_threads_ = multiplies ? kLargeInProducts : kLargeInMemory;
     version = ORT_API_VERSION;
     GetName = [](const OrtCustomOp* op) { return self(op).name_.c_str(); };

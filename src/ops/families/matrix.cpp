@@ -45,6 +45,39 @@ Dim gemm_flops(const OpView& op, const Facts& output) {
   return product(*output.shape) * gemm_size(op, 0, 1) * 2;
 }
 
+/// An operand of an Attention as [batch, heads, positions, width], however it holds its heads.
+Shape by_head(const OpView& op, size_t slot) {
+  const Facts& x = op[slot];
+  if (x.rank() == 4) return *x.shape;
+  const int64_t heads = op.node.attributes.integer(slot == 0 ? "q_num_heads" : "kv_num_heads", 0);
+  if (x.rank() != 3 || heads < 1 || (x.dim(2).is_constant() && x.dim(2).value() % heads != 0))
+    fail("{} does not hold heads", x.to_string());
+  return {x.dim(0), heads, x.dim(1), Dim::floor_divide(x.dim(2), heads)};
+}
+
+void attention(const OpView& op, std::span<Facts> out) {
+  constexpr size_t kPastKey = 4;
+  for (size_t index = 0; index < out.size(); ++index) out[index].dtype = op[index == 2 ? 2 : 0].dtype;
+  if (!op[0].shape || !op[1].shape || !op[2].shape) return;
+  const Shape query = by_head(op, 0);
+  std::array present{by_head(op, 1), by_head(op, 2)};
+  for (size_t slot = kPastKey; Shape& shape : present) {
+    if (op.has(slot)) shape[2] = shape[2] + (op[slot].rank() == 4 ? op[slot].dim(2) : Dim::unknown());
+    ++slot;
+  }
+  const Dim& width = present[1][3];
+  const std::array shapes{op[0].rank() == 4 ? Shape{query[0], query[1], query[2], width}
+                                            : Shape{query[0], query[2], query[1] * width},
+                          present[0], present[1], Shape{query[0], query[1], query[2], present[0][2]}};
+  for (size_t index = 0; index < out.size(); ++index) out[index].shape = shapes.at(index);
+}
+
+Dim attention_flops(const OpView& op, const Facts& output) {
+  if (op[0].rank() < 3 || op[1].rank() < 3) return Dim::unknown();
+  const Dim keys = op[1].dim(-2) + (op.has(4) && op[4].rank() == 4 ? op[4].dim(2) : 0);
+  return (product(*op[0].shape) + product(*output.shape)) * keys * 2;
+}
+
 }  // namespace
 
 std::vector<OpInfo> matrix_ops() {
@@ -52,6 +85,7 @@ std::vector<OpInfo> matrix_ops() {
       {.type = "MatMul", .infer = matmul, .flops = matmul_flops},
       {.type = "MatMulInteger", .infer = matmul, .flops = matmul_flops},
       {.type = "Gemm", .infer = gemm, .flops = gemm_flops},
+      {.type = "Attention", .infer = attention, .flops = attention_flops},
   };
 }
 

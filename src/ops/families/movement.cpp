@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "ops/axes.h"
+#include "ops/checks.h"
 
 namespace skewline {
 namespace {
@@ -199,6 +200,7 @@ std::vector<OpInfo> movement_ops() {
       {"Trilu", trilu},
       {"ScatterND", like_data},
       {"ScatterElements", like_data},
+      {kPositiveSizes, like_data},
   };
 }
 

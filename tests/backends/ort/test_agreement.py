@@ -75,6 +75,7 @@ def test_tails_and_special_values():
     x = floats(-18, -30, -70, 1)
     check("s = Sigmoid(x) y = Log(s)", x, np.float32(-np.log1p(np.exp(-np.float64(x)))))
     check("y = Erf(x)", floats(np.nan, 0.5), floats(np.nan, math.erf(0.5)))
+    check("y = PRelu(x, leak)", floats(np.inf, -2), floats(np.inf, -1), leak=floats(0.5))
     signs = {"c": np.array([True, False]), "a": floats(-0.0, 1), "b": floats(1, -0.0)}
     check("w = Where(c, a, b) y = Reciprocal(w)", signs, floats(-np.inf, -np.inf))
     check("i = Cast<to=6>(x) y = Cast<to=9>(i)", floats(0.3, -2.5))
@@ -305,6 +306,60 @@ def test_a_scaled_size_is_rounded_as_the_exporter_meant():
     )
 
 
+def test_resizes_that_differ_only_in_their_regions_share_no_plan():
+    crop = 'Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">'
+    regions = {name: floats(0, 0, 0, 0, start, 1, 1, 1, 1, 0.75) for name, start in [("a", 0.25), ("b", 0.5)]}
+    body = f"y = {crop}(x, a, , sizes) z = {crop}(x, b, , sizes)"
+    check(body, draw(2, 2, 2, 2, 5), outputs="y z", sizes=ints(2, 2, 2, 2, 4), **regions)
+
+
+@pytest.mark.parametrize("curve", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("border", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_grid_sample(curve, border, aligned):
+    body = f'y = GridSample<mode="{curve}", padding_mode="{border}", align_corners={aligned}>(x, grid)'
+    feed, want = {"x": draw(2, 2, 3, 4), "grid": 2 * draw(2, 2, 5, 2)}, None
+    if (curve, border) == ("cubic", "border"):
+        # The reference clamps the coordinate, where PyTorch samples the image with its border repeated.
+        extent = floats(4, 3) - aligned
+        wide = {
+            "x": np.pad(feed["x"], [(0, 0), (0, 0), (20, 20), (20, 20)], "edge"),
+            "grid": feed["grid"] * extent / (extent + 40),
+        }
+        want = ReferenceEvaluator(model_of(body, wide)).run(None, wide)[0]
+    check(body, feed, want)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize(
+    ("name", "combine"), [("add", np.add), ("mul", np.multiply), ("max", np.maximum), ("min", np.minimum)]
+)
+def test_updates_to_repeated_places(name, combine, dtype):
+    feed = {"x": (9 * draw(3, 2)).astype(dtype), "u": (9 * draw(4, 2)).astype(dtype)}
+    if dtype == np.float32:
+        feed["x"][0, 0] = feed["u"][0, 1] = np.nan
+    rows, want = ints([2], [0], [-1], [0]), feed["x"].copy()
+    with np.errstate(invalid="ignore"):
+        combine.at(want, rows[:, 0], feed["u"])
+    check(f'y = ScatterND<reduction="{name}">(x, rows, u)', feed, want, rows=rows)
+    check(f'y = ScatterElements<reduction="{name}">(x, rows, u)', feed, want, rows=rows.repeat(2, 1))
+
+
+def test_unpooling_puts_maxima_back_and_checks_their_places():
+    x = draw(2, 2, 5)
+    pool = "m, i = MaxPool<kernel_shape=[2], strides=[2]>(x)"
+    maxima = np.pad(x[..., :4].reshape(2, 2, 2, 2).max(-1).repeat(2, -1), [(0, 0), (0, 0), (0, 1)])
+    check(
+        f"{pool} s = Shape(x) y = MaxUnpool<kernel_shape=[2], strides=[2]>(m, i, s)",
+        x,
+        np.where(x == maxima, x, 0),
+    )
+    feed = {"x": draw(1, 1, 2), "i": ints([[1, 4]])}
+    for run in runs(model_of("y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)", feed), feed):
+        with pytest.raises(skewline.Error, match="index 4 is out of range"):
+            run()
+
+
 def as_pairs(spectrum):
     return np.float32(np.stack([spectrum.real, spectrum.imag], -1))
 
@@ -347,6 +402,7 @@ def test_attention(key_heads, dtype):
     feed = {name: value.astype(dtype) for name, value in feed.items()}
     feed["m"][..., 4], feed["v"][:, :, 4] = -np.inf, 1000
     check("y = Attention<softcap=2.0>(q, k, v, m)", feed, opset=23)
+    check("y, a, b, s = Attention<qk_matmul_output_mode=3>(q, k, v, m)", feed, outputs="y s", opset=23)
     check("y = Attention<is_causal=1>(q, k, v)", feed | {"q": feed["q"][:, :, :1]}, opset=23)
     check(
         "y = Attention(q, k, v, m)", feed | {"m": np.array([[[[True, False, True, True, False]]]])}, opset=23

@@ -173,7 +173,7 @@ def test_no_update_to_a_repeated_index_is_lost():
     feed = {"updates": random.integers(-9, 9, (400_000, 1)).astype(np.float32)}
     constants = {"zeros": np.zeros((1, 1), np.float32), "rows": np.zeros((400_000, 1), np.int64)}
     model = model_of('y = ScatterND<reduction = "add">(zeros, rows, updates)', feed, **constants)
-    session = skewline.InferenceSession(model, threads=4)
+    session = skewline.InferenceSession(model, threads=4, backend="ort")
     for _ in range(10):
         np.testing.assert_array_equal(session.run(None, feed)[0][0], feed["updates"].sum(0))
 
@@ -262,3 +262,33 @@ def test_its_own_layer_norms_keep_their_digits_far_from_zero(body, draw):
         total.var(-1, keepdims=True) + 1e-5
     ) * scale + bias
     assert_same(skewline.InferenceSession(model).run(None, {"x": x}), [np.float32(want)])
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = LSTM<hidden_size=1>(x, four, four)", (3, 0, 1)),
+        ("y = GRU<hidden_size=1>(x, three, three)", (0, 2, 1)),
+        ("y = ConvTranspose<dilations=[2]>(x, three)", (1, 1, 0)),
+        ("y = Unique<axis=0>(x)", (2, 0)),
+        ("b = Cast<to=2>(x) t = Transpose(b) y = MatMulInteger(b, t)", (2, 0)),
+    ],
+)
+def test_an_empty_input_that_it_would_crash_on_fails_the_request(body, shape, draw):
+    feed = {"x": draw(*shape)}
+    model = model_of(body, feed, dynamic=True, four=draw(1, 4, 1), three=draw(1, 3, 1))
+    session = skewline.InferenceSession(model)
+    with pytest.raises(skewline.Error, match=r"cannot run .* on an input of the shape \[.*0"):
+        session.run(None, feed)
+    feed = {"x": np.abs(draw(*(size or 2 for size in shape)))}
+    assert_same(session.run(None, feed), oracle(model).run(None, feed))
+
+
+def test_the_nodes_after_one_of_its_own_operators_are_guarded_too():
+    graph = (
+        "g (float[2] x) => (float[2] y) { g = com.microsoft.Gelu(x) n = Neg(g) s = Sigmoid(n) y = Log(s) }"
+    )
+    x = np.float32([30, 50])
+    assert_same(
+        skewline.InferenceSession(parse(graph, imports=', "com.microsoft": 1')).run(None, {"x": x}), [-x]
+    )

@@ -131,6 +131,21 @@ def test_blocks_of_any_size(block, depth, zero_points):
     assert_same(skewline.InferenceSession(model).run(None, {"x": x}), [np.float32(x @ real.T)])
 
 
+def test_weights_in_groups_with_packed_zero_points():
+    weights, zeros = (codes(*shape, dtype=np.uint8) // 16 for shape in [(5, 3, 16), (5, 3)])
+    scales, groups, x = draw(5, 3), draw.random.permutation(np.arange(48, dtype=np.int32) // 16), draw(2, 48)
+    model = parse(
+        "g (float[2,48] x) => (float[2,5] y) { y = com.microsoft.MatMulNBits<K=48, N=5, bits=4, block_size=16>(x, w, s, z, g) }",
+        imports=CONTRIBUTED,
+        w=nibbles(weights),
+        s=scales,
+        z=nibbles(zeros),
+        g=groups,
+    )
+    real = (np.float32(weights).reshape(5, -1) - zeros[:, groups]) * scales[:, groups]
+    assert_same(skewline.InferenceSession(model).run(None, {"x": x}), [x @ real.T])
+
+
 def test_a_sure_softmax_in_integers_gives_the_largest_code():
     model = parse(
         "g (int8[2,3] x) => (int8[2,3] y) { y = com.microsoft.QLinearSoftmax<axis=-1, opset=13>(x, s, z, fine, low) }",

@@ -1,30 +1,10 @@
 #include <cstring>
 
-#include "backends/cpu/kernels/kernel.h"
-#include "base/fail.h"
-#include "ir/dtype.h"
+#include "backends/cpu/kernels/indices.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
 namespace {
-
-/// Indices come with the request, so each one is checked.
-class Indices {
- public:
-  Indices(const Frame& frame, Slot slot, DType dtype)
-      : data_(frame.read<std::byte>(slot)), is_wide_(dtype == DType::Int64) {}
-
-  int64_t at(int64_t position, int64_t size) const {
-    const int64_t index = is_wide_ ? reinterpret_cast<const int64_t*>(data_)[position]
-                                   : reinterpret_cast<const int32_t*>(data_)[position];
-    if (index < -size || index >= size) fail("index {} is out of range for an axis of size {}", index, size);
-    return index < 0 ? index + size : index;
-  }
-
- private:
-  const std::byte* data_;
-  bool is_wide_;
-};
 
 /// Copies pieces of `length` elements. `locate(piece, indices)` gives the element at which one starts in the
 /// data.
@@ -85,50 +65,6 @@ Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
   });
 }
 
-// On one thread, since indices may repeat.
-Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
-  const Sizes data = shapes.sizes(node.input(0));
-  const Sizes sizes = shapes.sizes(node.input(1));
-  const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));
-  bool fits = sizes == shapes.sizes(node.input(2)) && sizes.size() == data.size();
-  for (size_t other = 0; fits && other < data.size(); ++other)
-    fits = other == axis || sizes[other] <= data[other];
-  if (!fits)
-    fail("its indices, {}, do not fit its data and updates", shapes.facts(node.input(1)).to_string());
-  return [=, source = shapes.slot(node.input(0)), index_slot = shapes.slot(node.input(1)),
-          index_type = node.input(1)->dtype, update_slot = shapes.slot(node.input(2)),
-          result = shapes.slot(node.output()), strides = dense_strides(data),
-          adds = node.attributes.string("reduction", "none") == "add"](const Frame& frame) {
-    if (frame.bytes(source) != frame.write(result))
-      std::memcpy(frame.write(result), frame.bytes(source), element_count(data) * sizeof(float));
-    const Indices indices(frame, index_slot, index_type);
-    const auto* updates = frame.read<float>(update_slot);
-    const int64_t length = sizes.back();
-    const int64_t step = axis + 1 == sizes.size() ? 0 : 1;
-    for (int64_t first = 0, count = element_count(sizes); first < count; first += length) {
-      float* line = frame.write<float>(result);
-      for (int64_t other = std::ssize(sizes) - 1, rest = first / length; other-- > 0; rest /= sizes[other]) {
-        if (other != axis) line += rest % sizes[other] * strides[other];
-      }
-      for (int64_t i = 0; i < length; ++i) {
-        float& element = line[i * step + indices.at(first + i, data[axis]) * strides[axis]];
-        element = adds ? element + updates[first + i] : updates[first + i];
-      }
-    }
-  };
-}
-
-Kernel load_scatter_elements(Node& node, KernelWeights& weights) {
-  return {.plan = load_nothing<plan_scatter_elements>(node, weights).plan, .overwrites = node.input(0)};
-}
-
-bool has_indices(const Node& node) { return is_index(node.input(1)->dtype); }
-
-bool sets_or_adds_floats(const Node& node) {
-  const std::string reduction = node.attributes.string("reduction", "none");
-  return has_indices(node) && is_float32(node.input(0)) && (reduction == "none" || reduction == "add");
-}
-
 }  // namespace
 
 std::vector<KernelInfo> gather_kernels() {
@@ -136,7 +72,6 @@ std::vector<KernelInfo> gather_kernels() {
       {{"Gather"}, has_indices, load_nothing<plan_gather>},
       {{"GatherElements"}, has_indices, load_nothing<plan_gather_elements>},
       {{"GatherND"}, has_indices, load_nothing<plan_gather_nd>},
-      {{"ScatterElements"}, sets_or_adds_floats, load_scatter_elements},
   };
 }
 

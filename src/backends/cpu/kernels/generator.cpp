@@ -1,10 +1,12 @@
 #include <cstring>
+#include <ranges>
 
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/movement/strided_copy.h"
-#include "base/fail.h"
+#include "base/text.h"
 #include "ops/axes.h"
+#include "ops/checks.h"
 #include "ops/random.h"
 
 namespace skewline::cpu {
@@ -61,6 +63,18 @@ Thunk plan_one_hot(const Node& node, const Shapes& shapes) {
   };
 }
 
+Thunk plan_positive_sizes(const Node& node, const Shapes& shapes) {
+  return [first = node.attributes.integer("first", 0), complaint = node.attributes.string("complaint", ""),
+          count = shapes.count(node.output()), source = shapes.slot(node.input(0)),
+          result = shapes.slot(node.output())](const Frame& frame) {
+    const std::span sizes(frame.read<int64_t>(source), count);
+    if (std::ranges::any_of(sizes | std::views::drop(first),
+                            [](int64_t size) { return size < 1 || size > INT32_MAX; }))
+      fail("{} [{}]", complaint, join(sizes));
+    std::ranges::copy(sizes, frame.write<int64_t>(result));
+  };
+}
+
 // Each 64 bits serve two elements.
 Thunk plan_dropout_mask(const Node& node, const Shapes& shapes) {
   if (shapes.count(node.input(2)) != 1)
@@ -93,6 +107,7 @@ std::vector<KernelInfo> generator_kernels() {
       {{"ConstantOfShape"}, has_plain_result, load_nothing<plan_constant_of_shape>},
       {{"Range"}, has_numeric_data, load_nothing<plan_range>},
       {{"OneHot"}, has_numeric_data, load_nothing<plan_one_hot>},
+      {{kPositiveSizes}, has_plain_result, load_nothing<plan_positive_sizes>},
       {{kDropoutMask}, has_plain_result, load_nothing<plan_dropout_mask>},
   };
 }

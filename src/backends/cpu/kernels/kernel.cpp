@@ -18,7 +18,7 @@ std::vector<KernelInfo> all_kernels() {
   for (const auto family :
        {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
         normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, planar_pool_kernels, row_kernels,
-        resize_kernels, selection_kernels, fourier_kernels}) {
+        resize_kernels, selection_kernels, fourier_kernels, scatter_kernels, grid_sample_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

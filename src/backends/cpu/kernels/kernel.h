@@ -158,6 +158,8 @@ std::vector<KernelInfo> row_kernels();
 std::vector<KernelInfo> resize_kernels();
 std::vector<KernelInfo> selection_kernels();
 std::vector<KernelInfo> fourier_kernels();
+std::vector<KernelInfo> scatter_kernels();
+std::vector<KernelInfo> grid_sample_kernels();
 
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";

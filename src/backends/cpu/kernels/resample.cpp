@@ -27,12 +27,33 @@ void blend(const T* from, int64_t inner, std::span<const Tap> taps, T* to) {
   for (; done < inner; ++done) blend_strip<T, 1>(from + done, inner, taps, to + done);
 }
 
+/// Results from `place` on that are neighbours in the source too.
+struct Run {
+  int64_t place;
+  int64_t source;
+  int64_t count;
+};
+
+/// Empty unless they are long enough to be worth a copy each, as those of a Pad are.
+std::vector<Run> long_runs(const AxisSampling& sampling) {
+  constexpr int64_t kLongRun = 4;
+  std::vector<Run> runs;
+  for (int64_t place = 0; place < sampling.size() && sampling.only_picks(); ++place) {
+    const int64_t source = sampling.taps_of(place)[0].source;
+    if (runs.empty() || runs.back().source + runs.back().count != source) runs.push_back({place, source, 0});
+    ++runs.back().count;
+  }
+  if (std::ssize(runs) * kLongRun > sampling.size()) runs.clear();
+  return runs;
+}
+
 /// Turns [outer, length, inner] into [outer, the number of the axis's results, inner].
 struct Pass {
   AxisSampling sampling;
   int64_t outer;
   int64_t length;
   int64_t inner;
+  std::vector<Run> runs = long_runs(sampling);
 
   int64_t result_count() const { return outer * sampling.size() * inner; }
 
@@ -59,8 +80,19 @@ struct Pass {
     });
   }
 
+  void copy_runs(const std::byte* from, int64_t bytes, std::byte* to, ThreadPool& pool) const {
+    pool.run_ranges(outer, rows_per_task(sampling.size() * inner), [&](int64_t begin, int64_t end, int) {
+      for (int64_t line = begin; line < end; ++line) {
+        for (const auto& [place, source, count] : runs)
+          std::memcpy(to + (line * sampling.size() + place) * bytes, from + (line * length + source) * bytes,
+                      count * bytes);
+      }
+    });
+  }
+
   void run(const std::byte* from, DType dtype, std::byte* to, ThreadPool& pool) const {
     const auto width = static_cast<int64_t>(element_size(dtype));
+    if (!runs.empty()) return copy_runs(from, inner * width, to, pool);
     if (sampling.only_picks()) {
       (this->*(inner * width == sizeof(float) ? &Pass::pick<sizeof(float)> : &Pass::pick<0>))(from, width, to,
                                                                                               pool);

@@ -13,6 +13,13 @@ struct Tap {
   double weight = 1;
 };
 
+/// Keys's cubic convolution kernel, at a distance that is not negative.
+inline double cubic_weight(double distance, double sharpness) {
+  if (distance >= 2) return 0;
+  if (distance >= 1) return sharpness * (distance - 1) * (distance - 2) * (distance - 2);
+  return ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1;
+}
+
 /// The taps of each result along one axis.
 class AxisSampling {
  public:

@@ -93,9 +93,7 @@ class Filter {
   }
 
   double weight_at(double distance) const {
-    if (mode_ != "cubic") return std::max(1 - distance, 0.0);
-    if (distance < 1) return ((sharpness_ + 2) * distance - (sharpness_ + 3)) * distance * distance + 1;
-    return distance < 2 ? sharpness_ * (distance - 1) * (distance - 2) * (distance - 2) : 0;
+    return mode_ == "cubic" ? cubic_weight(distance, sharpness_) : std::max(1 - distance, 0.0);
   }
 
   std::string mode_;

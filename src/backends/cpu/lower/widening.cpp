@@ -20,12 +20,12 @@ Operator widened_operator(const Node& node) {
 /// Products and convolutions are left out, since their weights would be converted for every request.
 bool runs_in_float32(const Node& node) {
   const auto holds_halves = [](const Value* value) { return is_half(value->dtype); };
-  const OpInfo* info = find_op(node);
+  const bool has_weights =
+      node.is("MatMul") || node.is("Gemm") || node.is("Conv") || node.is("ConvTranspose");
   if (std::ranges::none_of(node.operands(), holds_halves) &&
       std::ranges::none_of(node.outputs(), holds_halves))
     return false;
-  if (!node.subgraphs().empty() || (info && info->flops && !node.is("Einsum")) || is_runnable(node))
-    return false;
+  if (!node.subgraphs().empty() || has_weights || is_runnable(node)) return false;
   Graph trial;
   std::vector<Value*> inputs;
   for (const Value* input : node.inputs())

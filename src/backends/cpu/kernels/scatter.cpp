@@ -1,0 +1,147 @@
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/kernels/element_types.h"
+#include "backends/cpu/kernels/indices.h"
+#include "ops/axes.h"
+
+// These run on one thread, since indices may repeat.
+namespace skewline::cpu {
+namespace {
+
+enum class Update : uint8_t { Replace, Add, Multiply, Max, Min };
+
+std::optional<Update> update_of(const Node& node) {
+  constexpr auto kNames = std::to_array<std::string_view>({"none", "add", "mul", "max", "min"});
+  const auto* found = std::ranges::find(kNames, node.attributes.string("reduction", "none"));
+  return found == kNames.end() ? std::nullopt : std::optional(static_cast<Update>(found - kNames.begin()));
+}
+
+/// Calls visit(T{}, combine) with a type that stands for the elements, and what makes one of two.
+template <class Visit>
+void visit_update(Update update, DType dtype, Visit visit) {
+  if (update == Update::Replace) {
+    const auto replace_if_as_wide = [&]<class T>(T tag) {
+      if (element_size(dtype) == sizeof(T)) visit(tag, [](T, T fresh) { return fresh; });
+    };
+    std::apply([&](auto... tags) { (replace_if_as_wide(tags), ...); },
+               std::tuple<uint8_t, uint16_t, uint32_t, uint64_t>());
+    return;
+  }
+  visit_numeric(dtype, [&]<class T>(T tag) {
+    using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+    if (update == Update::Add)
+      return visit(
+          tag, [](T a, T b) { return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b)); });
+    visit(tag, [update](T a, T b) {
+      if (update == Update::Multiply)
+        return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
+      return (update == Update::Max ? a < b : b < a) || std::isnan(static_cast<double>(b)) ? b : a;
+    });
+  });
+}
+
+/// Makes the step that starts from the data and calls scatter(result, indices, updates, combine).
+template <class Scatter>
+Thunk scatter_into_data(const Node& node, const Shapes& shapes, Scatter scatter) {
+  return [=, dtype = node.output()->dtype, update = update_of(node).value(),
+          source = shapes.slot(node.input(0)), index_slot = shapes.slot(node.input(1)),
+          index_type = node.input(1)->dtype, updates = shapes.slot(node.input(2)),
+          result = shapes.slot(node.output()), count = shapes.count(node.output())](const Frame& frame) {
+    if (frame.bytes(source) != frame.write(result))
+      std::memcpy(frame.write(result), frame.bytes(source), byte_count(dtype, count));
+    visit_update(update, dtype, [&]<class T>(T, auto combine) {
+      scatter(frame.write<T>(result), Indices(frame, index_slot, index_type), frame.read<T>(updates),
+              combine);
+    });
+  };
+}
+
+[[noreturn]] void refuse_indices(const Node& node, const Shapes& shapes) {
+  fail("its indices, {}, do not fit its data and updates", shapes.facts(node.input(1)).to_string());
+}
+
+Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
+  const Sizes data = shapes.sizes(node.input(0));
+  const Sizes sizes = shapes.sizes(node.input(1));
+  const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));
+  bool fits = sizes == shapes.sizes(node.input(2)) && sizes.size() == data.size();
+  for (size_t other = 0; fits && other < data.size(); ++other)
+    fits = other == axis || sizes[other] <= data[other];
+  if (!fits) refuse_indices(node, shapes);
+  return scatter_into_data(
+      node, shapes,
+      [=, strides = dense_strides(data)](auto* result, const Indices& indices, const auto* updates,
+                                         auto combine) {
+        const int64_t length = sizes.back();
+        const int64_t step = axis + 1 == sizes.size() ? 0 : 1;
+        for (int64_t first = 0, count = element_count(sizes); first < count; first += length) {
+          auto* line = result;
+          for (int64_t other = std::ssize(sizes) - 1, rest = first / length; other-- > 0;
+               rest /= sizes[other]) {
+            if (other != axis) line += rest % sizes[other] * strides[other];
+          }
+          for (int64_t i = 0; i < length; ++i) {
+            auto& element = line[i * step + indices.at(first + i, data[axis]) * strides[axis]];
+            element = combine(element, updates[first + i]);
+          }
+        }
+      });
+}
+
+Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
+  const Sizes data = shapes.sizes(node.input(0));
+  Sizes wanted = shapes.sizes(node.input(1));
+  if (wanted.empty() || wanted.back() > std::ssize(data)) refuse_indices(node, shapes);
+  const int64_t depth = wanted.back();
+  wanted.pop_back();
+  const int64_t pieces = element_count(wanted);
+  wanted.insert(wanted.end(), data.begin() + depth, data.end());
+  if (wanted != shapes.sizes(node.input(2))) refuse_indices(node, shapes);
+  return scatter_into_data(node, shapes,
+                           [=, length = volume(data, depth)](auto* result, const Indices& indices,
+                                                             const auto* updates, auto combine) {
+                             for (int64_t piece = 0; piece < pieces; ++piece, updates += length) {
+                               int64_t offset = 0;
+                               for (int64_t axis = 0; axis < depth; ++axis)
+                                 offset = offset * data[axis] + indices.at(piece * depth + axis, data[axis]);
+                               auto* first = result + offset * length;
+                               std::transform(first, first + length, updates, first, combine);
+                             }
+                           });
+}
+
+template <Thunk (*plan)(const Node&, const Shapes&)>
+Kernel load_over_data(Node& node, KernelWeights& weights) {
+  return {.plan = load_nothing<plan>(node, weights).plan, .overwrites = node.input(0)};
+}
+
+bool has_known_update(const Node& node) {
+  const auto update = update_of(node);
+  return has_indices(node) && update &&
+         (update == Update::Replace ? element_size(node.input(0)->dtype) <= sizeof(uint64_t)
+                                    : has_numeric_data(node));
+}
+
+// The indices count through the whole result, as those of the MaxPool counted through its input.
+Thunk plan_max_unpool(const Node& node, const Shapes& shapes) {
+  if (shapes.sizes(node.input(1)) != shapes.sizes(node.input(0))) refuse_indices(node, shapes);
+  return [width = element_size(node.output()->dtype), source = shapes.slot(node.input(0)),
+          index_slot = shapes.slot(node.input(1)), count = shapes.count(node.input(0)),
+          result = shapes.slot(node.output()), size = shapes.count(node.output())](const Frame& frame) {
+    const Indices indices(frame, index_slot, DType::Int64);
+    std::memset(frame.write(result), 0, size * width);
+    for (int64_t i = 0; i < count; ++i)
+      std::memcpy(frame.write(result) + indices.at(i, size) * width, frame.bytes(source) + i * width, width);
+  };
+}
+
+}  // namespace
+
+std::vector<KernelInfo> scatter_kernels() {
+  return {{{"ScatterElements"}, has_known_update, load_over_data<plan_scatter_elements>},
+          {{"ScatterND"}, has_known_update, load_over_data<plan_scatter_nd>},
+          {{"MaxUnpool"}, has_indices, load_nothing<plan_max_unpool>}};
+}
+
+}  // namespace skewline::cpu
