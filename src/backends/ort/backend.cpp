@@ -7,6 +7,7 @@
 #include "backends/ort/lent_files.h"
 #include "backends/ort/native_calls.h"
 #include "backends/ort/optimizers.h"
+#include "backends/ort/oracle.h"
 #include "backends/ort/providers.h"
 #include "backends/ort/quantized_groups.h"
 #include "backends/ort/repairs.h"
@@ -72,7 +73,8 @@ class WeightLender {
 };
 
 /// A reference runs each node apart from the others, and nothing relies on what was inferred of its results.
-enum class Purpose : uint8_t { Running, Reference };
+/// An oracle has no guards either.
+enum class Purpose : uint8_t { Running, Reference, Oracle };
 
 class OrtProgram final : public Program {
  public:
@@ -81,7 +83,7 @@ class OrtProgram final : public Program {
     if (purpose == Purpose::Running) check_.emplace(*part.graph);
     for (const Node* node : part.graph->nodes())
       origins_.insert(origins_.end(), node->origins.begin(), node->origins.end());
-    guard(part, purpose);
+    if (purpose != Purpose::Oracle) guard(part, purpose);
     adapt_to_onnx_runtime(part, kNewestOpset);
     for (const Value* input : part.graph->inputs()) {
       // The library wants a type even for an input that nothing reads. It is then not given.
@@ -240,6 +242,10 @@ class OrtBackend final : public Backend {
 
 std::unique_ptr<Program> compile_for_reference(Module model, Device& device) {
   return std::make_unique<ort::OrtProgram>(std::move(model), device, ort::Purpose::Reference);
+}
+
+std::unique_ptr<Program> compile_as_oracle(Module model, Device& device) {
+  return std::make_unique<ort::OrtProgram>(std::move(model), device, ort::Purpose::Oracle);
 }
 
 const Backend& ort_backend() {

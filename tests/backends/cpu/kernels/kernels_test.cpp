@@ -5,9 +5,11 @@
 
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/vector/targets.h"
+#include "backends/ort/oracle.h"
 #include "backends/random_model.h"
 #include "ir/copy.h"
 #include "ir/elements.h"
+#include "ops/checks.h"
 #include "ops/fused.h"
 #include "ops/windows.h"
 
@@ -96,6 +98,12 @@ const std::vector<Case> kOthers{
      "1> (r)"
      "  h = OneHot (ia, n, values)  y = Sum (z, f, h)",
      "int64 zero = {0}, int64 one = {1}, float[2] values = {-1, 3}"},
+    {"float[5, 7] a, int64[3, 1] ia, float[3, 7] b", R"(y = ScatterND <reduction = "mul"> (a, ia, b))"},
+    {"float[2, 3, 7, 9] x",
+     "m, at = MaxPool <kernel_shape = [2, 3], strides = [2, 3]> (x)  s = Shape (x)"
+     "  y = MaxUnpool <kernel_shape = [2, 3], strides = [2, 3]> (m, at, s)"},
+    {"float[2, 3, 5, 7] x, float[2, 19, 17, 2] grid", R"(y = GridSample <mode = "cubic"> (x, grid))"},
+    {"float[3, 5, 37] a", R"(y = Pad <mode = "reflect"> (a, pads))", "int64[6] pads = {0, 3, 2, 1, 0, 3}"},
     {"float[2, 15, 1] a", "y = DFT (a)"},
     {"float[1, 37, 1] a, float[9] w", "y = STFT (a, hop, w)", "int64 hop = {5}"},
 };
@@ -132,7 +140,7 @@ struct KernelsTest : testing::Test {
         inputs.emplace_back(tensor);
     }
     const std::vector<float> want =
-        floats_of(compile_for_reference(with_weights(graph, weights), device)->run(inputs)[0]);
+        floats_of(compile_as_oracle(with_weights(graph, weights), device)->run(inputs)[0]);
     for (const std::string& target : cpu::vector_targets()) {
       SCOPED_TRACE(target);
       cpu::force_vector_target(target);
@@ -178,6 +186,9 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   for (const Case& given : kOthers) check(given);
   // Only training makes the first two, and the third is a name for a loop that Swish shares.
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
+  const Tensor sizes = int64_list({3, 1});
+  EXPECT_TRUE(identical(run_internal(kPositiveSizes, {}, {sizes}), sizes));
+  kernels_run.emplace(kPositiveSizes);
   for (const cpu::KernelInfo& kernel : cpu::all_kernels()) {
     EXPECT_TRUE(std::ranges::any_of(
         kernel.names, [&](std::string_view name) { return kernels_run.contains(std::string(name)); }))
