@@ -4,7 +4,7 @@
 #include <chrono>
 #include <map>
 
-#include "backends/cpu/program/arena_plan.h"
+#include "backends/cpu/program/arena_layout.h"
 #include "base/text.h"
 #include "device/poison.h"
 #include "ops/infer.h"
@@ -232,7 +232,7 @@ void Specialization::plan_memory(const Forms& forms) {
     escapes[output.id] = true;
   }
 
-  ArenaPlan arena;
+  ArenaLayout arena;
   std::vector<bool> is_donee(homes.size());
   std::vector<std::optional<size_t>> offsets(homes.size());  // of the buffers that are alive
   std::map<ValueId, ValueId> donors;                         // likewise

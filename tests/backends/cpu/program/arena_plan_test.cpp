@@ -1,4 +1,4 @@
-#include "backends/cpu/program/arena_plan.h"
+#include "backends/cpu/program/arena_layout.h"
 
 #include <gtest/gtest.h>
 
@@ -9,9 +9,9 @@
 namespace skewline {
 namespace {
 
-TEST(ArenaPlan, LiveBuffersNeverOverlapAndHolesAreReused) {
+TEST(ArenaLayout, LiveBuffersNeverOverlapAndHolesAreReused) {
   std::mt19937 random(4);
-  cpu::ArenaPlan plan;
+  cpu::ArenaLayout plan;
   std::vector<std::pair<size_t, size_t>> live;
   for (int step = 0; step < 5000; ++step) {
     if (live.size() == 6) {

@@ -7,7 +7,7 @@
 namespace skewline::cpu {
 
 /// Lays buffers out in one arena as their lives begin and end. A buffer takes the smallest hole that it fits.
-class ArenaPlan {
+class ArenaLayout {
  public:
   /// Returns an offset on a cache line.
   size_t allocate(size_t bytes);

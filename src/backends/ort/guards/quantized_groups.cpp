@@ -1,9 +1,9 @@
-#include "backends/ort/quantized_groups.h"
+#include "backends/ort/guards/quantized_groups.h"
 
 #include <cmath>
 
 #include "backends/cpu/elementwise/element_ops.h"
-#include "backends/ort/agreement.h"
+#include "backends/ort/guards/agreement.h"
 #include "ir/dtype.h"
 #include "ir/elements.h"
 

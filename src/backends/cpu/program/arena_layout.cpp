@@ -1,11 +1,11 @@
-#include "backends/cpu/program/arena_plan.h"
+#include "backends/cpu/program/arena_layout.h"
 
 #include "base/fail.h"
 #include "base/memory.h"
 
 namespace skewline::cpu {
 
-size_t ArenaPlan::allocate(size_t bytes) {
+size_t ArenaLayout::allocate(size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   if (bytes == 0) return 0;
   if (const auto best = by_size_.lower_bound({bytes, 0}); best != by_size_.end()) {
@@ -23,7 +23,7 @@ size_t ArenaPlan::allocate(size_t bytes) {
   return offset;
 }
 
-void ArenaPlan::free(size_t offset, size_t bytes) {
+void ArenaLayout::free(size_t offset, size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   if (bytes == 0) return;
   if (const auto next = holes_.find(offset + bytes); next != holes_.end()) {
@@ -41,12 +41,12 @@ void ArenaPlan::free(size_t offset, size_t bytes) {
   add_hole(offset, bytes);
 }
 
-void ArenaPlan::add_hole(size_t offset, size_t bytes) {
+void ArenaLayout::add_hole(size_t offset, size_t bytes) {
   holes_[offset] = bytes;
   by_size_.emplace(bytes, offset);
 }
 
-void ArenaPlan::remove_hole(Hole hole) {
+void ArenaLayout::remove_hole(Hole hole) {
   by_size_.erase({hole->second, hole->first});
   holes_.erase(hole);
 }

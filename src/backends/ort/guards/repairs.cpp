@@ -1,9 +1,9 @@
-#include "backends/ort/repairs.h"
+#include "backends/ort/guards/repairs.h"
 
 #include <ranges>
 
-#include "backends/ort/contributed.h"
-#include "backends/ort/stand_ins.h"
+#include "backends/ort/guards/contributed.h"
+#include "backends/ort/guards/stand_ins.h"
 #include "base/fail.h"
 #include "ir/elements.h"
 #include "ops/checks.h"

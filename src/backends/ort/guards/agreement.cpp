@@ -1,4 +1,4 @@
-#include "backends/ort/agreement.h"
+#include "backends/ort/guards/agreement.h"
 
 #include <cmath>
 #include <map>

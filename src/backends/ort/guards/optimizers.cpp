@@ -1,4 +1,4 @@
-#include "backends/ort/optimizers.h"
+#include "backends/ort/guards/optimizers.h"
 
 #include <charconv>
 #include <climits>

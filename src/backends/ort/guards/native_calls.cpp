@@ -1,7 +1,7 @@
-#include "backends/ort/native_calls.h"
+#include "backends/ort/guards/native_calls.h"
 
-#include "backends/ort/agreement.h"
-#include "backends/ort/quantized_groups.h"
+#include "backends/ort/guards/agreement.h"
+#include "backends/ort/guards/quantized_groups.h"
 #include "backends/standalone.h"
 #include "base/fail.h"
 #include "ir/copy.h"

@@ -1,8 +1,8 @@
-#include "backends/ort/contributed.h"
+#include "backends/ort/guards/contributed.h"
 
 #include <cmath>
 
-#include "backends/ort/stand_ins.h"
+#include "backends/ort/guards/stand_ins.h"
 #include "base/fail.h"
 #include "ir/dtype.h"
 #include "ops/operator_table.h"
