@@ -113,12 +113,13 @@ std::optional<Shape> reshaped(const OpView& reshape, const NonzeroSizes& nonzero
       if (data.shape && axis >= data.shape->size())
         fail("shape {} copies an axis that {} lacks", to_string(*target), data.to_string());
       size = data.shape ? (*data.shape)[axis] : Dim::unknown();
-    } else if (!size.at_least(0)) {
-      if (size.is_constant()) fail("{} is not a shape", to_string(*target));
-      size = Dim::unknown();
-    } else if (zero_copies && !nonzero.contains(size) &&
-               !(data.shape && zero_stays_zero(*data.shape, *target, axis, nonzero))) {
-      size = Dim::unknown();
+    } else if (size.is_constant()) {
+      if (size.value() < 0) fail("{} is not a shape", to_string(*target));
+    } else {
+      const bool is_literal =
+          size.at_least(0) && (!zero_copies || nonzero.contains(size) ||
+                               (data.shape && zero_stays_zero(*data.shape, *target, axis, nonzero)));
+      if (!is_literal) size = Dim::unknown();
     }
   }
   // Whatever a lone unknown size says, the run fails unless it is the one that keeps the number of elements.

@@ -94,6 +94,17 @@ def test_integers_that_come_from_sizes_wrap(body, length):
     assert_same(skewline.InferenceSession(model).run(None, feed), want)
 
 
+def test_sizes_are_followed_through_a_table_of_pads():
+    body = """n = Shape<start=1>(x) j = Concat<axis=0>(n, one, zero, zero) table = Reshape(j, pairs)
+        back = Slice(table, last, far, zero, last) t = Transpose(back) pads = Reshape(t, last) p = Pad(x, pads)
+        s = Shape(p) rows = Gather(s, zero) y = Concat<axis=0>(rows, pads)"""
+    constants = {"zero": [0], "one": [1], "last": [-1], "far": [-99], "pairs": [-1, 2]}
+    model = parse(f"g (float[2,N] x) => (int64[5] y) {{ {body} }}", **constants)
+    result, feed = skewline.optimize(model), {"x": Draw()(2, 3)}
+    assert "Pad" not in [node.op_type for node in result.graph.node]
+    assert_same(oracle(result).run(None, feed), oracle(model).run(None, feed))
+
+
 def test_a_size_that_went_through_int32_is_known_where_nothing_else_would_fit():
     body = """s = Shape(x) low = Cast<to=6>(s) n = Slice(low, zero, one) j = Concat<axis=0>(n, halves) t = Cast<to=7>(j)
         r = Reshape(x, t) e = Expand(r, t) y = Neg(e)"""

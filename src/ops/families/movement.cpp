@@ -12,6 +12,14 @@ void transpose(const OpView& op, std::span<Facts> out) {
   if (const auto order = permutation_of(op)) {
     out[0].shape =
         op[0].shape ? permuted(*op[0].shape, *order) : unknown_shape(static_cast<int>(order->size()));
+    // PyTorch's exports turn a table of pads.
+    if (!op[0].elements || op[0].elements->empty() || *order != Ints{1, 0}) return;
+    const int64_t columns = op[0].dim(1).value();
+    out[0].elements.emplace();
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < op[0].dim(0).value(); ++row)
+        out[0].elements->push_back((*op[0].elements)[row * columns + column]);
+    }
   }
 }
 
@@ -90,12 +98,19 @@ void slice(const OpView& op, std::span<Facts> out) {
   const auto ranges = slice_ranges(op);
   if (!ranges) return;
   for (size_t axis = 0; axis < ranges->size(); ++axis) (*out[0].shape)[axis] = (*ranges)[axis].count;
-  if (!op[0].elements || ranges->size() != 1) return;
+  if (!op[0].elements || op[0].elements->empty() || ranges->empty()) return;
   const SliceRange& range = ranges->front();
   if (!range.start.is_constant() || !range.count.is_constant()) return;
+  int64_t width = 1;
+  for (int axis = 1; axis < op[0].rank(); ++axis) {
+    if ((*ranges)[axis].step != 1 || (*ranges)[axis].count != op[0].dim(axis)) return;
+    width *= op[0].dim(axis).value();
+  }
   out[0].elements.emplace();
-  for (int64_t i = 0; i < range.count.value(); ++i)
-    out[0].elements->push_back((*op[0].elements)[range.start.value() + i * range.step]);
+  for (int64_t i = 0; i < range.count.value(); ++i) {
+    const auto row = op[0].elements->begin() + (range.start.value() + i * range.step) * width;
+    out[0].elements->insert(out[0].elements->end(), row, row + width);
+  }
 }
 
 void gather(const OpView& op, std::span<Facts> out) {

@@ -14,7 +14,7 @@ Revision::Adapt refuse(const char* reason) {
 }
 
 /// For choices that the other opset lacks.
-Revision::Adapt refuse_value(const char* attribute, std::vector<std::string> values) {
+Revision::Adapt refuse_value(const char* attribute, const std::vector<std::string>& values) {
   return [=](Draft& node) {
     if (const std::string value = node.attributes.string(attribute, "");
         std::ranges::count(values, value) > 0)
