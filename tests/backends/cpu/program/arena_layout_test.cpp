@@ -11,22 +11,22 @@ namespace {
 
 TEST(ArenaLayout, LiveBuffersNeverOverlapAndHolesAreReused) {
   std::mt19937 random(4);
-  cpu::ArenaLayout plan;
+  cpu::ArenaLayout layout;
   std::vector<std::pair<size_t, size_t>> live;
   for (int step = 0; step < 5000; ++step) {
     if (live.size() == 6) {
       std::swap(live[random() % live.size()], live.back());
-      plan.free(live.back().first, live.back().second);
+      layout.free(live.back().first, live.back().second);
       live.pop_back();
     }
     const size_t bytes = 1 + random() % 1000;
-    const size_t offset = plan.allocate(bytes);
+    const size_t offset = layout.allocate(bytes);
     ASSERT_EQ(offset % kCacheLine, 0);
-    ASSERT_LE(offset + bytes, plan.size());
+    ASSERT_LE(offset + bytes, layout.size());
     for (const auto& [other, size] : live) ASSERT_TRUE(offset + bytes <= other || other + size <= offset);
     live.emplace_back(offset, bytes);
   }
-  EXPECT_LT(plan.size(), 12 * 1024);
+  EXPECT_LT(layout.size(), 12 * 1024);
 }
 
 }  // namespace
