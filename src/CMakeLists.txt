@@ -67,6 +67,12 @@ target_compile_definitions(skewline_backends PRIVATE
 set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
+# The sanitizers' builds are unoptimized, which halves their time, but vector code is then too slow to test.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
+  file(GLOB vector_sources backends/cpu/vector/*.cpp)
+  set_property(SOURCE ${vector_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
+
 # ONNX Runtime is opened on first use, so only its headers and its place are needed here.
 target_include_directories(skewline_backends SYSTEM PRIVATE
   $<TARGET_PROPERTY:onnxruntime::onnxruntime,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from skewline import _native
 
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 class Collector(Generic[Result]):
     """Completes futures in order, on a thread that exists only while some are open.
 
-    Ctrl-C can end `future_of` between any two of its steps, so that takes no lock and leaves nothing half done.
+    Ctrl-C can end `future_of` at any line, so that takes no lock and leaves nothing half done.
     """
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Collector(Generic[Result]):
         return future
 
     def finish(self) -> None:
-        """Wait for the futures that are open now, and their callbacks. A daemon thread may go on adding others."""
+        """Wait for the futures that are open now, and their callbacks. A daemon thread may add others."""
         if entries := list(self._open):
             _thread.start_new_thread(self._collect, ())
             while entries[-1] in list(self._open):
@@ -72,7 +72,7 @@ def _complete(future: Future[Result], wait: Callable[[], Result]) -> None:
         future.set_result(result)
 
 
-def _refuse_after_fork() -> Any:
+def _refuse_after_fork() -> NoReturn:
     raise _native.Error("the request was made before this process was forked, and runs in its parent")
 
 
