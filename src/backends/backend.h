@@ -59,7 +59,8 @@ const Backend& cpu_backend();
 /// ONNX Runtime, which is asked to run anything. Its library is opened when the first part is compiled.
 const Backend& ort_backend();
 
-/// ONNX Runtime with its optimizations off, as an oracle.
+/// Runs each node by itself in ONNX Runtime, with no rewrite. Where the library is wrong, it calls our
+/// kernels.
 std::unique_ptr<Program> compile_for_reference(Module model, Device& device);
 
 /// Folds on our kernels alone.

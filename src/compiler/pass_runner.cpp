@@ -8,6 +8,7 @@
 
 #include "base/atomic_file.h"
 #include "base/fail.h"
+#include "base/stack.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 
@@ -68,7 +69,7 @@ PassRunner::PassRunner(Module& module, PassDump* dump)
 void PassRunner::run(std::string_view name, FunctionRef<void()> pass) {
   const auto start = std::chrono::steady_clock::now();
   try {
-    pass();
+    run_on_ample_stack(pass);
   } catch (const std::logic_error& fault) {
     fail("the pass '{}' failed: {}", name, fault.what());
   }

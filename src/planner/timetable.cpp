@@ -103,10 +103,12 @@ Timetable TimetableBuilder::schedule(const UnrollModel& model) && {
   for (size_t index = 0; index < timetable_.edges.size(); ++index) {
     const StepEdge& edge = timetable_.edges[index];
     if (!edge.buffer || timetable_.buffers[*edge.buffer].depth > 0) continue;
-    // A value keeps its place for all the trips that it lags. Two lanes keep no common beat, so their writer
-    // needs one more.
+    // A value keeps its place for all the trips that it lags. Stages and lanes keep no common beat, so a
+    // writer in another than its reader's needs one more.
+    const bool is_in_step =
+        steps[edge.from].lane == steps[edge.to].lane && steps[edge.from].stage == steps[edge.to].stage;
     timetable_.buffers[*edge.buffer].depth =
-        schedule.lag(schedule.body().edges[index]) + (steps[edge.from].lane == steps[edge.to].lane ? 1 : 2);
+        schedule.lag(schedule.body().edges[index]) + (is_in_step ? 1 : 2);
   }
   return std::move(timetable_);
 }

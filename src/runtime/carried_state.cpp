@@ -19,19 +19,25 @@ struct Version {
   int64_t committed;
 };
 
-}  // namespace
-
-Datum made_exclusive(const Datum& datum) {
-  if (datum.kind() == Datum::Kind::Tensor) {
-    if (!TensorStorage::is_exclusive(datum.tensor())) return datum.tensor().clone();
-    // What the caller keeps no longer counts against the memory budget.
-    TensorStorage::attach(datum.tensor(), nullptr);
-    return datum;
-  }
+/// Copies the tensors that somebody else has too, and shares the rest with `datum`.
+Datum exclusive_copy(const Datum& datum) {
+  if (datum.kind() == Datum::Kind::Tensor)
+    return TensorStorage::is_exclusive(datum.tensor()) ? datum : datum.tensor().clone();
   std::vector<Datum> items;
-  for (const Datum& item : datum.items()) items.push_back(made_exclusive(item));
+  for (const Datum& item : datum.items()) items.push_back(exclusive_copy(item));
   if (datum.kind() == Datum::Kind::Map) return Datum::map(items[0].tensor(), items[1].tensor());
   return datum.kind() == Datum::Kind::Sequence ? Datum::sequence(std::move(items)) : Datum();
+}
+
+}  // namespace
+
+void make_exclusive(Datum& datum) {
+  if (datum.kind() == Datum::Kind::Tensor && TensorStorage::is_exclusive(datum.tensor())) {
+    // What the caller keeps no longer counts against the memory budget.
+    TensorStorage::attach(datum.tensor(), nullptr);
+  } else {
+    datum = exclusive_copy(datum);
+  }
 }
 
 CarriedState::CarriedState(const std::vector<Port>& ports) {
@@ -66,10 +72,7 @@ void CarriedState::write(size_t carry, const Datum& version, const Datum& output
   if (!fits(output, port.declared))
     fail("{} cannot be carried into '{}', which is {}", describe(output), port.name,
          port.declared.to_string());
-  // A state that has its elements to itself keeps their charge on the memory budget.
-  const bool is_its_own =
-      output.kind() == Datum::Kind::Tensor && TensorStorage::is_exclusive(output.tensor());
-  versions[Version(version).own] = is_its_own ? output : made_exclusive(output);
+  versions[Version(version).own] = exclusive_copy(output);
 }
 
 }  // namespace skewline

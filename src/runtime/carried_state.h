@@ -7,8 +7,8 @@
 
 namespace skewline {
 
-/// The datum itself if nobody else has its elements, and otherwise a copy.
-Datum made_exclusive(const Datum& datum);
+/// Replaces the datum by a copy if somebody else has its elements too.
+void make_exclusive(Datum& datum);
 
 /// The values that each request leaves for the next. It outlives the plans that use it.
 ///

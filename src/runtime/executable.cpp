@@ -198,7 +198,7 @@ void Executable::send(const std::vector<Route>& routes, Request& request) {
   request.attempt([&] {
     for (const Route& route : routes) {
       for (const size_t slot : route.slots) {
-        if (slot < plan_.slots.inputs) request.values[slot] = made_exclusive(request.values[slot]);
+        if (slot < plan_.slots.inputs) make_exclusive(request.values[slot]);
       }
     }
   });
@@ -222,14 +222,15 @@ std::exception_ptr Executable::receive(const std::vector<Route>& routes, Values&
 }
 
 void Executable::finish(Values& values) {
-  const Datum version = plan_.timetable.is_speculative ? values[plan_.slots.version.value()] : Datum();
+  std::optional<Datum> version;
+  if (plan_.timetable.is_speculative) version = std::move(values[plan_.slots.version.value()]);
   Values results;
   results.reserve(plan_.slots.results.size());
   for (const size_t slot : plan_.slots.results) results.push_back(value_at(slot, values));
   values = std::move(results);
   // The caller may write to a result, which therefore must not be an input, a weight or another result.
-  for (Datum& result : values) result = made_exclusive(result);
-  if (plan_.timetable.is_speculative) bindings_.state->commit(version);
+  for (Datum& result : values) make_exclusive(result);
+  if (version) bindings_.state->commit(*version);
 }
 
 }  // namespace skewline

@@ -21,8 +21,8 @@ void add_once(std::vector<T>& items, T item) {
 Executor::Executor(const Timetable& timetable, Work& work, Trace& trace)
     : timetable_(timetable), work_(work), trace_(trace), edges_(timetable.steps.size()) {
   for (const std::vector<Lane>& lanes : timetable.lanes) {
-    Replica& replica = replicas_.emplace_back(std::vector<LaneState*>(), std::vector<int64_t>(edges_.size()),
-                                              std::vector<size_t>(timetable.buffers.size()));
+    Replica& replica =
+        replicas_.emplace_back(std::vector<LaneState*>(), std::vector<int64_t>(edges_.size()), depths());
     for (const Lane& lane : lanes) replica.lanes.push_back(&lanes_.emplace_back(lane, replicas_.size() - 1));
     for (size_t step = 1; step <= final_step(); ++step)
       replica.lanes[timetable.steps[step].lane]->steps.push_back(step);
@@ -35,6 +35,12 @@ Executor::Executor(const Timetable& timetable, Work& work, Trace& trace)
     close();
     throw;
   }
+}
+
+std::vector<size_t> Executor::depths() const {
+  std::vector<size_t> depths;
+  for (const StepBuffer& buffer : timetable_.buffers) depths.push_back(buffer.depth);
+  return depths;
 }
 
 void Executor::connect_steps() {
@@ -116,9 +122,7 @@ Values Executor::run(Values values, int64_t number) {
 bool Executor::is_ready(const Replica& replica, size_t step) const {
   const int64_t next = replica.ended[step];
   const auto has_ended = [&](size_t earlier) { return replica.ended[earlier] > next; };
-  const auto has_room = [&](size_t buffer) {
-    return replica.taken[buffer] < timetable_.buffers[buffer].depth;
-  };
+  const auto has_room = [&](size_t buffer) { return replica.room[buffer] > 0; };
   return (next < replica.admitted() || !queue_.empty()) &&
          std::ranges::all_of(edges_[step].earlier_steps, has_ended) &&
          std::ranges::all_of(edges_[step].written_buffers, has_room);
@@ -201,7 +205,7 @@ void Executor::replay(Replica& replica, std::unique_lock<std::mutex>& lock) {
     }
   }
   std::ranges::fill(replica.ended, replica.retired);
-  std::ranges::fill(replica.taken, 0);
+  replica.room = depths();
   is_replaying_ = false;
   for (LaneState* lane : replica.lanes) lane->has_work.notify_one();
 }
@@ -213,7 +217,7 @@ void Executor::take_step(const LaneState& lane, size_t step, std::unique_lock<st
   const bool is_new = iteration == replica.admitted();
   if (is_new) admit(replica);
   Iteration& requests = replica.iterations[iteration - replica.retired];
-  for (const size_t buffer : edges.written_buffers) ++replica.taken[buffer];
+  for (const size_t buffer : edges.written_buffers) --replica.room[buffer];
   ++running_steps_;
   lock.unlock();
 
@@ -223,7 +227,7 @@ void Executor::take_step(const LaneState& lane, size_t step, std::unique_lock<st
 
   lock.lock();
   ++replica.ended[step];
-  for (const size_t buffer : edges.read_buffers) --replica.taken[buffer];
+  for (const size_t buffer : edges.read_buffers) ++replica.room[buffer];
   if (--running_steps_ == 0 && is_replaying_) has_drained_.notify_one();
   for (const size_t other : edges.woken_lanes) replica.lanes[other]->has_work.notify_one();
   if (step != final_step()) return;

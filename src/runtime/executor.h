@@ -67,8 +67,8 @@ class Executor {
     std::vector<LaneState*> lanes;
     /// By step, the iterations that it has ended.
     std::vector<int64_t> ended;
-    /// By buffer, the places that are taken.
-    std::vector<size_t> taken;
+    /// By buffer, the places that are free.
+    std::vector<size_t> room;
     /// These are under way, and follow the `retired` ones.
     std::deque<Iteration> iterations{};
     int64_t retired = 0;
@@ -77,6 +77,7 @@ class Executor {
   };
 
   size_t final_step() const { return timetable_.steps.size() - 2; }
+  std::vector<size_t> depths() const;
   void connect_steps();
   bool gains_from_lanes() const;
   bool is_ready(const Replica& replica, size_t step) const;
