@@ -74,6 +74,7 @@ std::vector<Datum> Signature::bind(const Feed& feed) const {
     if (std::ranges::count(ports_, entry->first, &Port::name) == 0) refuse_name(entry->first);
   }
   std::vector<Datum> bound;
+  bound.reserve(ports_.size());
   for (size_t index = 0; index < ports_.size(); ++index) {
     const Port& port = ports_[index];
     const auto expected = [&] {

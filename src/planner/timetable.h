@@ -18,7 +18,7 @@ struct Call {
   /// These are slots, in the order of the program's ports.
   std::vector<size_t> inputs{};
   std::vector<size_t> outputs{};
-  /// Nothing later reads these slots.
+  /// Nothing later reads these slots, which are in ascending order.
   std::vector<size_t> released{};
   /// This slot holds the handle on its uploaded inputs.
   std::optional<size_t> upload{};

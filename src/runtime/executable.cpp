@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 
@@ -47,6 +48,7 @@ Executable::Executable(ExecutionPlan plan, Trace& trace, Bindings bindings)
     if (bindings_.resident[slot]) shared_values_[slot] = bindings_.resident[slot];
   }
   for (const auto& [slot, tensor] : slots.constants) shared_values_[slot] = tensor;
+  has_repeated_results_ = std::set(slots.results.begin(), slots.results.end()).size() < slots.results.size();
   for (const auto& [input, output] : slots.accumulators) accumulators_[output] = bindings_.resident[input];
 }
 
@@ -101,10 +103,7 @@ void Executable::run(size_t replica, size_t index, int64_t iteration, Iteration&
   for (Request& request : requests) {
     Values& values = request.values;
     if (step.kind == Kind::Upload) {
-      const Call& call = plan_.timetable.steps[step.prepares].calls.front();
-      Program& program = programs_.resident(replica, step.prepares, 0);
-      if (program.uploads())
-        request.attempt([&] { values[call.upload.value()] = program.upload(arguments_of(call, values)); });
+      request.attempt([&] { upload(replica, step, values); });
     } else if (step.kind == Kind::Send) {
       send(step.routes[replica], request);
       for (const size_t slot : step.released) values[slot] = {};
@@ -135,11 +134,17 @@ const Datum& Executable::value_at(size_t slot, const Values& values) const {
                                                                                      : values[slot];
 }
 
-std::vector<Datum> Executable::arguments_of(const Call& call, const Values& values) const {
+Datum Executable::take_value(size_t slot, Values& values) const {
+  return values[slot].kind() == Datum::Kind::None ? value_at(slot, values) : std::exchange(values[slot], {});
+}
+
+void Executable::upload(size_t replica, const Step& step, Values& values) {
+  const Call& call = plan_.timetable.steps[step.prepares].calls.front();
+  Program& program = programs_.resident(replica, step.prepares, 0);
+  if (!program.uploads()) return;
   std::vector<Datum> arguments;
-  arguments.reserve(call.inputs.size() + 1);
   for (const size_t slot : call.inputs) arguments.push_back(value_at(slot, values));
-  return arguments;
+  values[call.upload.value()] = program.upload(arguments);
 }
 
 void Executable::compute(size_t replica, size_t index, int64_t iteration, Iteration& requests) {
@@ -180,9 +185,14 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
 }
 
 void Executable::call_program(Program& program, const Call& call, Values& values) {
-  std::vector<Datum> arguments = arguments_of(call, values);
-  if (call.upload && program.uploads()) arguments.push_back(values[*call.upload]);
-  for (const size_t slot : call.released) values[slot] = {};
+  const auto take = [&](size_t slot) {
+    return std::ranges::binary_search(call.released, slot) ? take_value(slot, values)
+                                                           : value_at(slot, values);
+  };
+  std::vector<Datum> arguments;
+  arguments.reserve(call.inputs.size() + 1);
+  for (const size_t slot : call.inputs) arguments.push_back(take(slot));
+  if (call.upload && program.uploads()) arguments.push_back(take(*call.upload));
   std::vector<Datum> results = program.run(arguments);
   for (size_t index = 0; index < results.size(); ++index) {
     if (const auto home = accumulators_.find(call.outputs[index]); home != accumulators_.end())
@@ -226,7 +236,8 @@ void Executable::finish(Values& values) {
   if (plan_.timetable.is_speculative) version = std::move(values[plan_.slots.version.value()]);
   Values results;
   results.reserve(plan_.slots.results.size());
-  for (const size_t slot : plan_.slots.results) results.push_back(value_at(slot, values));
+  for (const size_t slot : plan_.slots.results)
+    results.push_back(has_repeated_results_ ? value_at(slot, values) : take_value(slot, values));
   values = std::move(results);
   // The caller may write to a result, which therefore must not be an input, a weight or another result.
   for (Datum& result : values) make_exclusive(result);

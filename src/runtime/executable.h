@@ -49,7 +49,9 @@ class Executable final : private Executor::Work {
   void rewind() override;
 
   const Datum& value_at(size_t slot, const Values& values) const;
-  std::vector<Datum> arguments_of(const Call& call, const Values& values) const;
+  /// The same, and empties the slot.
+  Datum take_value(size_t slot, Values& values) const;
+  void upload(size_t replica, const Step& step, Values& values);
   void compute(size_t replica, size_t index, int64_t iteration, Iteration& requests);
   void call_program(Program& program, const Call& call, Values& values);
   void send(const std::vector<Route>& routes, Request& request);
@@ -62,6 +64,7 @@ class Executable final : private Executor::Work {
   std::vector<Datum> shared_values_;
   /// From the slot of each accumulator's new value to the tensor that it is written over.
   std::unordered_map<size_t, Tensor> accumulators_;
+  bool has_repeated_results_ = false;
   /// The requests that went to other ranks, and have not come back.
   std::atomic<int64_t> unanswered_ = 0;
   Programs programs_;

@@ -13,7 +13,13 @@ from rewrite.random_graphs import Generator
 
 class SmoothGenerator(Generator):
     def add_branch(self, *_):
-        """If has no gradient rule."""
+        """If has no gradient rule, and nor have Resize and Einsum."""
+
+    add_resize = add_einsum = add_branch
+
+    def add_pool(self, x, others):
+        """The gradient of a pool with `auto_pad` needs fixed sizes."""
+        return None if any(x.loose[2:]) else super().add_pool(x, others)
 
     def scored_model(self):
         """A weight `gain` scales the input, so that gradients pass through every node."""

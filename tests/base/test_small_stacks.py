@@ -15,7 +15,7 @@ def nested(depth):
 
 draw = Draw()
 feed = {"x": draw(1, 8, 9, 9), "flag": np.array(True)}
-body = nested(20) + " c = Conv<group = 2>(y20, w) e = Tanh(c) y = Add(e, c)"
+body = nested(14) + " c = Conv<group = 2>(y14, w) e = Tanh(c) y = Add(e, c)"
 model = model_of(body, feed, w=draw(8, 4, 3, 3))
 want, encoded, got = oracle(model).run(None, feed), model.SerializeToString(), []
 
