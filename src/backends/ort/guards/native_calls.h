@@ -36,7 +36,7 @@ class NativeCalls {
 
   Device& device_;
   /// Runs small work, for which it does not pay to wake our threads while the library's spin.
-  Device calling_thread_{{"calling thread"}};
+  Device calling_thread_{{"calling thread"}, device_.budget()};
   std::list<Call> calls_;
   Ort::CustomOpDomain domain_;
   std::exception_ptr failure_;
