@@ -108,7 +108,7 @@ class InferenceSteps {
     if (std::ranges::any_of(steps, &Step::is_streamed)) {
       const std::string name = text("weights of stage {}", stage);
       weights = builder_.add(StepBuffer{name, MemorySpace::Host, WeightPrefetch::kLivePieces});
-      weights_lane = add_io_lane(lanes_, [&](size_t) { return name; });
+      weights_lane = add_io_lane(lanes_, [&](size_t) { return std::string(name); });
     }
 
     std::vector<size_t> added;

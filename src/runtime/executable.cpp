@@ -52,14 +52,19 @@ Executable::Executable(ExecutionPlan plan, Trace& trace, Bindings bindings)
   for (const auto& [input, output] : slots.accumulators) accumulators_[output] = bindings_.resident[input];
 }
 
-std::future<Values> Executable::submit(Values inputs, int64_t number) {
+// The results will be gathered behind the slots, which saves a request an allocation.
+Values Executable::in_slots(Values inputs) const {
+  inputs.reserve(plan_.slots.count + plan_.slots.results.size());
   inputs.resize(plan_.slots.count);
-  return executor_.submit(std::move(inputs), number);
+  return inputs;
+}
+
+std::future<Values> Executable::submit(Values inputs, int64_t number) {
+  return executor_.submit(in_slots(std::move(inputs)), number);
 }
 
 Values Executable::run(Values inputs, int64_t number) {
-  inputs.resize(plan_.slots.count);
-  return executor_.run(std::move(inputs), number);
+  return executor_.run(in_slots(std::move(inputs)), number);
 }
 
 void Executable::serve(const std::function<void(Values&)>& check) {
@@ -234,11 +239,9 @@ std::exception_ptr Executable::receive(const std::vector<Route>& routes, Values&
 void Executable::finish(Values& values) {
   std::optional<Datum> version;
   if (plan_.timetable.is_speculative) version = std::move(values[plan_.slots.version.value()]);
-  Values results;
-  results.reserve(plan_.slots.results.size());
   for (const size_t slot : plan_.slots.results)
-    results.push_back(has_repeated_results_ ? value_at(slot, values) : take_value(slot, values));
-  values = std::move(results);
+    values.push_back(has_repeated_results_ ? value_at(slot, values) : take_value(slot, values));
+  values.erase(values.begin(), values.begin() + static_cast<std::ptrdiff_t>(plan_.slots.count));
   // The caller may write to a result, which therefore must not be an input, a weight or another result.
   for (Datum& result : values) make_exclusive(result);
   if (version) bindings_.state->commit(*version);

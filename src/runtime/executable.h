@@ -48,6 +48,7 @@ class Executable final : private Executor::Work {
   void run(size_t replica, size_t step, int64_t iteration, Iteration& requests) override;
   void rewind() override;
 
+  Values in_slots(Values inputs) const;
   const Datum& value_at(size_t slot, const Values& values) const;
   /// The same, and empties the slot.
   Datum take_value(size_t slot, Values& values) const;

@@ -89,22 +89,27 @@ void Executor::close() {
     }
     left.splice(left.end(), queue_);
     for (Request& request : left) request.fail(std::make_exception_ptr(Error(kClosed)));
-    deliver(std::move(left));
+    deliver(left);
   });
 }
 
 std::future<Values> Executor::submit(Values values, int64_t number, const std::exception_ptr& failure) {
-  std::list<Request> arriving;
-  Request& request = arriving.emplace_back(std::move(values), number);
-  request.fail(failure);
-  if (timetable_.is_speculative) request.given_ = request.values;
-  std::future<Values> result = request.result_.emplace().get_future();
+  std::promise<Values> promise;
+  std::future<Values> result = promise.get_future();
+  Values given = timetable_.is_speculative ? values : Values();
 
   std::unique_lock lock(mutex_);
   await(has_room_, lock, [&] { return is_closed_ || queue_.size() < queue_depth_; });
   if (is_closed_) throw Error(kClosed);
+  if (spare_.empty()) spare_.emplace_back(Values(), 0);
+  queue_.splice(queue_.end(), spare_, spare_.begin());
+  Request& request = queue_.back();
+  request.values = std::move(values);
+  request.number = number;
+  request.given_ = std::move(given);
+  request.result_ = std::move(promise);
+  request.fail(failure);
   ++unfinished_;
-  queue_.splice(queue_.end(), arriving);
   lock.unlock();
   for (LaneState* lane : entrance_lanes_) lane->has_work.notify_one();
   return result;
@@ -175,18 +180,20 @@ void Executor::work(size_t replica, size_t step, int64_t iteration, Iteration& r
 }
 
 /// Returns whether all succeeded.
-bool Executor::deliver(Iteration requests) {
+bool Executor::deliver(Iteration& requests) {
   bool have_succeeded = true;
   for (Request& request : requests) {
     // The caller may free what its inputs view as soon as it has the result.
     request.given_.clear();
     if (request.has_failed()) {
       have_succeeded = false;
+      request.has_failed_.store(false, std::memory_order_relaxed);
       request.values.clear();
       request.result_->set_exception(std::exchange(request.failure_, nullptr));
     } else {
       request.result_->set_value(std::move(request.values));
     }
+    request.result_.reset();
     --unfinished_;
   }
   return have_succeeded;
@@ -223,7 +230,7 @@ void Executor::take_step(const LaneState& lane, size_t step, std::unique_lock<st
 
   if (is_new) requests.size() > 1 ? has_room_.notify_all() : has_room_.notify_one();
   work(lane.replica, step, iteration, requests);
-  const bool has_failure = step == final_step() && !deliver(std::move(requests));
+  const bool has_failure = step == final_step() && !deliver(requests);
 
   lock.lock();
   ++replica.ended[step];
@@ -231,6 +238,7 @@ void Executor::take_step(const LaneState& lane, size_t step, std::unique_lock<st
   if (--running_steps_ == 0 && is_replaying_) has_drained_.notify_one();
   for (const size_t other : edges.woken_lanes) replica.lanes[other]->has_work.notify_one();
   if (step != final_step()) return;
+  spare_.splice(spare_.begin(), requests);
   replica.iterations.pop_front();
   ++replica.retired;
   if (has_failure && timetable_.is_speculative) replay(replica, lock);

@@ -85,7 +85,7 @@ class Executor {
   std::optional<size_t> await_step(LaneState& lane, std::unique_lock<std::mutex>& lock);
   void admit(Replica& replica);
   void work(size_t replica, size_t step, int64_t iteration, Iteration& requests);
-  bool deliver(Iteration requests);
+  bool deliver(Iteration& requests);
   void replay(Replica& replica, std::unique_lock<std::mutex>& lock);
   void take_step(const LaneState& lane, size_t step, std::unique_lock<std::mutex>& lock);
   void serve(LaneState& lane);
@@ -102,6 +102,8 @@ class Executor {
 
   std::mutex mutex_;
   std::list<Request> queue_;
+  /// Delivered requests are used again, since it is slow to free on one thread what another allocated.
+  std::list<Request> spare_;
   std::deque<Replica> replicas_;
   int running_steps_ = 0;
   bool is_replaying_ = false;
