@@ -84,25 +84,25 @@ class Outliner {
     if (!nested.empty()) outline(nested);
 
     Lineup lineup(graphs, costs_, Equivalence(is_operand));
-    const std::vector<Match> matches = choose_matches(lineup.sequence);
+    const std::vector<Repeat> matches = choose_matches(lineup.sequence);
     // The outer functions get the plain names, and the inner ones are extracted first.
     std::vector<std::string> names;
-    for (const Match& match : matches)
+    for (const Repeat& match : matches)
       names.push_back(claim(name_function(instances_of(match, lineup.nodes))));
     for (size_t index = matches.size(); index-- > 0;) extract(matches[index], names[index], lineup.nodes);
     for (Graph* graph : graphs) graph->sort();
   }
 
  private:
-  std::vector<Match> choose_matches(const Sequence& sequence) const {
+  std::vector<Repeat> choose_matches(const Sequence& sequence) const {
     constexpr Preference kPreference = Preference::MostRepeated;
-    std::vector<Match> matches = keep_shortening(sequence, find_repeats(sequence, kPreference));
+    std::vector<Repeat> matches = keep_shortening(sequence, find_repeats(sequence, kPreference));
     matches = prune(sequence, std::move(matches), options_.score, options_.threshold, kPreference);
     return keep_shortening(sequence,
                            apply_threshold(sequence, std::move(matches), options_.threshold, kPreference));
   }
 
-  static std::vector<Instance> instances_of(const Match& match, const std::vector<Node*>& nodes) {
+  static std::vector<Instance> instances_of(const Repeat& match, const std::vector<Node*>& nodes) {
     std::vector<Instance> instances;
     for (const int start : match.starts) {
       std::ranges::copy_if(std::span(nodes).subspan(start, match.length),
@@ -119,7 +119,7 @@ class Outliner {
   }
 
   /// Each call takes the first place of its window in `nodes`, and the other places become null.
-  void extract(const Match& match, const std::string& name, std::vector<Node*>& nodes) {
+  void extract(const Repeat& match, const std::string& name, std::vector<Node*>& nodes) {
     const Operator call = module_.add_function(name);
     const std::vector<Node*> calls =
         extract_function(instances_of(match, nodes), call, module_.functions.back());
@@ -140,22 +140,22 @@ class Outliner {
 
 std::vector<Stretch> fold_layers(Graph& graph, const CostModel& costs) {
   const Lineup lineup({&graph}, costs, Equivalence([](const Node&, const Value&) { return true; }));
-  const std::vector<Match> matches = find_repeats(lineup.sequence, Preference::MostRepeated);
+  const std::vector<Repeat> matches = find_repeats(lineup.sequence, Preference::MostRepeated);
   // By start: the matches that have a window there, outermost first.
-  std::vector<std::vector<const Match*>> starting(lineup.nodes.size() + 1);
-  for (const Match& match : matches) {
+  std::vector<std::vector<const Repeat*>> starting(lineup.nodes.size() + 1);
+  for (const Repeat& match : matches) {
     for (const int start : match.starts) starting[start].push_back(&match);
   }
   std::vector<Stretch> stretches;
   for (size_t at = 0; at < lineup.nodes.size();) {
-    const auto goes_on = [&](const Match* match, size_t from) {
+    const auto goes_on = [&](const Repeat* match, size_t from) {
       const size_t next = from + match->length;
       return std::ranges::count(starting[next], match) > 0 &&
              lineup.nodes[next]->placement == lineup.nodes[from]->placement;
     };
     const auto run =
-        std::ranges::find_if(starting[at], [&](const Match* match) { return goes_on(match, at); });
-    const Match* match = run == starting[at].end() ? nullptr : *run;
+        std::ranges::find_if(starting[at], [&](const Repeat* match) { return goes_on(match, at); });
+    const Repeat* match = run == starting[at].end() ? nullptr : *run;
     Stretch& stretch = stretches.emplace_back();
     for (bool has_more = true; has_more; at += stretch.instances.back().size()) {
       stretch.instances.emplace_back(lineup.nodes.begin() + at,

@@ -34,7 +34,7 @@ class RepeatFinder {
     for (const int barrier : sequence.barriers()) segments_.cut_before(barrier);
   }
 
-  std::vector<Match> find() {
+  std::vector<Repeat> find() {
     while (!exhaust(SuffixTree(sequence_, segments_))) {
     }
     return std::move(matches_);
@@ -144,7 +144,7 @@ class RepeatFinder {
     if (!std::ranges::all_of(choice_.starts,
                              [&](int start) { return sequence_.are_isomorphic(first, start, length); }))
       return false;
-    Match match{length, {}};
+    Repeat match{length, {}};
     for (const int start : choice_.starts) {
       if (const int owner = owners_[start]; owner == Sequence::kNone) {
         match.starts.push_back(start);
@@ -167,19 +167,19 @@ class RepeatFinder {
   Preference preference_;
   Segments segments_;
   std::vector<int> crossings_;
-  std::vector<Match> matches_;
+  std::vector<Repeat> matches_;
   /// By match: the start of the window that speaks for all.
   std::vector<int> open_windows_;
   /// By node: the innermost match whose open window holds it.
   std::vector<int> owners_;
   /// The starts of the branch at hand, each with its room.
   std::vector<std::pair<int, int>> open_;
-  Match choice_;
+  Repeat choice_;
 };
 
 }  // namespace
 
-std::vector<Match> find_repeats(const Sequence& sequence, Preference preference) {
+std::vector<Repeat> find_repeats(const Sequence& sequence, Preference preference) {
   return RepeatFinder(sequence, preference).find();
 }
 

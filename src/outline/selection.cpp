@@ -11,14 +11,14 @@ class Nesting {
  public:
   explicit Nesting(const Sequence& sequence) : lengths_(sequence.size()) {}
 
-  void add(const Match& match) {
+  void add(const Repeat& match) {
     for (const int start : match.starts) lengths_[start] = match.length;
   }
 
   /// Calls `visit(start, length)` for each outermost window within the match's first, and with a length of 0
   /// for each node that is in none.
   template <class Visit>
-  void for_each_piece(const Match& match, Visit visit) const {
+  void for_each_piece(const Repeat& match, Visit visit) const {
     for (int at = match.starts[0]; at < match.starts[0] + match.length; at += std::max(lengths_[at], 1))
       visit(at, lengths_[at]);
   }
@@ -29,7 +29,7 @@ class Nesting {
 
 /// `keep` sees the inner matches first, and may change each.
 template <class Keep>
-std::vector<Match> filter_outwards(const Sequence& sequence, std::vector<Match> matches, Keep keep) {
+std::vector<Repeat> filter_outwards(const Sequence& sequence, std::vector<Repeat> matches, Keep keep) {
   Nesting nesting(sequence);
   for (auto match = matches.rbegin(); match != matches.rend(); ++match) {
     if (keep(*match, nesting))
@@ -37,19 +37,19 @@ std::vector<Match> filter_outwards(const Sequence& sequence, std::vector<Match> 
     else
       match->starts.clear();
   }
-  std::erase_if(matches, [](const Match& match) { return match.starts.empty(); });
+  std::erase_if(matches, [](const Repeat& match) { return match.starts.empty(); });
   return matches;
 }
 
-double weight_of(const Match& match, Preference preference) {
+double weight_of(const Repeat& match, Preference preference) {
   return preference == Preference::MostRepeated ? static_cast<double>(match.starts.size()) : 1;
 }
 
 }  // namespace
 
-std::vector<Match> apply_threshold(const Sequence& sequence, std::vector<Match> matches, double threshold,
-                                   Preference preference) {
-  return filter_outwards(sequence, std::move(matches), [&](const Match& match, const Nesting& nesting) {
+std::vector<Repeat> apply_threshold(const Sequence& sequence, std::vector<Repeat> matches, double threshold,
+                                    Preference preference) {
+  return filter_outwards(sequence, std::move(matches), [&](const Repeat& match, const Nesting& nesting) {
     double own = 0;
     nesting.for_each_piece(match,
                            [&](int at, int length) { own += length == 0 ? sequence.value(at, at + 1) : 0; });
@@ -57,13 +57,13 @@ std::vector<Match> apply_threshold(const Sequence& sequence, std::vector<Match> 
   });
 }
 
-std::vector<Match> prune(const Sequence& sequence, std::vector<Match> matches, const ScoreWindows& score,
-                         double threshold, Preference preference) {
+std::vector<Repeat> prune(const Sequence& sequence, std::vector<Repeat> matches, const ScoreWindows& score,
+                          double threshold, Preference preference) {
   // Trying every front would be quadratic in a long match.
   constexpr size_t kMaxFronts = 64;
   std::vector<int> cuts;
   std::vector<double> scores;
-  return filter_outwards(sequence, std::move(matches), [&](Match& match, const Nesting& nesting) {
+  return filter_outwards(sequence, std::move(matches), [&](Repeat& match, const Nesting& nesting) {
     const int first = match.starts[0];
     cuts.clear();
     nesting.for_each_piece(match, [&](int at, int) { cuts.push_back(at); });
@@ -88,9 +88,9 @@ std::vector<Match> prune(const Sequence& sequence, std::vector<Match> matches, c
   });
 }
 
-std::vector<Match> keep_shortening(const Sequence& sequence, std::vector<Match> matches) {
+std::vector<Repeat> keep_shortening(const Sequence& sequence, std::vector<Repeat> matches) {
   std::vector<int64_t> body_sizes;
-  matches = filter_outwards(sequence, std::move(matches), [&](const Match& match, const Nesting& nesting) {
+  matches = filter_outwards(sequence, std::move(matches), [&](const Repeat& match, const Nesting& nesting) {
     int64_t pieces = 0;
     nesting.for_each_piece(match, [&](int, int) { ++pieces; });
     if (pieces > 1) body_sizes.push_back(pieces);
@@ -99,7 +99,7 @@ std::vector<Match> keep_shortening(const Sequence& sequence, std::vector<Match> 
 
   // Of the windows of a kept match only the first remains, as its body.
   std::vector<bool> is_gone(sequence.size());
-  for (Match& match : matches) {
+  for (Repeat& match : matches) {
     std::vector<int> calls;
     std::ranges::copy_if(match.starts, std::back_inserter(calls), [&](int start) { return !is_gone[start]; });
     const int64_t body = body_sizes.back();
@@ -111,7 +111,7 @@ std::vector<Match> keep_shortening(const Sequence& sequence, std::vector<Match> 
     for (size_t call = 1; call < calls.size(); ++call)
       std::fill_n(is_gone.begin() + calls[call], match.length, true);
   }
-  std::erase_if(matches, [](const Match& match) { return match.starts.empty(); });
+  std::erase_if(matches, [](const Repeat& match) { return match.starts.empty(); });
   return matches;
 }
 

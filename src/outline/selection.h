@@ -9,15 +9,15 @@
 namespace skewline {
 
 /// Keeps a match if its value, less that of the kept matches inside it, is above the threshold.
-std::vector<Match> apply_threshold(const Sequence& sequence, std::vector<Match> matches, double threshold,
-                                   Preference preference);
+std::vector<Repeat> apply_threshold(const Sequence& sequence, std::vector<Repeat> matches, double threshold,
+                                    Preference preference);
 
 /// Trims each match to its part of the best score that cuts no inner match. Keeps it if it is above the
 /// threshold: by its value, or where repeats count, by its score in all windows.
-std::vector<Match> prune(const Sequence& sequence, std::vector<Match> matches, const ScoreWindows& score,
-                         double threshold, Preference preference);
+std::vector<Repeat> prune(const Sequence& sequence, std::vector<Repeat> matches, const ScoreWindows& score,
+                          double threshold, Preference preference);
 
 /// Keeps the matches whose calls and body together are fewer nodes than they replace.
-std::vector<Match> keep_shortening(const Sequence& sequence, std::vector<Match> matches);
+std::vector<Repeat> keep_shortening(const Sequence& sequence, std::vector<Repeat> matches);
 
 }  // namespace skewline

@@ -79,12 +79,12 @@ class Sequence {
 };
 
 /// Isomorphic windows that do not overlap.
-struct Match {
+struct Repeat {
   int length = 0;
   /// Ascending.
   std::vector<int> starts;
 
-  bool operator==(const Match&) const = default;
+  bool operator==(const Repeat&) const = default;
 };
 
 /// What makes one match better than another.

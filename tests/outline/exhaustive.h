@@ -55,7 +55,7 @@ struct ToyGraph {
     return form;
   }
 
-  double value_of(const Match& match) const {
+  double value_of(const Repeat& match) const {
     double value = 0;
     for (int offset = 0; offset < match.length; ++offset) value += values[match.starts[0] + offset];
     return value;
@@ -63,8 +63,8 @@ struct ToyGraph {
 };
 
 /// Overlapping windows are kept.
-inline std::vector<Match> isomorphic_repeats(const ToyGraph& graph) {
-  std::vector<Match> repeats;
+inline std::vector<Repeat> isomorphic_repeats(const ToyGraph& graph) {
+  std::vector<Repeat> repeats;
   for (int length = 1; length < graph.size(); ++length) {
     std::map<std::vector<int>, std::vector<int>> classes;
     for (int start = 0; start + length <= graph.size(); ++start)
@@ -77,7 +77,7 @@ inline std::vector<Match> isomorphic_repeats(const ToyGraph& graph) {
 }
 
 /// Whether the two are apart, or `inner` lies at the same offsets in every window of `outer`.
-inline bool fits_cleanly(const Match& inner, const Match& outer) {
+inline bool fits_cleanly(const Repeat& inner, const Repeat& outer) {
   std::vector<std::vector<int>> offsets;
   for (const int begin : outer.starts) {
     offsets.emplace_back();
@@ -90,30 +90,30 @@ inline bool fits_cleanly(const Match& inner, const Match& outer) {
   return std::ranges::count(offsets, offsets.front()) == std::ssize(offsets);
 }
 
-inline bool is_subsumed(const Match& inner, const Match& outer) {
+inline bool is_subsumed(const Repeat& inner, const Repeat& outer) {
   return std::ranges::equal(inner.starts, outer.starts, [&](int start, int begin) {
     return start >= begin && start + inner.length <= begin + outer.length;
   });
 }
 
-inline std::vector<Match> search_exhaustively(const ToyGraph& graph) {
-  std::vector<Match> candidates;
-  for (const Match& repeat : isomorphic_repeats(graph)) {
-    std::vector<Match> groups;
+inline std::vector<Repeat> search_exhaustively(const ToyGraph& graph) {
+  std::vector<Repeat> candidates;
+  for (const Repeat& repeat : isomorphic_repeats(graph)) {
+    std::vector<Repeat> groups;
     for (const int start : repeat.starts) {
       const auto room =
-          std::ranges::find_if(groups, [&](const Match& g) { return g.starts.back() + g.length <= start; });
+          std::ranges::find_if(groups, [&](const Repeat& g) { return g.starts.back() + g.length <= start; });
       (room == groups.end() ? groups.emplace_back(repeat.length) : *room).starts.push_back(start);
     }
     std::ranges::copy_if(groups, std::back_inserter(candidates),
-                         [](const Match& g) { return g.starts.size() > 1; });
+                         [](const Repeat& g) { return g.starts.size() > 1; });
   }
-  std::ranges::sort(candidates, std::greater(), [&](const Match& match) {
+  std::ranges::sort(candidates, std::greater(), [&](const Repeat& match) {
     return std::tuple(graph.value_of(match), match.length, match.starts.size(), match.starts);
   });
-  std::vector<Match> accepted;
-  for (const Match& match : candidates) {
-    if (std::ranges::all_of(accepted, [&](const Match& outer) {
+  std::vector<Repeat> accepted;
+  for (const Repeat& match : candidates) {
+    if (std::ranges::all_of(accepted, [&](const Repeat& outer) {
           return !is_subsumed(match, outer) && fits_cleanly(match, outer);
         }))
       accepted.push_back(match);

@@ -26,9 +26,9 @@ ToyGraph toy(const std::string& digits, const std::map<int, double>& values = {}
   return graph;
 }
 
-std::string show(const std::vector<Match>& matches) {
+std::string show(const std::vector<Repeat>& matches) {
   return join(
-      matches, [](const Match& match) { return text("{}@{}", match.length, join(match.starts, {}, ",")); },
+      matches, [](const Repeat& match) { return text("{}@{}", match.length, join(match.starts, {}, ",")); },
       " ");
 }
 
@@ -97,7 +97,7 @@ TEST(Repeats, TheTrafficScoreTrimsACheapNodeThatWidensTheBoundary) {
   const ToyGraph graph = toy("012012", {{0, 1000}, {1, 0.1}, {2, 0}},
                              {{0, {-1}}, {1, {0, -2}}, {2, {1}}, {3, {-3}}, {4, {3, -4}}, {5, {4}}});
   const Sequence sequence = graph.sequence();
-  const std::vector<Match> matches{{2, {0, 3}}};
+  const std::vector<Repeat> matches{{2, {0, 3}}};
   EXPECT_EQ(show(prune(sequence, matches, score_by_value, 1, Preference::MostRepeated)), "2@0,3");
   EXPECT_EQ(show(prune(sequence, matches, score_by_traffic, 1, Preference::MostRepeated)), "1@0,3");
 }
@@ -110,7 +110,7 @@ TEST(Repeats, AStackOfLayersIsFoundLayerByLayerWhenRepeatsCount) {
 
 TEST(Repeats, ACheapMatchCountsIfItRepeatsOften) {
   const Sequence sequence = toy("01010101", {{0, 0.2}, {1, 0.2}}).sequence();
-  const std::vector<Match> matches{{2, {0, 2, 4, 6}}};
+  const std::vector<Repeat> matches{{2, {0, 2, 4, 6}}};
   EXPECT_TRUE(apply_threshold(sequence, matches, 1, Preference::Largest).empty());
   EXPECT_EQ(apply_threshold(sequence, matches, 1, Preference::MostRepeated), matches);
 }
@@ -145,7 +145,7 @@ ToyGraph random_graph(std::mt19937& random) {
   return graph;
 }
 
-void expect_sound(const ToyGraph& graph, const std::vector<Match>& matches) {
+void expect_sound(const ToyGraph& graph, const std::vector<Repeat>& matches) {
   for (size_t index = 0; index < matches.size(); ++index) {
     const auto& [length, starts] = matches[index];
     ASSERT_GE(starts.size(), 2U);
@@ -167,20 +167,20 @@ TEST(Repeats, RandomGraphsAgreeWithTheExhaustiveSearch) {
     const ToyGraph graph = random_graph(random);
     const Sequence sequence = graph.sequence();
     for (const Preference preference : {Preference::Largest, Preference::MostRepeated}) {
-      const std::vector<Match> found = find_repeats(sequence, preference);
+      const std::vector<Repeat> found = find_repeats(sequence, preference);
       expect_sound(graph, found);
       expect_sound(graph, prune(sequence, found, score_by_traffic, 0, preference));
       expect_sound(graph, keep_shortening(sequence, found));
     }
-    const std::vector<Match> ours = find_repeats(sequence, Preference::Largest);
-    const std::vector<Match> theirs = search_exhaustively(graph);
+    const std::vector<Repeat> ours = find_repeats(sequence, Preference::Largest);
+    const std::vector<Repeat> theirs = search_exhaustively(graph);
     ASSERT_EQ(ours.empty(), theirs.empty());
     if (ours.empty()) continue;
     EXPECT_EQ(graph.value_of(ours.front()), graph.value_of(theirs.front()));
     // Nothing is left that the exhaustive search would add to our choice.
-    for (const Match& repeat : isomorphic_repeats(graph)) {
-      const Match pair{repeat.length, {repeat.starts.front(), repeat.starts.back()}};
-      const auto leaves_room = [&](const Match& taken) {
+    for (const Repeat& repeat : isomorphic_repeats(graph)) {
+      const Repeat pair{repeat.length, {repeat.starts.front(), repeat.starts.back()}};
+      const auto leaves_room = [&](const Repeat& taken) {
         return std::ranges::all_of(pair.starts, [&](int start) {
           return std::ranges::none_of(
               taken.starts, [&](int at) { return at < start + pair.length && start < at + taken.length; });
