@@ -12,7 +12,6 @@ dependencies:
   - nlohmann_json=3
   - libzip=1
   - zlib=1
-  - libhwloc=2
   - indicators=2
   - utfcpp=4
   - xxhash=0.8
