@@ -87,16 +87,4 @@ bool draws_from_a_seed(const Operator& op);
 /// Gives a seed made from `bits` to an operator that draws random numbers and has none.
 void seed_if_unseeded(Operator& op, uint64_t bits);
 
-// The families, each in the file of its name.
-std::vector<OpInfo> elementwise_ops();
-std::vector<OpInfo> view_ops();
-std::vector<OpInfo> movement_ops();
-std::vector<OpInfo> generator_ops();
-std::vector<OpInfo> matrix_ops();
-std::vector<OpInfo> window_ops();
-std::vector<OpInfo> reduction_ops();
-std::vector<OpInfo> control_ops();
-std::vector<OpInfo> fused_ops();
-std::vector<OpInfo> microsoft_ops();
-
 }  // namespace skewline

@@ -6,6 +6,24 @@
 
 namespace skewline::cpu {
 
+// The families, each in the file of its name under kernels/.
+std::vector<KernelInfo> elementwise_kernels();
+std::vector<KernelInfo> copy_kernels();
+std::vector<KernelInfo> gather_kernels();
+std::vector<KernelInfo> generator_kernels();
+std::vector<KernelInfo> reduction_kernels();
+std::vector<KernelInfo> normalization_kernels();
+std::vector<KernelInfo> matmul_kernels();
+std::vector<KernelInfo> conv_kernels();
+std::vector<KernelInfo> pool_kernels();
+std::vector<KernelInfo> planar_pool_kernels();
+std::vector<KernelInfo> row_kernels();
+std::vector<KernelInfo> resize_kernels();
+std::vector<KernelInfo> selection_kernels();
+std::vector<KernelInfo> fourier_kernels();
+std::vector<KernelInfo> scatter_kernels();
+std::vector<KernelInfo> grid_sample_kernels();
+
 OpView Shapes::view(const Node& node) const {
   std::vector<const Facts*> inputs;
   inputs.reserve(node.inputs().size());

@@ -143,24 +143,6 @@ inline int64_t rows_per_task(int64_t row_length) {
 int64_t volume(const Sizes& sizes, size_t begin, size_t end = SIZE_MAX);
 Sizes dense_strides(const Sizes& sizes);
 
-// The families, each in the file of its name under kernels/.
-std::vector<KernelInfo> elementwise_kernels();
-std::vector<KernelInfo> copy_kernels();
-std::vector<KernelInfo> gather_kernels();
-std::vector<KernelInfo> generator_kernels();
-std::vector<KernelInfo> reduction_kernels();
-std::vector<KernelInfo> normalization_kernels();
-std::vector<KernelInfo> matmul_kernels();
-std::vector<KernelInfo> conv_kernels();
-std::vector<KernelInfo> pool_kernels();
-std::vector<KernelInfo> planar_pool_kernels();
-std::vector<KernelInfo> row_kernels();
-std::vector<KernelInfo> resize_kernels();
-std::vector<KernelInfo> selection_kernels();
-std::vector<KernelInfo> fourier_kernels();
-std::vector<KernelInfo> scatter_kernels();
-std::vector<KernelInfo> grid_sample_kernels();
-
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";
 inline constexpr std::string_view kMatMulKind = "matmul";

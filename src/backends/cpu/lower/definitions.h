@@ -17,13 +17,6 @@ struct Lowering {
   Replacement (*rewrite)(Node&, Builder&);
 };
 
-// The families, each in the file of its name.
-std::vector<Lowering> attention_lowerings();
-std::vector<Lowering> einsum_lowerings();
-std::vector<Lowering> normalization_lowerings();
-std::vector<Lowering> reduction_lowerings();
-std::vector<Lowering> widening_lowerings();
-
 /// Whether all operands have the type of the first.
 bool has_one_type(const Node& node);
 

@@ -8,6 +8,14 @@
 #include "ops/windows.h"
 
 namespace skewline::cpu {
+
+// The families, each in the file of its name.
+std::vector<Lowering> attention_lowerings();
+std::vector<Lowering> einsum_lowerings();
+std::vector<Lowering> normalization_lowerings();
+std::vector<Lowering> reduction_lowerings();
+std::vector<Lowering> widening_lowerings();
+
 namespace {
 
 constexpr int kMaxSpatialAxes = 3;
