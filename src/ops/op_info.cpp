@@ -3,23 +3,12 @@
 #include "base/fail.h"
 #include "ir/elements.h"
 #include "ops/einsum.h"
+#include "ops/families/families.h"
 #include "ops/fourier.h"
 #include "ops/operator_table.h"
 #include "ops/resize.h"
 
 namespace skewline {
-
-// The families, each in the file of its name.
-std::vector<OpInfo> elementwise_ops();
-std::vector<OpInfo> view_ops();
-std::vector<OpInfo> movement_ops();
-std::vector<OpInfo> generator_ops();
-std::vector<OpInfo> matrix_ops();
-std::vector<OpInfo> window_ops();
-std::vector<OpInfo> reduction_ops();
-std::vector<OpInfo> control_ops();
-std::vector<OpInfo> fused_ops();
-std::vector<OpInfo> microsoft_ops();
 
 namespace {
 

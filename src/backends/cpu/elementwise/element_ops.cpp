@@ -5,7 +5,7 @@
 
 #include "backends/cpu/elementwise/scalar_maps.h"
 #include "ir/elements.h"
-#include "ops/op_info.h"
+#include "ops/families/families.h"
 #include "ops/operator_table.h"
 
 namespace skewline::cpu {

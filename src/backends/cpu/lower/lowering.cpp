@@ -5,6 +5,7 @@
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/transposed_conv.h"
 #include "ops/axes.h"
+#include "ops/families/families.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {
