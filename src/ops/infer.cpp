@@ -48,6 +48,8 @@ bool has_unknown_meaning(const Node& node, const FunctionIndex& functions) {
   if (functions.callee(node) || std::ranges::any_of(node.attributes, is_reference)) return true;
   if (node.domain.empty() && (node.version < kOldestOpset || node.version > newest_opset())) return true;
   if (defined_since(node)) return false;
+  // ONNX Runtime has put this one into ONNX's own domain.
+  if (node.domain.empty() && node.type == "SimplifiedLayerNormalization") return !node.overload.empty();
   // A file cannot name an internal operator, and every other domain that is known here has one version.
   return node.domain.empty() || node.version != 1 || !node.overload.empty() ||
          !find_op({.type = node.type, .domain = node.domain});

@@ -190,7 +190,7 @@ CASES = [
         "resolve-cast-like",
         "y = CastLike(whole, x)",
         "Cast",
-        "t = com.microsoft.Gelu(x) y = CastLike(whole, t)",
+        "t = com.microsoft.Trilu(x) y = CastLike(whole, t)",
     ),
     case(
         "slice-of-concat",

@@ -15,5 +15,6 @@ std::vector<OpInfo> reduction_ops();
 std::vector<OpInfo> control_ops();
 std::vector<OpInfo> fused_ops();
 std::vector<OpInfo> microsoft_ops();
+std::vector<OpInfo> microsoft_attention_ops();
 
 }  // namespace skewline

@@ -162,21 +162,9 @@ void spell_out_quantized_softmax(Node& node, int opset) {
 
 /// Our kernels can only take the nodes after such an operator if the type of its result is known.
 void pass_on_type(const Node& node) {
-  const auto is_among = [&](std::initializer_list<std::string_view> types) {
-    return std::ranges::count(types, node.type) > 0;
-  };
-  const bool keeps_shape =
-      is_among({"BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "Gelu", "GroupNorm", "Inverse", "QuickGelu",
-                "RotaryEmbedding", "SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"});
-  const bool keeps_type = is_among({"Attention", "CDist", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul",
-                                    "FusedConv", "FusedGemm", "FusedMatMul", "GroupQueryAttention",
-                                    "MatMulBnb4", "MatMulNBits", "MoE", "MultiHeadAttention", "QMoE"});
-  // The result of the simplified norm has the type of its scale.
-  const Value* model = node.input(node.domain.empty() ? 1 : 0);
-  if (!(keeps_shape || keeps_type) || !node.input(0) || !model || node.output_count() == 0) return;
-  Value& result = *node.output();
-  if (!result.is_known()) result.dtype = model->dtype;
-  if (keeps_shape && !result.shape) result.shape = node.input(0)->shape;
+  const bool keeps_type = node.type == "DynamicQuantizeLSTM" || node.type == "DynamicQuantizeMatMul";
+  if (keeps_type && node.input(0) && node.output_count() > 0 && !node.output()->is_known())
+    node.output()->dtype = node.input(0)->dtype;
 }
 
 }  // namespace
