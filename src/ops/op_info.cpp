@@ -10,6 +10,8 @@
 
 namespace skewline {
 
+std::vector<OpInfo> quantized_ops();
+
 namespace {
 
 /// Whether the operator draws random numbers, at least in some mode.
@@ -47,7 +49,7 @@ const OpInfo* find_op(const Operator& op) {
     OperatorTable<OpInfo> table;
     for (const auto family : {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops,
                               reduction_ops, control_ops, fused_ops, microsoft_ops, microsoft_attention_ops,
-                              resize_ops, einsum_ops, fourier_ops}) {
+                              resize_ops, einsum_ops, fourier_ops, quantized_ops}) {
       for (const OpInfo& info : family()) table.add(info.domain, info.type, info);
     }
     return table;

@@ -34,7 +34,7 @@ Rule merge_equal_nodes() {
       .replace([](Node& node, Builder& b) -> Replacement {
         // A recomputed node is a copy on purpose. Runtimes want a DequantizeLinear for each reader.
         if (!node.subgraphs().empty() || node.placement.recompute != Recompute::No ||
-            node.is("DequantizeLinear") || !is_deterministic(node))
+            node.type == "DequantizeLinear" || !is_deterministic(node))
           return {};
         size_t hash = std::hash<std::string>{}(node.type) + node.attributes.hash();
         for (const Value* input : node.inputs()) hash = hash * 1000003 + hash_of(input);

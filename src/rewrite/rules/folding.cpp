@@ -71,7 +71,7 @@ Tensor defer(const Node& node, const std::vector<Tensor>& inputs, const Evaluato
 
 bool is_foldable(const Node& node) {
   // A pair of these tells a runtime to compute in integers, which a float weight would not.
-  if (node.is("DequantizeLinear") || node.is("QuantizeLinear") || node.is_internal()) return false;
+  if (node.type == "DequantizeLinear" || node.type == "QuantizeLinear" || node.is_internal()) return false;
   return std::ranges::all_of(node.inputs(),
                              [](const Value* input) { return !input || input->is_constant(); }) &&
          std::ranges::all_of(node.outputs(), &Value::is_tensor) && node.subgraphs().empty() &&
