@@ -2,6 +2,20 @@
 
 namespace skewline::cpu {
 
+bool Lowering::applies_to(const Node& node) const {
+  return !node.opaque && node.domain == domain &&
+         (types.empty() || std::ranges::count(types, node.type) > 0) && accepts(node);
+}
+
+Rule rule_of(const Lowering& lowering) {
+  Rule rule(lowering.name, "");
+  // A rule can name only standard operators.
+  if (lowering.domain.empty()) rule.on(lowering.types);
+  return rule.replace([lowering](Node& node, Builder& b) {
+    return lowering.applies_to(node) ? lowering.rewrite(node, b) : Replacement();
+  });
+}
+
 bool has_one_type(const Node& node) {
   return std::ranges::all_of(node.operands(),
                              [&](const Value* operand) { return operand->dtype == node.input(0)->dtype; });

@@ -15,7 +15,13 @@ struct Lowering {
   /// Promises that all the nodes which `rewrite` makes can be run or lowered in turn.
   bool (*accepts)(const Node&);
   Replacement (*rewrite)(Node&, Builder&);
+  /// That of the `types`.
+  std::string_view domain{};
+
+  bool applies_to(const Node& node) const;
 };
+
+Rule rule_of(const Lowering& lowering);
 
 /// Whether all operands have the type of the first.
 bool has_one_type(const Node& node);

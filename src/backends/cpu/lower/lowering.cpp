@@ -102,17 +102,17 @@ const std::vector<Lowering>& all_lowerings() {
 }  // namespace
 
 bool can_lower(const Node& node) {
-  if (!node.is_standard() || !std::ranges::all_of(node.operands(), &Value::is_tensor)) return false;
+  if (!std::ranges::all_of(node.operands(), &Value::is_tensor)) return false;
   return is_float_gemm(node) || std::ranges::any_of(all_lowerings(), [&](const Lowering& lowering) {
-           return (lowering.types.empty() || std::ranges::count(lowering.types, node.type) > 0) &&
-                  lowering.accepts(node);
+           return lowering.applies_to(node);
          });
 }
 
 std::vector<std::string> native_operators() {
   std::vector<std::string> types{"Gemm"};
-  for (const Lowering& lowering : all_lowerings())
-    types.insert(types.end(), lowering.types.begin(), lowering.types.end());
+  for (const Lowering& lowering : all_lowerings()) {
+    if (lowering.domain.empty()) types.insert(types.end(), lowering.types.begin(), lowering.types.end());
+  }
   for (const OpInfo& view : view_ops()) types.emplace_back(view.type);
   for (const KernelInfo& kernel : all_kernels()) {
     for (const std::string_view name : kernel.names) {
@@ -126,11 +126,7 @@ std::vector<std::string> native_operators() {
 
 RuleSet layout_rules() {
   RuleSet rules;
-  for (const Lowering& lowering : all_lowerings()) {
-    rules.push_back(Rule(lowering.name, "").on(lowering.types).replace([&lowering](Node& node, Builder& b) {
-      return lowering.accepts(node) ? lowering.rewrite(node, b) : Replacement();
-    }));
-  }
+  for (const Lowering& lowering : all_lowerings()) rules.push_back(rule_of(lowering));
   rules.push_back(Rule("sink-transpose-resize", "")
                       .on({"Resize", "Upsample"})
                       .replace(Rule::OnNode(sink_through_resize)));
