@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "ops/calls.h"
+#include "ops/loop_body.h"
 #include "ops/reshape.h"
 #include "ops/schema.h"
 
@@ -68,11 +69,7 @@ class Checker {
     }
     NonzeroSizes nonzero;
     for (Node* node : graph.nodes()) {
-      for (const Subgraph& inner : node->subgraphs()) {
-        // Declared shapes of carried values often hold only for the first trip.
-        for (Value* input : inner.graph->inputs()) input->shape.reset();
-        check(*inner.graph, false);
-      }
+      check_subgraphs(*node);
       node->opaque = has_unknown_meaning(*node, functions_);
       if (!node->opaque && defined_since(*node)) check_schema(*node);
       if (always_runs)
@@ -85,6 +82,15 @@ class Checker {
   }
 
  private:
+  void check_subgraphs(const Node& node) {
+    if (node.domain.empty() && (node.type == "Loop" || node.type == "Scan") && node.subgraphs().size() == 1)
+      return infer_loop_body(node, [&](Graph& body) { check(body, false); });
+    for (const Subgraph& inner : node.subgraphs()) {
+      for (Value* input : inner.graph->inputs()) input->shape.reset();
+      check(*inner.graph, false);
+    }
+  }
+
   /// The node alone tells less, and `assign` then keeps what is found here.
   static void refine_reshape(const Node& node, const NonzeroSizes& nonzero) {
     Facts refined = *node.output();

@@ -47,9 +47,10 @@ std::optional<std::vector<Dim>> OpView::dims(std::string_view attribute, size_t 
 const OpInfo* find_op(const Operator& op) {
   static const auto kTable = [] {
     OperatorTable<OpInfo> table;
-    for (const auto family : {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops,
-                              reduction_ops, control_ops, fused_ops, microsoft_ops, microsoft_attention_ops,
-                              resize_ops, einsum_ops, fourier_ops, quantized_ops}) {
+    for (const auto family :
+         {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops, reduction_ops,
+          control_ops, fused_ops, microsoft_ops, microsoft_attention_ops, resize_ops, einsum_ops, fourier_ops,
+          quantized_ops, recurrent_ops, random_ops}) {
       for (const OpInfo& info : family()) table.add(info.domain, info.type, info);
     }
     return table;

@@ -82,7 +82,7 @@ class Sweep {
   void run() {
     for (Node* node : graph_.nodes()) {
       front_ = node->position;
-      if (!node->is_erased() && node->is_used() && !node->is_internal() && !run_.options.only_backend) {
+      if (!node->is_erased() && node->is_used() && !node->is_internal() && is_in_scope(*node)) {
         for (const Subgraph& inner : node->subgraphs()) Sweep(*inner.graph, run_).run();
       }
       for (const Value* input : node->inputs()) {
@@ -102,6 +102,10 @@ class Sweep {
   }
 
  private:
+  bool is_in_scope(const Node& node) const {
+    return !run_.options.only_backend || node.placement.backend == *run_.options.only_backend;
+  }
+
   void wake(Node* reader) {
     Node* node = graph_.holder_of(reader);
     if (!node || node->is_sink() || node->is_erased() || node->position > front_) return;
@@ -121,8 +125,7 @@ class Sweep {
       run_.changed = true;
       return;
     }
-    if (node.opaque || (run_.options.only_backend && node.placement.backend != *run_.options.only_backend))
-      return;
+    if (node.opaque || !is_in_scope(node)) return;
     update_facts(node);
     for (const Rule* rule : run_.rules_for(node)) {
       if (node.opaque || try_rule(*rule, node)) return;

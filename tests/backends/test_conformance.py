@@ -106,5 +106,13 @@ def test_every_native_kernel_passes_its_operator_tests():
         exercised.update(node.op_type for node in model.graph.node)
         model, feed = with_constant_operands(model, feed)
         assert_conforms(skewline.InferenceSession(model, threads=1).run(None, feed), expected, case.name)
-    # ONNX has no test of this one.
-    assert set(_native.native_operators()) - exercised == {"GlobalLpPool"}
+    # ONNX has no test of these, or only with NumPy's random numbers.
+    random = {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+    assert set(_native.native_operators()) - exercised == {"GlobalLpPool", *random}

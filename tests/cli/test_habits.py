@@ -98,7 +98,7 @@ class Page(HTMLParser):
 def page(tmp_path):
     encoder = build(Config(layers=8, width=256, heads=4, hidden=1024, vocabulary=9))
     last = encoder.graph.node[-1]
-    encoder.graph.node.append(onnx.helper.make_node("Atan", ["before"], [last.output[0]], HOSTILE))
+    encoder.graph.node.append(onnx.helper.make_node("Asinh", ["before"], [last.output[0]], HOSTILE))
     last.output[0] = "before"
     onnx.save(encoder, tmp_path / "m.onnx")
     command("plan", tmp_path / "m.onnx", "--stages", 2, "--threads", 2, "--html", tmp_path / "plan.html")
@@ -108,7 +108,7 @@ def page(tmp_path):
 def test_the_page_folds_layers_explains_fallbacks_and_keeps_names_as_text(page):
     parsed = Page(page.read_text())
     assert len(re.findall(r"× [34]\n", parsed.text)) == 2  # noqa: RUF001
-    assert "1 Atan: there is no native kernel" in parsed.text
+    assert "1 Asinh: there is no native kernel" in parsed.text
     assert re.search(r"Cut: [\d.]+ KiB in \d tensors", parsed.text)
     assert HOSTILE in parsed.text
     assert not {"script", "link", "img"} & set(parsed.tags)

@@ -42,7 +42,7 @@ TEST(Infer, ACarriedValueMayChangeItsShape) {
         w = Concat <axis = 0> (v, v)
       }>
     })");
-  EXPECT_EQ(type_of(module, "y"), "float32[...]");
+  EXPECT_EQ(type_of(module, "y"), "float32[?]");
 }
 
 TEST(Infer, NamesTheNodeThatCannotBeRight) {

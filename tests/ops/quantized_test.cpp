@@ -14,7 +14,7 @@ Module checked(const std::string& inputs, const std::string& nodes) {
 void expect_result(const std::string& inputs, const std::string& nodes, const std::string& type,
                    double flops) {
   const Module module = checked(inputs, nodes);
-  const Node& node = node_named(module, "y");
+  const Node& node = *module.graph->outputs()[0]->producer();
   EXPECT_EQ(node.output()->to_string(), type) << nodes;
   EXPECT_EQ(CostModel({{"B", 2}}).of(node).flops, flops) << nodes;
 }

@@ -90,7 +90,7 @@ def test_each_request_that_fits_alone_is_served_whatever_came_before(draw):
 
 GROWING = {
     "a shape that is data": "e = Expand(x, n)  y = ReduceSum<keepdims = 0>(e)",
-    "a kernel of ONNX Runtime": "e = Expand(x, n)  p = Pad(e, no_pads)  t = Atan(p)  y = ReduceSum<keepdims = 0>(t)",
+    "a kernel of ONNX Runtime": "e = Expand(x, n)  p = Pad(e, no_pads)  t = Asinh(p)  y = ReduceSum<keepdims = 0>(t)",
     "a loop that grows": """count = ReduceProd<keepdims = 0>(n)
         s = Loop<body = b (int64 i, bool go) => (bool on, float[999] row) { on = Identity(go)  row = Expand(x, width) }>(count, yes)
         y = ReduceSum<keepdims = 0>(s)""",
@@ -154,7 +154,7 @@ def test_convolutions_a_fallback_and_a_state_are_streamed_around(tmp_path, draw)
     )
     model = parse(
         f"""g (float[1, 64, 24, 24] x, float[1, 64, 24, 24] h) => (float[1, 64, 24, 24] y, float[1, 64, 24, 24] x8) {{
-            x0 = Add(x, h)  {layers}  y = Atan(x8) }}""",
+            x0 = Add(x, h)  {layers}  y = Asinh(x8) }}""",
         **{f"w{k}": draw(64, 64, 3, 3) / 24 for k in range(8)},
     )
     onnx.save(model, tmp_path / "m.onnx")

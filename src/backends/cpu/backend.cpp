@@ -1,10 +1,11 @@
 #include "backends/backend.h"
 
-#include <list>
-
+#include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/lower/fusion.h"
 #include "backends/cpu/lower/lowering.h"
-#include "backends/cpu/program/specialization.h"
+#include "backends/cpu/program/loop.h"
+#include "backends/cpu/program/subprogram.h"
+#include "ir/dtype.h"
 #include "ops/schema.h"
 #include "rewrite/driver.h"
 #include "rewrite/rules.h"
@@ -13,13 +14,13 @@ namespace skewline {
 namespace cpu {
 namespace {
 
-constexpr size_t kMaxSpecializations = 512;
-constexpr size_t kMaxSpecializationBytes = size_t{64} << 20;
-
 class CpuProgram final : public Program, private MemoryBudget::Cache {
  public:
   CpuProgram(Module part, Device& device, const WeightStore& store)
-      : part_(std::move(part)), device_(device), sequence_(*part_.graph, store, device.loading_pool()) {
+      : part_(std::move(part)),
+        device_(device),
+        main_(*part_.graph, store, device.loading_pool()),
+        cache_(device) {
     if (device_.budget()) device_.budget()->add_cache(*this);
   }
 
@@ -28,10 +29,10 @@ class CpuProgram final : public Program, private MemoryBudget::Cache {
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs) override {
-    if (!device_.budget()) return specialize(inputs).run(inputs, &buffers_);
+    if (!device_.budget()) return compute(inputs);
     const auto attempt = [&] {
       const std::scoped_lock lock(device_.memory_mutex());
-      return specialize(inputs).run(inputs, &buffers_);
+      return compute(inputs);
     };
     try {
       return attempt();
@@ -45,69 +46,60 @@ class CpuProgram final : public Program, private MemoryBudget::Cache {
   }
 
  private:
-  using Recent = std::list<std::pair<std::string, Specialization>>;
+  std::vector<Datum> compute(std::span<const Datum> inputs) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(inputs.size());
+    for (const Datum& input : inputs) tensors.push_back(input.tensor());
+    tensors = main_.run(std::move(tensors), cache_);
+    return {std::make_move_iterator(tensors.begin()), std::make_move_iterator(tensors.end())};
+  }
 
   void evict() override {
     const std::scoped_lock lock(device_.memory_mutex());
-    index_.clear();
-    recent_.clear();
-    cached_bytes_ = 0;
-    buffers_ = {};
+    cache_.clear();
     device_.release_memory();
-  }
-
-  std::string key_of(std::span<const Datum> inputs) const {
-    std::string key(1, device_.profile ? 'p' : '-');
-    const auto append = [&](std::span<const std::byte> bytes) {
-      key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    };
-    for (size_t slot = 0; slot < inputs.size(); ++slot) {
-      const Tensor& input = inputs[slot].tensor();
-      key += static_cast<char>(input.shape().size());
-      append(std::as_bytes(std::span(input.shape())));
-      if (sequence_.is_deciding[slot]) append(input.bytes());
-    }
-    return key;
-  }
-
-  Specialization& specialize(std::span<const Datum> inputs) {
-    std::string key = key_of(inputs);
-    if (const auto found = index_.find(key); found != index_.end()) {
-      recent_.splice(recent_.begin(), recent_, found->second);
-      return recent_.front().second;
-    }
-    recent_.emplace_front(std::piecewise_construct, std::forward_as_tuple(std::move(key)),
-                          std::forward_as_tuple(sequence_, inputs, device_));
-    index_[recent_.front().first] = recent_.begin();
-    cached_bytes_ += recent_.front().second.footprint();
-    while (recent_.size() > kMaxSpecializations ||
-           (recent_.size() > 1 && cached_bytes_ > kMaxSpecializationBytes)) {
-      cached_bytes_ -= recent_.back().second.footprint();
-      index_.erase(recent_.back().first);
-      recent_.pop_back();
-    }
-    return recent_.front().second;
   }
 
   Module part_;
   Device& device_;
-  KernelSequence sequence_;
-  BufferPool buffers_;
-  Recent recent_;
-  std::unordered_map<std::string_view, Recent::iterator> index_;
-  size_t cached_bytes_ = 0;
+  Subprogram main_;
+  SpecializationCache cache_;
 };
+
+/// Kernels trust the types that they were loaded with, whichever branch is taken.
+bool has_like_branches(const Node& node) {
+  const std::vector<Value*> results = values_read(node);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const DType dtype = results[index]->dtype;
+    if (!is_byte_sized(dtype) || dtype != node.output(index % node.output_count())->dtype) return false;
+  }
+  return node.input(0)->dtype == DType::Bool;
+}
+
+/// The nodes in a branch or a body run where the node that holds them does.
+void place_bodies(const Graph& graph, int backend) {
+  for (const Node* node : graph.nodes()) {
+    if (node->placement.backend != backend || (!node->is("If") && !is_loop(*node))) continue;
+    for (const Subgraph& inner : node->subgraphs()) {
+      for (Node* member : inner.graph->nodes()) member->placement = node->placement;
+      place_bodies(*inner.graph, backend);
+    }
+  }
+}
 
 class CpuBackend final : public Backend {
  public:
   std::string_view name() const override { return "cpu"; }
-  bool supports(const Node& node) const override { return is_runnable(node) || can_lower(node); }
-  bool plans_on(const Node& node, size_t slot) const override { return is_shape_operand(node, slot); }
+  bool supports(const Node& node) const override {
+    if (node.is("If") || is_loop(node)) return supports_control_flow(node);
+    return is_runnable(node) || can_lower(node);
+  }
 
   void lower(Module& module, int id, const Evaluator& evaluator) const override {
     constexpr size_t kSmallConstant = size_t{1} << 20;
     const RewriteOptions options{
         .evaluator = &evaluator, .max_growth = kSmallConstant, .opset = newest_opset(), .only_backend = id};
+    place_bodies(*module.graph, id);
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module, concatenate({activation_rules(), swish_rules(), normalization_rules()}), options);
     apply_rules(module,
@@ -132,6 +124,14 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore& store) const override {
     return std::make_unique<CpuProgram>(std::move(part), device, store);
+  }
+
+ private:
+  bool supports_control_flow(const Node& node) const {
+    if (is_loop(node) ? !Loop::accepts(node) : !has_like_branches(node)) return false;
+    return std::ranges::all_of(node.subgraphs(), [&](const Subgraph& inner) {
+      return std::ranges::all_of(inner.graph->nodes(), [&](const Node* member) { return supports(*member); });
+    });
   }
 };
 

@@ -13,6 +13,8 @@ std::vector<OpInfo> matrix_ops();
 std::vector<OpInfo> window_ops();
 std::vector<OpInfo> reduction_ops();
 std::vector<OpInfo> control_ops();
+std::vector<OpInfo> recurrent_ops();
+std::vector<OpInfo> random_ops();
 std::vector<OpInfo> fused_ops();
 std::vector<OpInfo> microsoft_ops();
 std::vector<OpInfo> microsoft_attention_ops();

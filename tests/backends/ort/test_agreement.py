@@ -40,7 +40,7 @@ def beside_a_fallback(model):
     wider = onnx.ModelProto()
     wider.CopyFrom(model)
     wider.graph.input.append(helper.make_tensor_value_info("angle", onnx.TensorProto.FLOAT, []))
-    wider.graph.node.append(helper.make_node("Tan", ["angle"], ["slope"]))
+    wider.graph.node.append(helper.make_node("Asinh", ["angle"], ["slope"]))
     wider.graph.output.append(onnx.ValueInfoProto(name="slope"))
     return wider
 

@@ -267,16 +267,14 @@ def test_its_own_layer_norms_keep_their_digits_far_from_zero(body, draw):
 @pytest.mark.parametrize(
     ("body", "shape"),
     [
-        ("y = LSTM<hidden_size=1>(x, four, four)", (3, 0, 1)),
-        ("y = GRU<hidden_size=1>(x, three, three)", (0, 2, 1)),
         ("y = ConvTranspose<dilations=[2]>(x, three)", (1, 1, 0)),
-        ("y = Unique<axis=0>(x)", (2, 0)),
+        ("s = Cast<to=8>(x) u = Unique<axis=0>(s) y = Cast<to=1>(u)", (2, 0)),
         ("b = Cast<to=2>(x) t = Transpose(b) y = MatMulInteger(b, t)", (2, 0)),
     ],
 )
 def test_an_empty_input_that_it_would_crash_on_fails_the_request(body, shape, draw):
     feed = {"x": draw(*shape)}
-    model = model_of(body, feed, dynamic=True, four=draw(1, 4, 1), three=draw(1, 3, 1))
+    model = model_of(body, feed, dynamic=True, three=draw(1, 3, 1))
     session = skewline.InferenceSession(model)
     with pytest.raises(skewline.Error, match=r"cannot run .* on an input of the shape \[.*0"):
         session.run(None, feed)

@@ -61,6 +61,9 @@ Ops candidates(const Node& node) {
   if (node.is("BitShift"))
     return one(attributes.string("direction", "") == "LEFT" ? "ShiftLeft" : "ShiftRight");
   if (node.is("Gelu")) return one(attributes.string("approximate", "none") == "tanh" ? "TanhGelu" : "Gelu");
+  if (node.is("IsInf"))
+    return one(node.type, {attributes.integer("detect_negative", 1) != 0 ? -INFINITY : NAN,
+                           attributes.integer("detect_positive", 1) != 0 ? INFINITY : NAN});
   if (node.is("LeakyRelu")) return one(node.type, {attributes.real("alpha", 0.01F)});
   if (node.is("Swish")) return one(node.type, {attributes.real("alpha", 1)});
   if (node.domain == kMicrosoftDomain && node.type == "QuickGelu")

@@ -38,6 +38,15 @@ void where(const MapArguments& a) {
     static_cast<Stored<T>*>(a.out)[i] = element<T>(a.in[element<bool>(a.in[0], i) ? 1 : 2], i);
 }
 
+/// The parameters are the infinities to look for. One that is not wanted is NaN.
+template <class T>
+void is_infinite(const MapArguments& a) {
+  for (size_t i = 0; i < a.count; ++i) {
+    const T x = element<T>(a.in[0], i);
+    static_cast<uint8_t*>(a.out)[i] = x == a.parameters[0] || x == a.parameters[1];
+  }
+}
+
 /// Integers wrap around, as in NumPy.
 template <class T, class Operation>
 T wrapping(T a, T b) {
@@ -154,6 +163,11 @@ MapFunction find_own(std::string_view name, T) {
           {"Neg", unary<T, [](T a) { return wrapping<T, std::minus<>>(0, a); }>},
           {"Abs", unary<T, [](T a) { return std::cmp_less(a, 0) ? wrapping<T, std::minus<>>(0, a) : a; }>},
           {"Relu", unary<T, [](T a) { return std::max<T>(a, 0); }>},
+          {"Sign", unary<T, [](T a) { return static_cast<T>(std::cmp_less(a, 0) ? -1 : a != 0); }>},
+          {"BitwiseAnd", binary<T, std::bit_and<T>{}>},
+          {"BitwiseOr", binary<T, std::bit_or<T>{}>},
+          {"BitwiseXor", binary<T, std::bit_xor<T>{}>},
+          {"BitwiseNot", unary<T, std::bit_not<T>{}>},
           {"ShiftLeft", binary<T, shifted<T, true>>},
           {"ShiftRight", binary<T, shifted<T, false>>},
       });
@@ -189,6 +203,12 @@ MapFunction find_own(std::string_view name, T) {
           {"Log", unary<T, [](T a) { return std::log(a); }>},
           {"Sin", unary<T, [](T a) { return std::sin(a); }>},
           {"Cos", unary<T, [](T a) { return std::cos(a); }>},
+          {"Tan", unary<T, [](T a) { return std::tan(a); }>},
+          {"Asin", unary<T, [](T a) { return std::asin(a); }>},
+          {"Acos", unary<T, [](T a) { return std::acos(a); }>},
+          {"Atan", unary<T, [](T a) { return std::atan(a); }>},
+          {"Sinh", unary<T, [](T a) { return std::sinh(a); }>},
+          {"Cosh", unary<T, [](T a) { return std::cosh(a); }>},
           {"Tanh", unary<T, [](T a) { return std::tanh(a); }>},
           {"Erf", unary<T, [](T a) { return std::erf(a); }>},
           {"Sigmoid", unary<T, [](T a) { return 1 / (1 + std::exp(-a)); }>},
@@ -196,7 +216,11 @@ MapFunction find_own(std::string_view name, T) {
           {"Ceil", unary<T, [](T a) { return std::ceil(a); }>},
           {"Round", unary<T, [](T a) { return std::nearbyint(a); }>},
           {"Softplus", unary<T, [](T a) { return std::max<T>(a, 0) + std::log1p(std::exp(-std::abs(a))); }>},
+          {"Sign", unary<T, [](T a) { return a == 0          ? 0
+                                             : std::isnan(a) ? a
+                                                             : std::copysign(T{1}, a); }>},
           {"IsNaN", unary<T, [](T a) { return std::isnan(a); }>},
+          {"IsInf", is_infinite<T>},
       });
 }
 

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/kernel.h"
 
+#include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "ir/dtype.h"
 #include "ops/fused.h"
 #include "ops/operator_table.h"
@@ -23,6 +24,8 @@ std::vector<KernelInfo> selection_kernels();
 std::vector<KernelInfo> fourier_kernels();
 std::vector<KernelInfo> scatter_kernels();
 std::vector<KernelInfo> grid_sample_kernels();
+std::vector<KernelInfo> random_kernels();
+std::vector<KernelInfo> recurrent_kernels();
 
 OpView Shapes::view(const Node& node) const {
   std::vector<const Facts*> inputs;
@@ -36,7 +39,8 @@ std::vector<KernelInfo> all_kernels() {
   for (const auto family :
        {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
         normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, planar_pool_kernels, row_kernels,
-        resize_kernels, selection_kernels, fourier_kernels, scatter_kernels, grid_sample_kernels}) {
+        resize_kernels, selection_kernels, fourier_kernels, scatter_kernels, grid_sample_kernels,
+        random_kernels, recurrent_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;
@@ -59,7 +63,7 @@ const KernelInfo* find_kernel(const Node& node) {
 
 bool is_runnable(const Node& node) {
   return has_trait(node, Trait::View) ? std::ranges::all_of(node.operands(), &Value::is_tensor)
-                                      : find_kernel(node) != nullptr;
+                                      : find_kernel(node) != nullptr || find_dynamic_kernel(node) != nullptr;
 }
 
 int64_t volume(const Sizes& sizes, size_t begin, size_t end) {

@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/lowering.h"
 
+#include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
@@ -109,7 +110,8 @@ bool can_lower(const Node& node) {
 }
 
 std::vector<std::string> native_operators() {
-  std::vector<std::string> types{"Gemm"};
+  std::vector<std::string> types{"Gemm", "If", "Loop", "Scan"};
+  for (const DynamicKernel& kernel : all_dynamic_kernels()) types.emplace_back(kernel.type);
   for (const Lowering& lowering : all_lowerings()) {
     if (lowering.domain.empty()) types.insert(types.end(), lowering.types.begin(), lowering.types.end());
   }

@@ -26,38 +26,33 @@ std::unordered_set<const Value*> shape_operands_of(
 
 }  // namespace
 
-KernelSequence::KernelSequence(const Graph& graph, WeightStore store, ThreadPool& pool)
-    : is_deciding(graph.input_ports().size()), store_(std::move(store)) {
-  for (const Value* input : graph.inputs()) number(input);
-  for (Node* node : graph.nodes()) add_instruction(*node, pool);
-  for (const Value* output : graph.outputs()) outputs.push_back(number(output));
-  is_reusable.resize(homes.size());
-  for (size_t id = 0; id < is_deciding.size(); ++id) is_reusable[id] = graph.input_ports()[id].is_reusable;
-  for (size_t index = 0; index < outputs.size(); ++index) {
-    if (const ValueId id = homes[outputs[index]]; id >= is_deciding.size())
-      is_reusable[id] = graph.output_ports()[index].is_reusable;
-  }
-  find_static_instructions();
+KernelSequence::KernelSequence(const Region& region, WeightStore store, ThreadPool& pool)
+    : graph(*region.graph), is_deciding(region.inputs.size()), store_(std::move(store)) {
+  for (const Value* input : region.inputs) number(input);
+  for (Node* node : region.nodes) add_instruction(*node, pool);
+  for (const Value* output : region.outputs) outputs.push_back(number(output));
+  is_reusable.resize(constants.size());
+  for (const Value* value : region.reusable) is_reusable[ids_.at(value)] = true;
+  find_deciding_inputs();
   find_routines();
 }
 
 ValueId KernelSequence::number(const Value* value) {
-  const auto [entry, is_new] = ids_.try_emplace(value, static_cast<ValueId>(homes.size()));
-  if (is_new) {
-    homes.push_back(entry->second);
-    constants.push_back(value->is_constant() ? value : nullptr);
-  }
+  const auto [entry, is_new] = ids_.try_emplace(value, static_cast<ValueId>(constants.size()));
+  if (is_new) constants.push_back(value->is_constant() ? value : nullptr);
   return entry->second;
 }
 
 void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
   Instruction& instruction = instructions.emplace_back(&node, members_of(node), KernelWeights(&store_, pool));
+  for (const auto& [condition, wanted] : guards_of(node, graph))
+    instruction.guards.emplace_back(number(condition), wanted);
   const Graph* body = fused_body(node);
   const auto bind = [&](const Value* value, const Value* inside) {
     instruction.slots[value] = instruction.slots[inside] = static_cast<Slot>(instruction.values.size());
     return instruction.values.emplace_back(number(value));
   };
-  const std::vector<Value*> operands = node.operands();
+  const std::vector<Value*> operands = values_read(node);
   const std::vector<Value*> parameters = body ? body->inputs() : operands;
   for (size_t index = 0; index < operands.size(); ++index) {
     const ValueId id = bind(operands[index], parameters[index]);
@@ -80,38 +75,30 @@ void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
     }
   }
 
-  if (has_trait(node, Trait::View)) {
-    homes[instruction.writes[0]] = homes[instruction.reads[0]];
-    return;
-  }
+  if (node.is("If")) instruction.condition = number(node.input(0));
+  if (instruction.condition || has_trait(node, Trait::View)) return;
   const KernelInfo* info = find_kernel(node);
   if (!info) fail<ModelError>("{} cannot be run on inputs of its types and shapes", node.describe());
   instruction.kernel = info->load(node, instruction.weights);
   instruction.works_in_place = info->works_in_place;
+  instruction.is_random = !is_deterministic(node);
 }
 
-void KernelSequence::find_static_instructions() {
-  std::vector<bool> decides(homes.size());
+void KernelSequence::find_deciding_inputs() {
+  std::vector<bool> decides(constants.size());
   for (size_t index = instructions.size(); index-- > 0;) {
     const Instruction& instruction = instructions[index];
     if (std::ranges::any_of(instruction.writes, [&](ValueId id) { return decides[id]; })) {
       for (const ValueId id : instruction.reads) decides[id] = true;
     }
+    for (const auto& [condition, wanted] : instruction.guards) decides[condition] = true;
+    if (instruction.condition) decides[*instruction.condition] = true;
     const Node& node = *instruction.node;
     for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
       if (node.input(slot) && is_shape_operand(node, slot)) decides[ids_.at(node.input(slot))] = true;
     }
   }
-
-  std::vector<bool> is_static(homes.size());
-  for (size_t id = 0; id < homes.size(); ++id) {
-    if (id < is_deciding.size()) is_deciding[id] = decides[id];
-    is_static[id] = constants[id] || decides[id];
-  }
-  for (Instruction& instruction : instructions) {
-    instruction.is_static = std::ranges::all_of(instruction.reads, [&](ValueId id) { return is_static[id]; });
-    for (const ValueId id : instruction.writes) is_static[id] = instruction.is_static;
-  }
+  std::copy_n(decides.begin(), is_deciding.size(), is_deciding.begin());
 }
 
 void KernelSequence::find_routines() {
@@ -124,6 +111,11 @@ void KernelSequence::find_routines() {
   });
   std::map<std::pair<int, std::vector<int>>, int> routines;
   for (Instruction& instruction : instructions) {
+    // Each random node has a stream of its own.
+    if (instruction.condition || instruction.is_random) {
+      instruction.routine = -1 - static_cast<int>(&instruction - instructions.data());
+      continue;
+    }
     // Equivalence does not see a value that is read twice, or a result that is not read.
     std::vector<int> wiring;
     for (const Node* member : instruction.members) {

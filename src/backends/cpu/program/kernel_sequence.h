@@ -3,22 +3,27 @@
 #include <vector>
 
 #include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/program/regions.h"
 
 namespace skewline::cpu {
 
-/// A graph as a list of loaded kernels over numbered values: all that depends on neither the input shapes nor
-/// the device.
+/// A region as a list of loaded kernels over numbered values: all that depends on neither the input shapes
+/// nor the device.
 struct KernelSequence {
   struct Instruction {
     const Node* node;
     std::vector<Node*> members;
     /// A kernel may add to them as it meets new shapes.
     mutable KernelWeights weights;
-    /// Empty for a view.
+    /// Empty for a view, and for an If.
     Kernel kernel{};
     bool works_in_place = false;
-    /// Its results follow from the input shapes, so it runs once for each set of those, not for each request.
-    bool is_static = false;
+    /// It runs for each request, even if all that it reads is known beforehand.
+    bool is_random = false;
+    /// It is left out unless each of these conditions, from the first on, is as given.
+    std::vector<std::pair<ValueId, bool>> guards{};
+    /// For an If: whether it passes on the first half of what it reads, or the second.
+    std::optional<ValueId> condition{};
     /// Instructions of one routine differ only in their values and weights, so one's plan serves them all.
     int routine = 0;
     /// The slots that its kernel knows values by. Those of the members' inner results come last.
@@ -31,25 +36,24 @@ struct KernelSequence {
   };
 
   /// Packs the weights that the store lacks. The graph must outlive the sequence.
-  KernelSequence(const Graph& graph, WeightStore store, ThreadPool& pool);
+  KernelSequence(const Region& region, WeightStore store, ThreadPool& pool);
   KernelSequence(const KernelSequence&) = delete;
   KernelSequence& operator=(const KernelSequence&) = delete;
 
+  const Graph& graph;
   /// By value. Null unless it is a constant.
   std::vector<const Facts*> constants;
-  /// By value: the one whose memory it uses, which is another for a view.
-  std::vector<ValueId> homes;
   std::vector<Instruction> instructions;
-  /// The inputs are the first values. For each, whether its elements decide a shape.
+  /// The inputs are the first values. For each, whether its elements decide a shape or a branch.
   std::vector<bool> is_deciding;
   std::vector<ValueId> outputs;
-  /// By value: whether it is the memory of a reusable input or output.
+  /// By value: whether it is a reusable input or output.
   std::vector<bool> is_reusable;
 
  private:
   ValueId number(const Value* value);
   void add_instruction(Node& node, ThreadPool& pool);
-  void find_static_instructions();
+  void find_deciding_inputs();
   void find_routines();
 
   WeightStore store_;

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <numeric>
 
 #include "backends/cpu/program/arena_layout.h"
+#include "backends/cpu/program/blame.h"
+#include "backends/cpu/program/charged_tensor.h"
 #include "base/text.h"
 #include "device/poison.h"
 #include "ops/infer.h"
@@ -16,30 +19,12 @@ using Instruction = KernelSequence::Instruction;
 
 size_t bytes_of(const Facts& facts) { return byte_count(facts.dtype, element_count(facts.sizes().value())); }
 
-template <class Work>
-auto blaming(const Node& node, Work work) try {
-  return work();
-} catch (const OverBudget& error) {
-  fail<OverBudget>("{}: {}", node.describe(), error.what());
-} catch (const Error& error) {
-  fail("{}: {}", node.describe(), error.what());
-}
-
 template <class Allocate>
 auto allocating(const Node& producer, DType dtype, const Sizes& sizes, Allocate allocate) try {
   return allocate();
 } catch (const OverBudget& error) {
   fail<OverBudget>("{}: with its result of {}[{}], {}", producer.describe(), name_of(dtype), join(sizes),
                    error.what());
-}
-
-/// The budget, which may be null, is charged for as long as the elements live.
-Tensor charged_tensor(DType dtype, const Sizes& sizes, const std::shared_ptr<MemoryBudget>& budget) {
-  if (!budget) return {dtype, sizes};
-  auto charge = std::make_shared<MemoryBudget::Charge>(budget, byte_count(dtype, element_count(sizes)));
-  Tensor tensor(dtype, sizes);
-  TensorStorage::attach(tensor, std::move(charge));
-  return tensor;
 }
 
 /// Asking a tensor for its aligned elements takes a lock, which a bias that every task reads cannot afford.
@@ -104,7 +89,8 @@ class Specialization::Forms {
  public:
   static constexpr int kNone = -1;
 
-  explicit Forms(const KernelSequence& sequence) : of(sequence.homes.size(), kNone), sequence_(sequence) {}
+  explicit Forms(const KernelSequence& sequence)
+      : of(sequence.constants.size(), kNone), sequence_(sequence) {}
 
   int shaped(DType dtype, const Sizes& sizes) {
     const auto [entry, is_new] = by_shape_.try_emplace({dtype, sizes});
@@ -119,6 +105,8 @@ class Specialization::Forms {
   }
 
   const Facts& facts(ValueId id) const { return of[id] == kNone ? *sequence_.constants[id] : facts_[of[id]]; }
+  bool exists(ValueId id) const { return of[id] != kNone || sequence_.constants[id]; }
+  bool is_static(ValueId id) const { return static_cast<bool>(facts(id).tensor); }
   size_t bytes(ValueId id) const { return bytes_[of[id]]; }
 
   /// Without the results.
@@ -126,7 +114,7 @@ class Specialization::Forms {
     std::vector<const Facts*> known(instruction.slots.size() + instruction.values.size());
     for (size_t slot = 0; slot < instruction.values.size(); ++slot) {
       const ValueId id = instruction.values[slot];
-      if (of[id] != kNone || sequence_.constants[id]) known[slot] = &facts(id);
+      if (exists(id)) known[slot] = &facts(id);
     }
     return {instruction.slots, std::move(known), device};
   }
@@ -141,15 +129,20 @@ class Specialization::Forms {
   std::map<std::pair<DType, Sizes>, int> by_shape_;
 };
 
-Specialization::Specialization(const KernelSequence& sequence, std::span<const Datum> inputs, Device& device)
-    : sequence_(sequence), device_(device), tensors_(sequence.homes.size()), places_(sequence.homes.size()) {
+Specialization::Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs, Device& device)
+    : sequence_(sequence),
+      device_(device),
+      tensors_(sequence.constants.size()),
+      places_(tensors_.size()),
+      homes_(tensors_.size()) {
   Forms forms(sequence);
+  std::iota(homes_.begin(), homes_.end(), 0);
   for (ValueId id = 0; id < std::ssize(places_); ++id) {
     if (sequence.constants[id]) places_[id] = place_of_constant(sequence.constants[id]->tensor);
-    if (sequence.homes[id] != id) views_.push_back(id);
   }
   for (ValueId id = 0; id < std::ssize(inputs); ++id) {
-    const Tensor& input = inputs[id].tensor();
+    const Tensor& input = inputs[id];
+    if (!input) continue;
     if (sequence.is_deciding[id]) keep(id, input.clone());
     forms.of[id] = sequence.is_deciding[id] ? forms.add(Facts::of(tensors_[id]))
                                             : forms.shaped(input.dtype(), input.shape());
@@ -157,8 +150,18 @@ Specialization::Specialization(const KernelSequence& sequence, std::span<const D
 
   std::map<std::vector<int>, const SharedThunk*> planned;
   std::vector<int> key;
+  const auto holds = [&](const auto& guard) {
+    return is_true(forms.facts(guard.first).tensor) == guard.second;
+  };
+  const auto is_static = [&](ValueId id) { return forms.is_static(id); };
   for (const Instruction& instruction : sequence.instructions) {
-    if (instruction.is_static) {
+    if (!std::ranges::all_of(instruction.guards, holds)) continue;
+    if (instruction.condition) {
+      pass_on_branch(instruction, forms);
+      continue;
+    }
+    if (!instruction.kernel.plan) share_memory(instruction.writes[0], instruction.reads[0]);
+    if (!instruction.is_random && std::ranges::all_of(instruction.reads, is_static)) {
       compute_now(instruction, forms);
       continue;
     }
@@ -170,8 +173,13 @@ Specialization::Specialization(const KernelSequence& sequence, std::span<const D
       forms.of[instruction.writes[index]] = shared->forms[index];
     if (shared->thunk) calls_.push_back({&instruction, shared});
   }
-  for (const ValueId id : sequence.outputs)
-    outputs_.push_back({sequence.homes[id], forms.facts(id).dtype, forms.facts(id).sizes().value()});
+  for (const ValueId id : sequence.outputs) {
+    Result& output = outputs_.emplace_back(homes_[id], DType::Undefined);
+    if (!forms.exists(id)) continue;
+    output.dtype = forms.facts(id).dtype;
+    output.sizes = forms.facts(id).sizes().value();
+    output.is_reusable = sequence.is_reusable[id];
+  }
   plan_memory(forms);
 }
 
@@ -208,13 +216,31 @@ void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
   for (const ValueId id : instruction.writes) forms.of[id] = forms.add(Facts::of(tensors_[id]));
 }
 
+void Specialization::pass_on_branch(const Instruction& instruction, Forms& forms) {
+  const bool takes_first =
+      blaming(*instruction.node, [&] { return is_true(forms.facts(*instruction.condition).tensor); });
+  const size_t first = takes_first ? 0 : instruction.writes.size();
+  for (size_t index = 0; index < instruction.writes.size(); ++index) {
+    const ValueId source = instruction.reads[first + index];
+    const ValueId id = instruction.writes[index];
+    share_memory(id, source);
+    if (forms.is_static(source)) keep(id, forms.facts(source).tensor);
+    forms.of[id] = tensors_[id] ? forms.add(Facts::of(tensors_[id])) : forms.of[source];
+  }
+}
+
+void Specialization::share_memory(ValueId view, ValueId source) {
+  homes_[view] = homes_[source];
+  views_.push_back(view);
+}
+
 void Specialization::keep(ValueId id, Tensor tensor) {
   tensors_[id] = std::move(tensor);
   places_[id] = {.tensor = &tensors_[id]};
 }
 
 void Specialization::plan_memory(const Forms& forms) {
-  const std::vector<ValueId>& homes = sequence_.homes;
+  const std::vector<ValueId>& homes = homes_;
   std::vector<const Instruction*> last_use(homes.size());
   std::vector<const Node*> producers(homes.size());
   for (const auto& [instruction, shared] : calls_) {
@@ -226,9 +252,10 @@ void Specialization::plan_memory(const Forms& forms) {
   std::vector<bool> escapes(homes.size());
   for (const Result& output : outputs_) {
     if (const Facts* constant = sequence_.constants[output.id]) tensors_[output.id] = constant->tensor;
+    if (output.dtype == DType::Undefined) continue;
     const bool is_computed = output.id >= sequence_.is_deciding.size() && !tensors_[output.id];
     if (is_computed && !escapes[output.id])
-      escaping_.push_back({output.id, output.dtype, output.sizes, producers[output.id]});
+      escaping_.push_back({output.id, output.dtype, output.sizes, producers[output.id], output.is_reusable});
     escapes[output.id] = true;
   }
 
@@ -279,10 +306,10 @@ void Specialization::plan_memory(const Forms& forms) {
 
 void Specialization::allocate(BufferPool* pool) {
   const std::shared_ptr<MemoryBudget>& budget = device_.budget();
-  for (const auto& [id, dtype, sizes, producer] : escaping_) {
+  for (const auto& [id, dtype, sizes, producer, is_reusable] : escaping_) {
     const auto make = [&] {
-      return pool && sequence_.is_reusable[id] ? pool->take(id, dtype, sizes, budget)
-                                               : charged_tensor(dtype, sizes, budget);
+      return pool && is_reusable ? pool->take(id, dtype, sizes, budget)
+                                 : charged_tensor(dtype, sizes, budget);
     };
     // An empty result has no producer that runs.
     tensors_[id] = producer ? allocating(*producer, dtype, sizes, make) : make();
@@ -298,7 +325,7 @@ void Specialization::expose_only_operands_of(const Instruction& instruction) con
   std::byte* arena = device_.arena().data();
   poison(arena, device_.arena().size());
   for (const ArenaSlice& slice : arena_slices_) {
-    const auto lives_here = [&](ValueId id) { return sequence_.homes[id] == slice.id; };
+    const auto lives_here = [&](ValueId id) { return homes_[id] == slice.id; };
     if (std::ranges::any_of(instruction.values, lives_here)) unpoison(arena + slice.offset, slice.bytes);
   }
 }
@@ -308,17 +335,17 @@ void Specialization::make_call(const Instruction& instruction, const Thunk& thun
           [&] { thunk(Frame(places_, instruction.values, instruction.weights, device_)); });
 }
 
-std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool* pool) {
+std::vector<Tensor> Specialization::run(std::span<const Tensor> inputs, BufferPool* pool) {
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Specialization, void (*)(Specialization*)> forget(this, [](Specialization* self) {
     for (size_t id = 0; id < self->sequence_.is_deciding.size(); ++id) self->tensors_[id] = {};
     for (const Result& result : self->escaping_) self->tensors_[result.id] = {};
     for (const auto& [id, donor] : self->donations_) self->tensors_[id] = {};
   });
-  for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id].tensor());
+  for (size_t id = 0; id < inputs.size(); ++id) keep(static_cast<ValueId>(id), inputs[id]);
   allocate(pool);
   for (const auto& [id, donor] : donations_) places_[id] = place_to_write(tensors_[id] = tensors_[donor]);
-  for (const ValueId id : views_) places_[id] = places_[sequence_.homes[id]];
+  for (const ValueId id : views_) places_[id] = places_[homes_[id]];
 
   for (const auto& [instruction, shared] : calls_) {
     const auto start =
@@ -328,13 +355,16 @@ std::vector<Datum> Specialization::run(std::span<const Datum> inputs, BufferPool
     if (!device_.profile) continue;
     KernelTime& time = device_.profile->emplace_back(shared->description);
     time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    time.origins = instruction->node->origins;
-    time.node = instruction - sequence_.instructions.data();
+    const Node& holder = *sequence_.graph.holder_of(const_cast<Node*>(instruction->node));
+    time.origins = holder.origins;
+    time.node = holder.position;
   }
 
-  std::vector<Datum> outputs;
+  std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
-  for (const Result& output : outputs_) outputs.emplace_back(tensors_[output.id].reshaped(output.sizes));
+  for (const Result& output : outputs_)
+    outputs.push_back(output.dtype == DType::Undefined ? Tensor()
+                                                       : tensors_[output.id].reshaped(output.sizes));
   return outputs;
 }
 

@@ -9,17 +9,17 @@
 
 namespace skewline::cpu {
 
-/// A sequence for one set of input shapes, on one device: shape arithmetic is done, every thunk has its
-/// sizes, and every activation its place in the arena. Each routine is planned once for each set of operand
-/// shapes, so a repeated layer costs little more than its first instance.
+/// A sequence for one set of input shapes, on one device: shape arithmetic is done, branches are chosen,
+/// every thunk has its sizes, and every activation its place in the arena. Each routine is planned once for
+/// each set of operand shapes, so a repeated layer costs little more than its first instance.
 class Specialization {
  public:
   /// Throws, naming the node, if the shapes do not fit. This and `run` throw OverBudget if the device's
-  /// budget does not suffice.
-  Specialization(const KernelSequence& sequence, std::span<const Datum> inputs, Device& device);
+  /// budget does not suffice. An input or output from a branch that is not taken is no tensor.
+  Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs, Device& device);
 
   /// Reusable outputs come from the `pool`, if there is one.
-  std::vector<Datum> run(std::span<const Datum> inputs, BufferPool* pool = nullptr);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, BufferPool* pool = nullptr);
 
   /// Roughly the memory that keeping this costs.
   size_t footprint() const;
@@ -43,9 +43,10 @@ class Specialization {
   struct Result {
     ValueId id;
     DType dtype;
-    Sizes sizes;
+    Sizes sizes{};
     /// A budget's refusal names this node.
     const Node* producer = nullptr;
+    bool is_reusable = false;
   };
   struct ArenaSlice {
     ValueId id;
@@ -55,6 +56,8 @@ class Specialization {
 
   const SharedThunk& plan(const KernelSequence::Instruction& instruction, Forms& forms);
   void compute_now(const KernelSequence::Instruction& instruction, Forms& forms);
+  void pass_on_branch(const KernelSequence::Instruction& instruction, Forms& forms);
+  void share_memory(ValueId view, ValueId source);
   void keep(ValueId id, Tensor tensor);
   void plan_memory(const Forms& forms);
   void allocate(BufferPool* pool);
@@ -68,6 +71,8 @@ class Specialization {
   /// By value: static results, and during a run also inputs and outputs.
   std::vector<Tensor> tensors_;
   std::vector<Frame::Place> places_;
+  /// By value: the one whose memory it uses, which is another for a view.
+  std::vector<ValueId> homes_;
   std::vector<ArenaSlice> arena_slices_;
   /// Values, and the reusable inputs that they are written over.
   std::vector<std::pair<ValueId, ValueId>> donations_;

@@ -21,8 +21,10 @@ bool can_pass(const Value* value) {
   return is_byte_sized(value->dtype) && value->dtype <= DType::Float8E5M2FNUZ;
 }
 
+/// Control flow stays with the library, and each node in its bodies is judged by itself.
 bool can_call(const Node& node) {
-  return cpu_backend().supports(node) && std::ranges::all_of(node.operands(), can_pass) &&
+  return node.subgraphs().empty() && cpu_backend().supports(node) &&
+         std::ranges::all_of(node.operands(), can_pass) &&
          std::ranges::all_of(node.outputs(),
                              [](const Value* result) { return !result->is_used() || can_pass(result); });
 }

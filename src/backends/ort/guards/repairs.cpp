@@ -82,9 +82,8 @@ void refuse_if_empty(Node& node, size_t slot, int64_t first_axis) {
 
 void guard_sizes(Node& node) {
   if (node.is("ConvTranspose")) refuse_if_empty(node, 0, 2);
-  if (node.is("RNN") || node.is("GRU")) refuse_if_empty(node, 0, 0);
-  if (node.is("LSTM")) refuse_if_empty(node, 0, 1);
-  if (node.is("Unique") && node.attributes.find("axis")) refuse_if_empty(node, 0, 0);
+  if (node.is("Unique") && node.attributes.find("axis") && node.input(0)->dtype == DType::String)
+    refuse_if_empty(node, 0, 0);
   if (node.is("MatMulInteger") || node.is("QLinearMatMul"))
     refuse_if_empty(node, node.is("MatMulInteger") ? 1 : 3, 0);
   if (node.is("Col2Im")) node.set_input(2, checked_sizes(node, node.input(2), 0, "blocks of"));

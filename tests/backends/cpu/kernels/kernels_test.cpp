@@ -1,6 +1,7 @@
 // Every kernel at odd sizes, in C++, so that the address sanitizer sees them all.
 
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "backends/cpu/kernels/kernel.h"
@@ -106,6 +107,18 @@ const std::vector<Case> kOthers{
     {"float[3, 5, 37] a", R"(y = Pad <mode = "reflect"> (a, pads))", "int64[6] pads = {0, 3, 2, 1, 0, 3}"},
     {"float[2, 15, 1] a", "y = DFT (a)"},
     {"float[1, 37, 1] a, float[9] w", "y = STFT (a, hop, w)", "int64 hop = {5}"},
+    {"float[3, 2, 5] a, float[2, 76, 5] w, float[2, 76, 19] wr, float[2, 152] wb, float[2, 57] wp",
+     R"(y = LSTM <hidden_size = 19, direction = "bidirectional"> (a, w, wr, wb, lengths, "", "", wp))",
+     "int32[2] lengths = {2, 3}"},
+    {"float[3, 7, 5] a, float[1, 57, 5] k, float[1, 57, 19] r, float[1, 7, 19] h",
+     R"(y = GRU <hidden_size = 19> (a, k, r, "", "", h))"},
+    {"float[5, 7] a", "m = Greater (a, zero)  at = NonZero (m)  t = Transpose (at)  y = GatherND (a, t)",
+     "float zero = {0}"},
+    {"float[5, 7] a, float[7] b",
+     "m = Greater (b, zero)  c = Compress <axis = 1> (a, m)  y = Unique <axis = 1> (c)", "float zero = {0}"},
+    {"float[2, 19, 4] a, float[2, 3, 19] b",
+     "s = NonMaxSuppression (a, b, most, overlap)  y = Cast <to = 1> (s)",
+     "int64[1] most = {7}, float[1] overlap = {0.2}"},
 };
 
 void expect_close(const std::vector<float>& got, const std::vector<float>& want) {
@@ -186,6 +199,8 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   for (const Case& given : kOthers) check(given);
   // Only training makes the first two, and the third is a name for a loop that Swish shares.
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
+  // These have a test of their own, since the reference draws other numbers.
+  kernels_run.insert({"RandomNormal", "Bernoulli", "Multinomial"});
   const Tensor sizes = int64_list({3, 1});
   EXPECT_TRUE(identical(run_internal(kPositiveSizes, {}, {sizes}), sizes));
   kernels_run.emplace(kPositiveSizes);
@@ -220,6 +235,21 @@ TEST_F(KernelsTest, GradientsAreTheAdjointsOfTheirOperators) {
       EXPECT_NEAR(dot(run_internal(gradient, window, {x, change}), x), dot(change, pooled), 1e-3);
     }
   }
+}
+
+TEST_F(KernelsTest, RandomNumbersHaveTheirMeans) {
+  const auto mean = [](const Tensor& drawn) {
+    const std::vector<double> numbers = numbers_of(drawn).value();
+    return std::reduce(numbers.begin(), numbers.end()) / static_cast<double>(numbers.size());
+  };
+  const Attribute seed{"seed", 1.0F};
+  const Tensor uniform = run_internal("RandomUniform", {seed, {"shape", Ints{37, 101}}}, {});
+  EXPECT_NEAR(mean(uniform), 0.5, 0.02);
+  EXPECT_NEAR(mean(run_internal("RandomNormalLike", {seed, {"mean", -3.0F}}, {uniform})), -3, 0.06);
+  EXPECT_NEAR(mean(run_internal("Bernoulli", {{"seed", 2.0F}}, {uniform})), 0.5, 0.03);
+  const Tensor logarithms = Tensor::of<float>({1, 3}, {0, -INFINITY, std::log(3.0F)});
+  EXPECT_NEAR(mean(run_internal("Multinomial", {seed, {"sample_size", int64_t{3001}}}, {logarithms})), 1.5,
+              0.06);
 }
 
 TEST_F(KernelsTest, ADropoutMaskDropsItsRatio) {

@@ -12,9 +12,9 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
       a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
-  const std::vector<Datum> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
-  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].tensor().data<float>()[0], 32);
+  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  const std::vector<Tensor> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
+  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 32);
   EXPECT_EQ(device.arena().size(), 4096 * sizeof(float) + kRedZone);
 }
 
@@ -25,12 +25,12 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
       a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
-  const std::vector<Datum> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
+  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  const std::vector<Tensor> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
   cpu::Specialization specialization(sequence, inputs, device);
   // A scalar is part of its plan.
   EXPECT_EQ(specialization.thunk_count(), 3U);
-  const Tensor y = specialization.run(inputs)[0].tensor();
+  const Tensor y = specialization.run(inputs)[0];
   EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
 }
 
@@ -41,11 +41,11 @@ TEST(Specialization, AWeightOfAnyTypeIsNoPartOfAThunkButAShapeOperandIs) {
       a = Gather (u, x)  b = Gather (v, a)  y = Expand (b, wide)  z = Expand (b, tall)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(*module.graph, {}, device.pool());
-  const std::vector<Datum> inputs{Tensor::of<int64_t>({1}, {4})};
+  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  const std::vector<Tensor> inputs{Tensor::of<int64_t>({1}, {4})};
   cpu::Specialization specialization(sequence, inputs, device);
   EXPECT_EQ(specialization.thunk_count(), 3U);
-  EXPECT_EQ(specialization.run(inputs)[1].tensor().data<int64_t>()[1], 8);
+  EXPECT_EQ(specialization.run(inputs)[1].data<int64_t>()[1], 8);
 }
 
 }  // namespace

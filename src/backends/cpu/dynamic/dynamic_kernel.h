@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "device/device.h"
+#include "ir/graph.h"
+
+// Some nodes learn the sizes of their results only as they compute them. They allocate those themselves, and
+// run between two regions.
+namespace skewline::cpu {
+
+struct DynamicKernel {
+  std::string_view type;
+  bool (*accepts)(const Node& node);
+  /// An omitted input is no tensor, and a result that is not used need not be one. Nothing has checked the
+  /// shapes of the inputs.
+  std::vector<Tensor> (*run)(const Node& node, std::span<const Tensor> inputs, Device& device);
+};
+
+std::vector<DynamicKernel> all_dynamic_kernels();
+
+/// Null if none accepts the node.
+const DynamicKernel* find_dynamic_kernel(const Node& node);
+
+inline bool is_loop(const Node& node) { return node.is("Loop") || node.is("Scan"); }
+inline bool is_dynamic(const Node& node) { return is_loop(node) || find_dynamic_kernel(node) != nullptr; }
+
+}  // namespace skewline::cpu

@@ -1,0 +1,136 @@
+#include "backends/cpu/program/regions.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "backends/cpu/dynamic/dynamic_kernel.h"
+#include "ops/op_info.h"
+
+namespace skewline::cpu {
+namespace {
+
+using Values = std::unordered_set<const Value*>;
+
+class Cutter {
+ public:
+  explicit Cutter(const Graph& graph) : graph_(graph) { add_nodes_of(graph); }
+
+  std::vector<Region> regions;
+
+ private:
+  void add_nodes_of(const Graph& graph) {
+    for (Node* node : graph.nodes()) {
+      if (node->is("If")) {
+        for (const Subgraph& branch : node->subgraphs()) add_nodes_of(*branch.graph);
+      }
+      add(*node);
+    }
+  }
+
+  /// A node that is planned on data stands alone. Its data may be new in each request, like the start of a
+  /// slice, and what follows it is then planned again only if the shape of its result is new too.
+  void add(Node& node) {
+    bool stands_alone = is_dynamic(node);
+    for (size_t slot = 0; slot < node.inputs().size(); ++slot)
+      stands_alone = stands_alone || (is_shape_operand(node, slot) && is_data(node.input(slot)));
+    const auto is_undecided = [&](const Guard& guard) { return data_of_region_.contains(guard.condition); };
+    if (is_closed_ || stands_alone || std::ranges::any_of(guards_of(node, graph_), is_undecided) ||
+        (node.is("If") && data_of_region_.contains(node.input(0)))) {
+      regions.push_back({&graph_});
+      data_of_region_ = {};
+    }
+    regions.back().nodes.push_back(&node);
+    is_closed_ = stands_alone;
+
+    const bool follows_from_shapes =
+        has_trait(node, Trait::ReadsShape) ||
+        (!is_dynamic(node) && (node.is("If") || is_deterministic(node)) &&
+         std::ranges::none_of(values_read(node), [&](const Value* value) { return is_data(value); }));
+    for (const Value* output : node.outputs()) {
+      is_data_[output] = !follows_from_shapes;
+      if (!follows_from_shapes) data_of_region_.insert(output);
+    }
+  }
+
+  /// Of a value from outside the graph, inference may know that it follows from shapes.
+  bool is_data(const Value* value) const {
+    if (!value || value->is_constant()) return false;
+    if (const auto found = is_data_.find(value); found != is_data_.end()) return found->second;
+    return !value->elements || std::ranges::any_of(*value->elements, &Dim::is_unknown);
+  }
+
+  const Graph& graph_;
+  std::unordered_map<const Value*, bool> is_data_;
+  Values data_of_region_;
+  bool is_closed_ = true;
+};
+
+void find_inputs(Region& region) {
+  Values known;
+  const auto read = [&](const Value* value) {
+    if (!value->is_constant() && known.insert(value).second) region.inputs.push_back(value);
+  };
+  for (const Node* node : region.nodes) {
+    for (const Guard& guard : guards_of(*node, *region.graph)) read(guard.condition);
+    if (node->is("If")) read(node->input(0));
+    std::ranges::for_each(values_read(*node), read);
+    for (const Value* output : node->outputs()) known.insert(output);
+  }
+}
+
+/// `readers` counts the regions that take each value, and the outputs of the graph that it is.
+Values reusable_values(const Graph& graph, const std::unordered_map<const Value*, int>& readers) {
+  Values reusable;
+  for (size_t index = 0; const Value* input : graph.inputs()) {
+    const auto found = readers.find(input);
+    if (graph.input_ports()[index++].is_reusable && found != readers.end() && found->second == 1)
+      reusable.insert(input);
+  }
+  for (size_t index = 0; const Value* output : graph.outputs()) {
+    if (graph.output_ports()[index++].is_reusable && output->producer()) reusable.insert(output);
+  }
+  return reusable;
+}
+
+}  // namespace
+
+std::vector<Guard> guards_of(const Node& node, const Graph& graph) {
+  std::vector<Guard> guards;
+  for (const Graph* branch = &node.graph(); branch != &graph; branch = &branch->owner()->graph())
+    guards.push_back({branch->owner()->input(0), branch == branch->owner()->subgraph("then_branch")});
+  std::ranges::reverse(guards);
+  return guards;
+}
+
+std::vector<Value*> values_read(const Node& node) {
+  if (!node.is("If")) return node.operands();
+  std::vector<Value*> results = node.subgraph("then_branch")->outputs();
+  std::ranges::copy(node.subgraph("else_branch")->outputs(), std::back_inserter(results));
+  return results;
+}
+
+std::vector<Region> cut_into_regions(const Graph& graph) {
+  std::vector<Region> regions = Cutter(graph).regions;
+  std::unordered_map<const Value*, int> readers;
+  for (const Value* output : graph.outputs()) ++readers[output];
+  for (Region& region : regions) {
+    find_inputs(region);
+    for (const Value* input : region.inputs) ++readers[input];
+  }
+  const Values reusable = reusable_values(graph, readers);
+  for (Region& region : regions) {
+    for (const Value* input : region.inputs) {
+      if (!input->producer() && reusable.contains(input)) region.reusable.push_back(input);
+    }
+    for (const Node* node : region.nodes) {
+      for (const Value* output : node->outputs()) {
+        if (readers.contains(output)) region.outputs.push_back(output);
+        if (reusable.contains(output)) region.reusable.push_back(output);
+      }
+    }
+  }
+  return regions;
+}
+
+}  // namespace skewline::cpu
