@@ -59,9 +59,14 @@ target_compile_options(skewline_ops PRIVATE -fno-sanitize=thread)
 find_path(MPI_INCLUDE_DIR mpi.h REQUIRED)
 target_include_directories(skewline_distributed SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
 
-# Kernels are built for the baseline, AVX2 and AVX-512, or for Arm's targets. The others would gain nothing.
-target_compile_definitions(skewline_backends PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+# Kernels are built for the baseline, AVX2 and AVX-512, or for NEON. The other targets would gain nothing, or have
+# vectors of no fixed size, which a register tile cannot hold.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set(unused_targets "HWY_ALL_SVE|HWY_NEON_BF16")
+else()
+  set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2")
+endif()
+target_compile_definitions(skewline_backends PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
 # GCC does not otherwise interleave independent chains of arithmetic on x86.
 set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows.cpp PROPERTIES

@@ -56,6 +56,14 @@ Value* untransposed(Value* operand, const Ints& order, Eagerness eagerness, Buil
   return b.transpose(leading.empty() ? operand : b.unsqueeze(operand, leading), inverse_permutation(order));
 }
 
+/// Whether the operand is not broadcast. Sizes that differ only as expressions nearly always turn out equal.
+bool is_whole(const Value& operand, const Node& reader, Eagerness eagerness) {
+  const Value& result = *reader.output();
+  if (reader.is("Concat") || operand.has_shape_of(result)) return true;
+  return eagerness == Eagerness::Always && operand.shape && operand.rank() == result.rank() &&
+         !is_repeated_along_some_axis(operand, result);
+}
+
 Rule sink_through_elementwise(Eagerness eagerness) {
   return Rule("sink-transpose-elementwise",
               "A Transpose moves past an elementwise operator or a Concat, towards another")
@@ -64,8 +72,7 @@ Rule sink_through_elementwise(Eagerness eagerness) {
       .replace([=](Node& node, Builder& b) -> Replacement {
         std::optional<Transposed> lead;
         for (const Value* input : node.inputs()) {
-          const bool is_whole = input && (node.is("Concat") || input->has_shape_of(*node.output()));
-          if (!lead && is_whole) lead = as_transposed(input, eagerness, b);
+          if (!lead && input && is_whole(*input, node, eagerness)) lead = as_transposed(input, eagerness, b);
         }
         if (!lead) return {};
         std::vector<Value*> inputs;

@@ -1,5 +1,6 @@
 #include "backends/cpu/conv/depthwise_rows.h"
 #include "backends/cpu/movement/strided_copy.h"
+#include "backends/cpu/vector/gemm.h"
 
 namespace skewline::cpu {
 
@@ -10,6 +11,7 @@ void DepthwiseRows::add_filters(KernelWeights& weights, const Tensor& filters) {
               [&](const Tensor& elements, std::byte* packed) {
                 StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
                     .run(elements.bytes().data(), packed, weights.pool());
+                flush_dead_weights(reinterpret_cast<float*>(packed), taps * channels);
               });
 }
 
@@ -22,7 +24,7 @@ void DepthwiseRows::convolve(const Frame& frame, const PackedWeight& weights, in
   const int64_t offset = row * output_row_floats();
   for (int64_t x = 0, end = 0; x < width.output; x = end) {
     const auto inside = width.taps_inside(x);
-    for (end = x + 1; end < width.output && width.taps_inside(end) == inside;) ++end;
+    end = width.end_of_run(x);
     int64_t count = 0;
     window.for_each_source_row(row, [&](int64_t from, int64_t first_tap) {
       const float* pixels = source(from);

@@ -30,8 +30,12 @@ Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weight
 Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights);
-Kernel load_unfolded_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_line_winograd_conv(const ConvForm& form, KernelWeights& weights);
+Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_onednn_conv(const ConvForm& form, KernelWeights& weights);
+
+/// For the weights that `load_direct_conv` has packed.
+Thunk plan_unfolded_conv(const ConvForm& form, const Shapes& shapes);
 
 /// For the gradient of a convolution's data, and for that of its weights.
 Thunk plan_conv_gradient(const Node& node, const Shapes& shapes);

@@ -30,7 +30,7 @@ struct UnfoldedConv {
       weights.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
       return;
     }
-    const int64_t block = kTileRows * std::clamp<int64_t>(kBlockFloats / depth / kTileRows, 8, 32);
+    const int64_t block = kTileRows * std::clamp<int64_t>(kBlockFloats / depth / kTileRows, 4, 16);
     frame.pool().run(divide_up(pixels, block), [&](int64_t task, int worker) {
       const int64_t count = std::min(block, pixels - task * block);
       auto* rows = frame.device().scratch<float>(worker, count * depth);
@@ -75,17 +75,10 @@ struct UnfoldedConv {
 
 }  // namespace
 
-Kernel load_unfolded_conv(const ConvForm& form, KernelWeights& weights) {
-  const Tensor& filters = form.weights()->tensor;
-  // Fewer results would leave half of the register tile idle, and not pay for the copy.
-  if (form.groups() != 1 || filters.shape()[0] < panel_width()) return {};
-  PackedMatrix::add_filters(weights, filters);
-  const auto plan = [form](const Shapes& shapes) -> Thunk {
-    return UnfoldedConv{Window(*form.conv, shapes),
-                        Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
-                        shapes.slot(form.data()), shapes.slot(form.result)};
-  };
-  return {plan};
+Thunk plan_unfolded_conv(const ConvForm& form, const Shapes& shapes) {
+  return UnfoldedConv{Window(*form.conv, shapes),
+                      Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
+                      shapes.slot(form.data()), shapes.slot(form.result)};
 }
 
 }  // namespace skewline::cpu

@@ -36,6 +36,7 @@ struct Weights {
         floats_per_point(inputs * round_up(outputs, packed.layout.parameters[3])),
         floats(packed.as<float>()) {}
 
+  WinogradForm form() const { return tile == 2 ? WinogradForm::Square2 : WinogradForm::Square4; }
   int side() const { return tile + 2; }
   int points() const { return side() * side(); }
   int64_t gains_offset() const { return points() * floats_per_point; }
@@ -59,7 +60,7 @@ void transform_filters(const std::byte* filters, const Weights& sizes, float* pa
       pack_panels({filters + first * depth * sizeof(float), depth, count, 1, depth}, taps.as<float>());
       winograd_gains(taps.as<float>(), depth, width, count, packed + sizes.gains_offset() + first);
       for (int64_t input = 0; input < sizes.inputs; ++input) {
-        winograd_weights(sizes.tile, taps.as<float>() + input * 9 * width, width, width,
+        winograd_weights(sizes.form(), taps.as<float>() + input * 9 * width, width, width,
                          packed + first * sizes.inputs + input * width, sizes.floats_per_point);
       }
     }
@@ -71,7 +72,8 @@ void transform_filters(const std::byte* filters, const Weights& sizes, float* pa
 class Block {
  public:
   static int64_t floats_for(int64_t count, const Weights& weights) {
-    return weights.points() * (padded(count * weights.inputs) + padded(count * weights.outputs));
+    return weights.points() *
+           (winograd_stride(count * weights.inputs) + winograd_stride(count * weights.outputs));
   }
 
   Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count,
@@ -81,14 +83,14 @@ class Block {
         images_(images),
         first_(first),
         count_(count),
-        before_stride_(padded(count * weights.inputs)),
-        after_stride_(padded(count * weights.outputs)),
+        before_stride_(winograd_stride(count * weights.inputs)),
+        after_stride_(winograd_stride(count * weights.outputs)),
         before_(room),
         after_(before_ + weights.points() * before_stride_) {}
 
   void transform(int64_t patch) const {
-    winograd_input(weights_.tile, pixels_of(patch).data(), weights_.inputs, before_ + patch * weights_.inputs,
-                   before_stride_);
+    winograd_input(weights_.form(), pixels_of(patch).data(), weights_.inputs,
+                   before_ + patch * weights_.inputs, before_stride_);
   }
 
   void multiply(int64_t point) const {
@@ -108,21 +110,19 @@ class Block {
     const Offsets offsets = offsets_of(patch);
     const Finish finish = epilogue.finish(frame, 0, 0);
     const int64_t channels = weights_.outputs;
-    if (!winograd_output(weights_.tile, after_ + patch * channels, after_stride_, channels,
+    if (!winograd_output(weights_.form(), after_ + patch * channels, after_stride_, channels,
                          weights_.floats + weights_.gains_offset(), offsets.data(), finish, out))
       convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
-    for (int result = 0; result < weights_.tile * weights_.tile; ++result) {
-      if (offsets[result] >= 0)
-        epilogue.complete(frame, offsets[result], 1, channels, channels, out + offsets[result]);
+    for (const int64_t* row = offsets.data(); row < &offsets[weights_.tile * weights_.tile];
+         row += weights_.tile) {
+      const auto count = std::count_if(row, row + weights_.tile, [](int64_t offset) { return offset >= 0; });
+      if (count > 0) epilogue.complete(frame, *row, count, channels, channels, out + *row);
     }
   }
 
  private:
   using Pixels = std::array<const float*, kMostWinogradPoints>;
   using Offsets = std::array<int64_t, kMostWinogradPoints>;
-
-  /// An odd number of cache lines, so that the points of a patch do not share a cache set.
-  static int64_t padded(int64_t floats) { return round_up<int64_t>(floats, 32) + 16; }
 
   /// Its image, and its first result's row and column.
   std::array<int64_t, 3> place_of(int64_t patch) const {
@@ -228,7 +228,7 @@ struct WinogradConv {
       return;
     }
     const int64_t fitting =
-        std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 3 * kTileRows);
+        std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 2 * kTileRows);
     const int64_t blocks = std::min(patches, round_up<int64_t>(divide_up(patches, fitting), pool.size()));
     pool.run(blocks, [&](int64_t task, int worker) {
       const int64_t first = patches * task / blocks;

@@ -43,7 +43,15 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
   // The last instruction writes the result itself.
   const size_t tiles = instructions_.size() - 1 + std::ranges::count_if(inputs_, &Input::needs_tile);
   tile_bytes_ = std::min(kMaxTileBytes, kMaxRegisters / std::max<size_t>(tiles, 1) * kMaxVectorBytes);
-  tile_ = static_cast<int64_t>(tile_bytes_ / widest);
+  const auto longest = static_cast<int64_t>(tile_bytes_ / widest);
+  tile_ = longest;
+  for (const Input& input : inputs_) {
+    const int64_t row = input.sizes[0];
+    if (input.repeats_row() && 2 * row <= longest)
+      tile_ = longest / row * row;
+    else if (input.sizes.size() > 1 && row >= kLongRow)
+      period_ = std::min(period_, row);
+  }
 }
 
 void Chain::add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes) {
@@ -59,7 +67,6 @@ void Chain::add_input(const Value* value, size_t target, const Sizes& result, co
     }
   }
   if (input.sizes.empty()) input.sizes = input.strides = {1};
-  if (input.sizes.size() > 1 && input.sizes[0] >= kLongRow) period_ = std::min(period_, input.sizes[0]);
   if (const Tensor& constant = shapes.facts(value).tensor; constant.size() == 1) {
     input.repeated.resize(kMaxVectorBytes / sizeof(uint64_t));
     fill_elements(reinterpret_cast<std::byte*>(input.repeated.data()), constant.bytes().data(), input.width,
@@ -77,7 +84,7 @@ int64_t Chain::Input::offset_of(int64_t row) const {
 }
 
 Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
-                           std::byte* tile) const {
+                           Tile& tile) const {
   if (!repeated.empty()) return {repeated.data(), 0};
   const auto piece = std::ranges::find(pieces, slot, &Piece::slot);
   const std::byte* data = piece == pieces.end() ? frame.read<std::byte>(slot) : piece->data;
@@ -85,22 +92,26 @@ Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, in
   const bool repeats = strides[0] == 0;
   int64_t row = sizes.size() == 1 ? 0 : begin / sizes[0];
   int64_t column = begin - row * sizes[0];
+  const auto next = [&] { return data + (offset_of(row) + column * strides[0] - skipped) * width; };
   if (column + count <= sizes[0]) {
-    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
-    if (!repeats) return {first};
-    fill_elements(tile, first, width, kMaxVectorBytes / width);
-    return {tile, 0};
+    if (!repeats) return {next()};
+    fill_elements(tile.bytes, next(), width, kMaxVectorBytes / width);
+    return {tile.bytes, 0};
   }
+  const bool is_one_row =
+      repeats_row() && (row % sizes[1]) * sizes[0] + column + count <= sizes[1] * sizes[0];
+  if (is_one_row && tile.first == next() && tile.count >= count) return {tile.bytes};
+  tile.first = is_one_row ? next() : nullptr;
+  tile.count = count;
   for (int64_t done = 0; done < count; ++row, column = 0) {
     const int64_t length = std::min(count - done, sizes[0] - column);
-    const std::byte* first = data + (offset_of(row) + column * strides[0] - skipped) * width;
     if (repeats)
-      fill_elements(tile + done * width, first, width, length);
+      fill_elements(tile.bytes + done * width, next(), width, length);
     else
-      std::memcpy(tile + done * width, first, length * width);
+      std::memcpy(tile.bytes + done * width, next(), length * width);
     done += length;
   }
-  return {tile};
+  return {tile.bytes};
 }
 
 void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
@@ -127,16 +138,21 @@ void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
   const void* data[kMaxRegisters];
   size_t masks[kMaxRegisters];
   masks[kSeedRegister] = SIZE_MAX;
+  Tile input_tiles[kMaxRegisters];
+  std::byte* free_tiles = tiles;
+  for (const Input& input : inputs_) {
+    input_tiles[input.target] = {free_tiles, nullptr, 0};
+    if (input.needs_tile()) free_tiles += tile_bytes_;
+  }
   for (int64_t done = 0; done < count;) {
     const int64_t position = begin + done;
     int64_t length = std::min(tile_, count - done);
     if (period_ != INT64_MAX) length = std::min(length, period_ - position % period_);
     std::byte* result = static_cast<std::byte*>(out) + done * result_width_;
     data[kSeedRegister] = result;
-    std::byte* tile = tiles;
+    std::byte* tile = free_tiles;
     for (const Input& input : inputs_) {
-      const Stream stream = input.fetch(frame, pieces, position, length, tile);
-      if (stream.data == tile) tile += tile_bytes_;
+      const Stream stream = input.fetch(frame, pieces, position, length, input_tiles[input.target]);
       data[input.target] = stream.data;
       masks[input.target] = stream.mask;
     }

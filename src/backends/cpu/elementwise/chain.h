@@ -43,6 +43,14 @@ class Chain {
   /// All tiles share this much of the stack, so a long chain has shorter ones.
   static constexpr size_t kStackBytes = kMaxRegisters * kMaxVectorBytes;
 
+  /// An input's room. If it holds a repeating row from the element at `first` on, it need not be filled
+  /// again.
+  struct Tile {
+    std::byte* bytes;
+    const std::byte* first;
+    int64_t count;
+  };
+
   /// A value from outside, broadcast to the result's shape.
   struct Input {
     size_t target;
@@ -57,8 +65,10 @@ class Chain {
     /// Only an input that is broadcast while it is read needs a tile.
     bool needs_tile() const { return repeated.empty() && (sizes.size() > 1 || strides[0] == 0); }
     int64_t offset_of(int64_t row) const;
+    /// Whether it is one dense row again and again, as a channel's factor is with channels last.
+    bool repeats_row() const { return sizes.size() > 1 && strides[0] == 1 && strides[1] == 0; }
     Stream fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
-                 std::byte* tile) const;
+                 Tile& tile) const;
   };
 
   struct Instruction {

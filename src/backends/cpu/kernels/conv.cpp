@@ -9,8 +9,8 @@ Kernel load_conv(Node& node, KernelWeights& weights) {
   if (forms.size() > 1) return load_conv_block(forms, weights);
   const ConvForm& form = forms.front();
   if (form.has_constant_weights()) {
-    for (const auto load :
-         {load_pointwise_conv, load_depthwise_conv, load_winograd_conv, load_unfolded_conv}) {
+    for (const auto load : {load_pointwise_conv, load_depthwise_conv, load_winograd_conv,
+                            load_line_winograd_conv, load_direct_conv}) {
       if (Kernel kernel = load(form, weights); kernel.plan) return kernel;
     }
   }

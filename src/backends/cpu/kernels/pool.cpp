@@ -31,7 +31,9 @@ struct Pool {
                             });
   }
 
-  /// Calls visit(offset in the result, what an average is divided by), with `pixels` those of the window.
+  /// Calls visit(offset in the result, what an average is divided by), with `pixels` those of the window. The
+  /// visitor says how many windows it has done, and may do as many as its third argument, which lie side by
+  /// side.
   template <class Visit>
   void for_each_window(const Frame& frame, int64_t row, std::vector<const float*>& rows,
                        std::vector<const float*>& pixels, Visit visit) const {
@@ -43,26 +45,34 @@ struct Pool {
     });
     const int64_t padded_rows =
         padded_taps(depth, row / height.output % depth.output) * padded_taps(height, row % height.output);
-    for (int64_t x = 0; x < width.output; ++x) {
+    for (int64_t x = 0; x < width.output;) {
       pixels.clear();
       const auto [first, end] = width.taps_inside(x);
       for (const float* from : rows) {
         for (int64_t tap = first; tap < end; ++tap) pixels.push_back(from + width.source(x, tap) * channels);
       }
-      visit((row * width.output + x) * channels,
-            static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels)));
+      const auto divisor =
+          static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels));
+      for (const int64_t run_end = width.end_of_run(x); x < run_end;) {
+        const int64_t done =
+            visit((row * width.output + x) * channels, divisor, width.stride == 1 ? run_end - x : 1);
+        for (const float*& pixel : pixels) pixel += done * width.stride * channels;
+        x += done;
+      }
     }
   }
 
   void pool_row(const Frame& frame, int64_t row, std::vector<const float*>& rows,
                 std::vector<const float*>& pixels) const {
-    for_each_window(frame, row, rows, pixels, [&](int64_t offset, float divisor) {
+    for_each_window(frame, row, rows, pixels, [&](int64_t offset, float divisor, int64_t windows) {
       float* out = frame.write<float>(result) + offset;
+      const int64_t count = windows * window.input_channels;
       if (pixels.empty())
-        std::fill_n(out, window.input_channels, combine == Combine::Max ? -INFINITY : 0);
+        std::fill_n(out, count, combine == Combine::Max ? -INFINITY : 0);
       else
-        combine_rows(combine, pixels.data(), pixels.size(), window.input_channels,
-                     combine == Combine::Sum ? 1 / divisor : 1, out);
+        combine_rows(combine, pixels.data(), pixels.size(), count, combine == Combine::Sum ? 1 / divisor : 1,
+                     out);
+      return windows;
     });
   }
 
@@ -76,7 +86,7 @@ struct Pool {
     std::vector<float> largest(channels);
     std::vector<float> unclaimed(channels);
     const auto* data = frame.read<float>(source);
-    const auto hand_out = [&](int64_t offset, float divisor) {
+    const auto hand_out = [&](int64_t offset, float divisor, int64_t) {
       std::copy_n(frame.read<float>(gradient) + offset, channels, unclaimed.data());
       if (combine == Combine::Max && !pixels.empty())
         combine_rows(combine, pixels.data(), pixels.size(), channels, 1, largest.data());
@@ -89,6 +99,7 @@ struct Pool {
           unclaimed[c] -= claimed;
         }
       }
+      return 1;
     };
     const int64_t image_rows = window.output_rows() / window.batch;
     for (int64_t row = 0; row < image_rows; ++row)

@@ -7,14 +7,19 @@
 namespace skewline::cpu {
 namespace {
 
-/// Turns [outer, length, inner] into [outer, inner].
+/// Rows are combined in chunks, so that threads share a long sum and it loses no precision.
+constexpr int64_t kChunk = 256;
+
+/// Turns [outer, length, inner] into [outer, chunks, inner].
 struct Pass {
   int64_t outer;
   int64_t length;
   int64_t inner;
+
+  int64_t chunks() const { return inner == 1 || length == 0 ? 1 : divide_up(length, kChunk); }
 };
 
-/// One for each run of reduced axes, from the innermost, and at least one.
+/// Some for each run of reduced axes, from the innermost, and at least one.
 std::vector<Pass> passes_for(Sizes sizes, const std::vector<bool>& reduced) {
   std::vector<Pass> passes;
   for (size_t end = sizes.size(); end > 0; --end) {
@@ -22,6 +27,7 @@ std::vector<Pass> passes_for(Sizes sizes, const std::vector<bool>& reduced) {
     size_t begin = end - 1;
     while (begin > 0 && reduced[begin - 1]) --begin;
     passes.push_back({volume(sizes, 0, begin), volume(sizes, begin, end), volume(sizes, end)});
+    for (Pass pass = passes.back(); (pass.length = pass.chunks()) > 1;) passes.push_back(pass);
     std::fill(sizes.begin() + static_cast<int64_t>(begin), sizes.begin() + static_cast<int64_t>(end), 1);
     end = begin + 1;
   }
@@ -46,21 +52,6 @@ void combine_strip(Combine combine, const float* from, int64_t length, int64_t s
   }
 }
 
-/// Blocks of rows are summed apart, so that a long sum loses no precision.
-void reduce_strip(Combine combine, const float* from, const Pass& pass, int64_t width, float scale,
-                  float* out) {
-  constexpr int64_t kBlock = 2048;
-  if (combine != Combine::Sum || pass.length <= kBlock)
-    return combine_strip(combine, from, pass.length, pass.inner, width, scale, out);
-  std::array<double, kStrip> totals{};
-  for (int64_t first = 0; first < pass.length; first += kBlock) {
-    combine_strip(combine, from + first * pass.inner, std::min(kBlock, pass.length - first), pass.inner,
-                  width, 1, out);
-    for (int64_t column = 0; column < width; ++column) totals[column] += out[column];
-  }
-  for (int64_t column = 0; column < width; ++column) out[column] = static_cast<float>(totals[column] * scale);
-}
-
 void run_pass(const Pass& pass, Combine combine, float scale, const float* from, float* to,
               ThreadPool& pool) {
   if (pass.inner == 1 || pass.length == 0) {
@@ -72,15 +63,17 @@ void run_pass(const Pass& pass, Combine combine, float scale, const float* from,
     return;
   }
   const int64_t strips = divide_up(pass.inner, kStrip);
-  pool.run_ranges(pass.outer * strips, rows_per_task(pass.length * std::min(pass.inner, kStrip)),
-                  [&](int64_t begin, int64_t end, int) {
-                    for (int64_t task = begin; task < end; ++task) {
-                      const int64_t column = task % strips * kStrip;
-                      reduce_strip(combine, from + task / strips * pass.length * pass.inner + column, pass,
-                                   std::min(kStrip, pass.inner - column), scale,
-                                   to + task / strips * pass.inner + column);
-                    }
-                  });
+  const int64_t grain = rows_per_task(std::min(pass.length, kChunk) * std::min(pass.inner, kStrip));
+  pool.run_ranges(pass.outer * pass.chunks() * strips, grain, [&](int64_t begin, int64_t end, int) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t column = task % strips * kStrip;
+      const int64_t chunk = task / strips;
+      const int64_t row = chunk % pass.chunks() * kChunk;
+      combine_strip(combine, from + (chunk / pass.chunks() * pass.length + row) * pass.inner + column,
+                    std::min(kChunk, pass.length - row), pass.inner, std::min(kStrip, pass.inner - column),
+                    scale, to + chunk * pass.inner + column);
+    }
+  });
 }
 
 Thunk plan_reduction(const Node& node, const Shapes& shapes) {
@@ -94,7 +87,7 @@ Thunk plan_reduction(const Node& node, const Shapes& shapes) {
   const float scale = node.is("ReduceMean") ? 1 / static_cast<float>(combined) : 1;
   int64_t partial_size = 0;
   for (const Pass& pass : std::span(passes).first(passes.size() - 1))
-    partial_size = std::max(partial_size, pass.outer * pass.inner);
+    partial_size = std::max(partial_size, pass.outer * pass.chunks() * pass.inner);
   return [=, source = shapes.slot(node.input(0)), result = shapes.slot(node.output())](const Frame& frame) {
     auto* partials = frame.device().shared_scratch<float>(2 * partial_size);
     const auto* from = frame.read<float>(source);

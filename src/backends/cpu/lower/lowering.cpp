@@ -4,7 +4,9 @@
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
+#include "backends/cpu/lower/sinking.h"
 #include "backends/cpu/lower/transposed_conv.h"
+#include "backends/cpu/vector/gemm.h"
 #include "ops/axes.h"
 #include "ops/families/families.h"
 #include "ops/windows.h"
@@ -37,12 +39,22 @@ bool is_window(const Node& node) {
          overlaps && !node.uses_extra_outputs();
 }
 
+/// A dead channel's bias would make all its results subnormal.
+Value* without_dead_channels(Value* bias, Builder& b) {
+  if (!bias || !bias->is_constant()) return bias;
+  Tensor flushed(DType::Float32, bias->tensor.shape());
+  std::ranges::copy(bias->tensor.bytes(), flushed.mutable_bytes().begin());
+  flush_dead_weights(flushed.mutable_data<float>().data(), flushed.size());
+  return std::ranges::equal(flushed.bytes(), bias->tensor.bytes()) ? bias : b.constant(flushed);
+}
+
 Replacement to_channels_last(Node& node, Builder& b) {
   Ints order = axes_between(1, image_rank(node) + 1);
   order.front() = 0;
   order.back() = 1;
   std::vector<Value*> inputs = node.inputs();
   inputs[0] = b.transpose(inputs[0], order);
+  if (inputs.size() > 2) inputs[2] = without_dead_channels(inputs[2], b);
   const std::string_view type = node.is("Conv")      ? kChannelsLastConv
                                 : node.is("MaxPool") ? kChannelsLastMaxPool
                                                      : kChannelsLastAveragePool;
@@ -53,21 +65,6 @@ bool is_phased(const Node& node) { return has_only_float32(node) && has_equal_ph
 
 bool is_float_gemm(const Node& node) {
   return node.is("Gemm") && has_wide_float_data(node) && has_one_type(node);
-}
-
-/// The kernel takes any layout, so a Resize between two convolutions stays channels-last.
-Replacement sink_through_resize(Node& node, Builder& b) {
-  const Node* transpose = b.producer(node.input(0), "Transpose");
-  const auto order = transpose ? permutation_of(OpView(*transpose)) : std::nullopt;
-  if (!order) return {};
-  const int64_t rank = std::ssize(*order);
-  Ints axes = node.attributes.integers("axes", axes_between(0, rank));
-  for (int64_t& axis : axes) axis = (*order)[resolve_axis(axis, rank)];
-  Operator moved = node;
-  moved.attributes.set("axes", axes);
-  std::vector<Value*> inputs = node.inputs();
-  inputs[0] = transpose->input(0);
-  return b.transpose(b.node(std::move(moved), inputs).output(), *order);
 }
 
 Replacement gemm_to_matmul(Node& node, Builder& b) {
@@ -129,9 +126,7 @@ std::vector<std::string> native_operators() {
 RuleSet layout_rules() {
   RuleSet rules;
   for (const Lowering& lowering : all_lowerings()) rules.push_back(rule_of(lowering));
-  rules.push_back(Rule("sink-transpose-resize", "")
-                      .on({"Resize", "Upsample"})
-                      .replace(Rule::OnNode(sink_through_resize)));
+  std::ranges::move(transpose_sinking_rules(), std::back_inserter(rules));
   return rules;
 }
 

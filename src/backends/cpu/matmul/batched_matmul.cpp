@@ -10,7 +10,7 @@ namespace {
 
 /// The scores of one block stay in the first-level cache.
 constexpr int64_t kBlockFloats = 4096;
-constexpr int64_t kMostBlockRows = 32 * kTileRows;
+constexpr int64_t kMostBlockRows = 16 * kTileRows;
 
 /// A stack of matrices, with any strides.
 struct Stack {
@@ -89,7 +89,7 @@ class BatchedMatMul {
     // Each piece of a batch packs the right factors again, so batches are split only to occupy the threads.
     const int64_t threads = frame.pool().size();
     const int64_t pieces = threads == 1 ? 1 : divide_up(2 * threads, batches);
-    const int64_t piece_rows = round_up(divide_up(left_.rows, pieces), 4 * kTileRows);
+    const int64_t piece_rows = round_up(divide_up(left_.rows, pieces), 2 * kTileRows);
     const int64_t per_batch = divide_up(left_.rows, piece_rows);
     const int64_t grain =
         rows_per_task(std::min(piece_rows, left_.rows) * right_.columns / 8 * (left_.columns + 1));
@@ -112,7 +112,7 @@ class BatchedMatMul {
     const int64_t width = right_.columns;
     const int64_t block_rows = std::min(
         end - begin,
-        std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 4 * kTileRows, kMostBlockRows));
+        std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 2 * kTileRows, kMostBlockRows));
     const int64_t values_floats = values_ ? values_->packed_floats() : 0;
     auto* right = frame.device().scratch<float>(
         worker, right_.packed_floats() + values_floats + block_rows * (width + depth));
@@ -131,8 +131,8 @@ class BatchedMatMul {
       Gemm scores{left,
                   left_.row_stride,
                   right,
-                  values_ ? scores_block : result,
-                  values_ ? width : result_.row_stride,
+                  has_softmax_ ? scores_block : result,
+                  has_softmax_ ? width : result_.row_stride,
                   rows,
                   width,
                   depth};
@@ -160,7 +160,7 @@ class BatchedMatMul {
       for (int64_t r = 0; r < rows; ++r) {
         float* line = scores.c + r * scores.c_stride;
         chain_.run(frame, first + r * width, width, line);
-        if (has_softmax_) softmax_row(line, width, line);
+        if (has_softmax_) softmax_row(line, width, result + r * result_.row_stride);
       }
     }
   }

@@ -23,10 +23,18 @@ WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps) {
 void pack_in_parallel(const MatrixView& matrix, std::byte* panels, ThreadPool& pool) {
   pool.run_ranges(matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
                   [&](int64_t begin, int64_t end, int) {
-                    MatrixView part = matrix;
-                    part.data += begin * matrix.column_stride * sizeof(float);
-                    part.columns = end - begin;
-                    pack_panels(part, reinterpret_cast<float*>(panels) + begin * matrix.rows);
+                    // A few panels at a time, which are then still in the cache.
+                    constexpr int64_t kBlockFloats = 65536;
+                    const int64_t step = round_up(kBlockFloats / (matrix.rows + 1) + 1, panel_width());
+                    for (int64_t first = begin; first < end; first += step) {
+                      MatrixView part = matrix;
+                      part.data += first * matrix.column_stride * sizeof(float);
+                      part.columns = std::min(step, end - first);
+                      float* packed = reinterpret_cast<float*>(panels) + first * matrix.rows;
+                      pack_panels(part, packed);
+                      for (int64_t column = 0; column < part.columns; column += panel_width())
+                        flush_dead_weights(packed + column * matrix.rows, matrix.rows * panel_width());
+                    }
                   });
 }
 
@@ -59,7 +67,15 @@ void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters) {
 
 void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
                             float* result) const {
-  const int64_t threads = frame.pool().size();
+  for_each_block(frame.pool(), count, [&](const Block& block, int) {
+    multiply_block(frame, rows + block.row * depth_, block, epilogue,
+                   result + block.row * columns_ + block.column);
+  });
+}
+
+void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
+                                  FunctionRef<void(const Block&, int)> visit) const {
+  const int64_t threads = pool.size();
   const int64_t width = panel_width();
   const int64_t panels = divide_up(columns_, width);
   const int64_t worthwhile = count * columns_ / divide_up(kMinTaskProducts, depth_ + 1);
@@ -77,28 +93,27 @@ void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count
       splits_rows ? 1
                   : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
 
-  frame.pool().run(row_blocks * column_blocks, [&](int64_t task, int) {
+  pool.run(row_blocks * column_blocks, [&](int64_t task, int worker) {
     const auto row_at = [&](int64_t block) {
-      return block == row_blocks ? count
-                                 : (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+      const int64_t nearest = (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+      return block == row_blocks ? count : std::min(count, nearest);
     };
     const auto column_at = [&](int64_t block) {
       return std::min(columns_, panels * block / column_blocks * width);
     };
     const int64_t row = row_at(task / column_blocks);
     const int64_t column = column_at(task % column_blocks);
-    multiply_block(
-        frame, rows + row * depth_,
-        {row, row_at(task / column_blocks + 1) - row, column, column_at(task % column_blocks + 1) - column},
-        epilogue, result + row * columns_ + column);
+    const Block block{row, row_at(task / column_blocks + 1) - row, column,
+                      column_at(task % column_blocks + 1) - column};
+    if (block.rows > 0) visit(block, worker);
   });
 }
 
-void PackedMatrix::multiply_block(const Frame& frame, const float* rows, const Block& block,
+void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Block& block,
                                   const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
-  gemm({.a = rows,
-        .a_stride = depth_,
+  gemm({.a = rows.first,
+        .a_stride = rows.stride,
         .panels = panels_ + block.column * depth_,
         .c = result,
         .c_stride = columns_,
@@ -106,7 +121,8 @@ void PackedMatrix::multiply_block(const Frame& frame, const float* rows, const B
         .columns = block.columns,
         .depth = depth_,
         .finish = epilogue.finish(frame, offset, block.column),
-        .has_more_panels = block.column + block.columns < columns_});
+        .has_more_panels = block.column + block.columns < columns_,
+        .runs = rows.runs});
   epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 

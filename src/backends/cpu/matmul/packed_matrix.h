@@ -32,10 +32,23 @@ class PackedMatrix {
     int64_t column;
     int64_t columns;
   };
-  /// The same for one block of the result, on the calling thread. `rows` and `result` start where the block
-  /// does.
-  void multiply_block(const Frame& frame, const float* rows, const Block& block, const Epilogue& epilogue,
+  /// Shares a result of `count` rows out among the threads.
+  void for_each_block(ThreadPool& pool, int64_t count,
+                      FunctionRef<void(const Block&, int worker)> visit) const;
+
+  /// The left factor, as `Gemm` describes it.
+  struct Rows {
+    const float* first;
+    int64_t stride;
+    std::span<const int64_t> runs{};
+  };
+  /// Computes one block of the result, on the calling thread. `rows` and `result` start where the block does.
+  void multiply_block(const Frame& frame, const Rows& rows, const Block& block, const Epilogue& epilogue,
                       float* result) const;
+  void multiply_block(const Frame& frame, const float* dense_rows, const Block& block,
+                      const Epilogue& epilogue, float* result) const {
+    multiply_block(frame, {dense_rows, depth_}, block, epilogue, result);
+  }
 
  private:
   int64_t depth_;

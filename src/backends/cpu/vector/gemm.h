@@ -2,13 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "backends/cpu/vector/finish.h"
 
 namespace skewline::cpu {
 
-/// A register tile has this many rows, and the columns of one panel.
-inline constexpr int64_t kTileRows = 6;
+/// A register tile has the columns of one panel, and on every target a number of rows that divides this.
+inline constexpr int64_t kTileRows = 12;
 
 /// The right factor of a product is packed into panels of this many columns, each stored row by row. The last
 /// is padded with zeros.
@@ -25,6 +26,10 @@ struct MatrixView {
 
 /// Fills rows * round_up(columns, panel_width()) floats.
 void pack_panels(const MatrixView& matrix, float* panels);
+
+/// Sets subnormal weights to zero, unless all the others are tiny too. Training leaves such weights in dead
+/// channels, where they add nothing that float32 can hold beside the rest, and slow Intel's cores eightyfold.
+void flush_dead_weights(float* weights, int64_t count);
 
 /// Writes the `columns` of a matrix of `rows` as the rows of `to`. Strides count elements.
 void transpose_matrix(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
@@ -43,6 +48,9 @@ struct Gemm {
   Finish finish{};
   /// The panels that follow in memory are likely to be this thread's next, and are fetched meanwhile.
   bool has_more_panels = false;
+  /// Where given, a row of `a` is not dense, but lies in runs of one length that start at these offsets. That
+  /// is how a convolution reads its windows in place.
+  std::span<const int64_t> runs{};
 };
 void gemm(const Gemm& job);
 

@@ -1,10 +1,15 @@
 #include "backends/cpu/vector/map.h"
 
+#include <cmath>
+#include <limits>
 #include <numbers>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/map.cpp"
 #include <hwy/foreach_target.h>
+
+// What is included once for each target must come after.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "backends/cpu/vector/math-inl.h"
 
@@ -131,6 +136,35 @@ HWY_INLINE Vec tanh_gelu(Vec x) {
   return gated(x, tanh(hn::Mul(x, polynomial(square(x), kScale, kScale * 0.044715F))));
 }
 
+HWY_INLINE Vec softplus(Vec x) {
+  const Vec sum = hn::Add(relu(x), hn::Log1p(Floats(), exp(hn::Neg(hn::Abs(x)))));
+  return hn::IfThenElse(hn::IsNaN(x), x, sum);
+}
+
+/// Highway's functions hold only within a range. A vector that leaves it, or has a NaN, goes to the C
+/// library.
+template <class Vector, class Scalar>
+HWY_INLINE Vec within(float low, float high, Vec x, Vector vector, Scalar scalar) {
+  if (hn::AllTrue(Floats(), hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))))) [[likely]]
+    return vector(x);
+  HWY_ALIGN float elements[hn::MaxLanes(Floats())];
+  Whole::store(x, elements);
+  for (float& element : elements) element = scalar(element);
+  return Whole::load(elements);
+}
+
+constexpr float kWidestAngle = 39000;
+HWY_INLINE Vec sine(Vec x) {
+  return within(-kWidestAngle, kWidestAngle, x, [](Vec v) HWY_ATTR { return hn::Sin(Floats(), v); }, sinf);
+}
+HWY_INLINE Vec cosine(Vec x) {
+  return within(-kWidestAngle, kWidestAngle, x, [](Vec v) HWY_ATTR { return hn::Cos(Floats(), v); }, cosf);
+}
+HWY_INLINE Vec logarithm(Vec x) {
+  using Limits = std::numeric_limits<float>;
+  return within(Limits::min(), Limits::max(), x, [](Vec v) HWY_ATTR { return hn::Log(Floats(), v); }, logf);
+}
+
 // Where the sigmoid is subnormal, its product with x need not be. Only a pair of vectors that reaches so far
 // pays for that, by taking the exponential in two factors.
 HWY_FLATTEN void swish(const MapArguments& arguments) {
@@ -199,6 +233,10 @@ MapFunction find_map(std::string_view name) {
       {"Reciprocal", unary<reciprocal>},
       {"Relu", unary<relu>},
       {"Exp", unary<exp>},
+      {"Log", unary<logarithm>},
+      {"Softplus", unary<softplus>},
+      {"Sin", unary<sine>},
+      {"Cos", unary<cosine>},
       {"Erf", unary<erf>},
       {"Tanh", unary<tanh>},
       {"Sigmoid", unary<sigmoid>},

@@ -1,5 +1,7 @@
 #include "backends/cpu/vector/winograd.h"
 
+#include <array>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/winograd.cpp"
 #include <hwy/foreach_target.h>
@@ -11,8 +13,10 @@ HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr float kA = kNearPoint;
-constexpr float kB = kFarPoint;
+/// The larger square form evaluates at 0, at plus and minus these, and at infinity. They round less than 1
+/// and 2 do.
+constexpr float kA = 0.625F;
+constexpr float kB = 1.5F;
 /// A result may be this many times smaller than the points that it is summed from.
 constexpr float kMostCancellation = 64;
 
@@ -114,21 +118,88 @@ HWY_INLINE void apply_twice(In in, Out out) {
 }
 
 template <int kTile>
+struct Square {
+  static constexpr int kResults = kTile * kTile;
+
+  static HWY_INLINE void filter(auto in, auto out) { apply_twice<Filter<kTile>>(in, out); }
+  static HWY_INLINE void input(auto in, auto out) { apply_twice<Input<kTile>>(in, out); }
+  static HWY_INLINE void output(auto in, auto out) { apply_twice<Output<kTile>>(in, out); }
+};
+
+/// Toom and Cook's matrices for four results of four taps.
+struct LineMatrices {
+  /// The seventh is infinity. Of the sets that were searched, this one rounds nearly least, and has most
+  /// zeros.
+  static constexpr double kPoints[] = {0, 0.625, -0.625, 1, -1, 2.5};
+
+  float filter[7][4]{};
+  float input[7][7]{};
+  float output[4][7]{};
+
+  constexpr LineMatrices() {
+    for (int point = 0; point < 7; ++point) {
+      // A point's row of the input matrix is the polynomial that is zero at all other points.
+      input[point][0] = 1;
+      double divisor = 1;
+      for (int other = 0; other < 6; ++other) {
+        if (other == point) continue;
+        for (int power = 6; power >= 0; --power)
+          input[point][power] =
+              (power > 0 ? input[point][power - 1] : 0) - kPoints[other] * input[point][power];
+        if (point < 6) divisor *= kPoints[point] - kPoints[other];
+      }
+      // No point is magnified on its way to a result, so that its size tells its rounding.
+      const double scale = point < 6 && kPoints[point] > 1 ? 16 : 1;
+      double power = 1;
+      for (int index = 0; index < 4 && point < 6; ++index, power *= kPoints[point]) {
+        filter[point][index] = power * scale / divisor;
+        output[index][point] = power / scale;
+      }
+    }
+    filter[6][3] = output[3][6] = 1;
+  }
+};
+
+/// Unrolled, so that the matrix's zeros cost nothing.
+template <int kRows, int kColumns>
+HWY_INLINE void apply_matrix(const float (&matrix)[kRows][kColumns], auto in, auto out) {
+  Vec terms[kColumns];
+  HWY_UNROLL(7)
+  for (int column = 0; column < kColumns; ++column) terms[column] = in(column);
+  HWY_UNROLL(7)
+  for (int row = 0; row < kRows; ++row) {
+    Vec sum = splat(0);
+    HWY_UNROLL(7)
+    for (int column = 0; column < kColumns; ++column) {
+      if (matrix[row][column] != 0) sum = scaled_add(matrix[row][column], terms[column], sum);
+    }
+    out(row, sum);
+  }
+}
+
+struct Line {
+  static constexpr int kResults = 4;
+  static constexpr LineMatrices kMatrices{};
+
+  static HWY_INLINE void filter(auto in, auto out) { apply_matrix(kMatrices.filter, in, out); }
+  static HWY_INLINE void input(auto in, auto out) { apply_matrix(kMatrices.input, in, out); }
+  static HWY_INLINE void output(auto in, auto out) { apply_matrix(kMatrices.output, in, out); }
+};
+
+template <class Form>
 HWY_FLATTEN void weights_of(const float* taps, int64_t tap_stride, int64_t count, float* out,
                             int64_t stride) {
   for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
-    apply_twice<Filter<kTile>>([&](int tap) HWY_ATTR { return io.load(taps + tap * tap_stride + i); },
-                               [&](int point, Vec value)
-                                   HWY_ATTR { io.store(value, out + point * stride + i); });
+    Form::filter([&](int tap) HWY_ATTR { return io.load(taps + tap * tap_stride + i); },
+                 [&](int point, Vec value) HWY_ATTR { io.store(value, out + point * stride + i); });
   });
 }
 
-template <int kTile>
+template <class Form>
 HWY_FLATTEN void input_of(const float* const* pixels, int64_t channels, float* out, int64_t stride) {
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
-    apply_twice<Input<kTile>>([&](int pixel) HWY_ATTR { return io.load(pixels[pixel] + i); },
-                              [&](int point, Vec value)
-                                  HWY_ATTR { io.store(value, out + point * stride + i); });
+    Form::input([&](int pixel) HWY_ATTR { return io.load(pixels[pixel] + i); },
+                [&](int point, Vec value) HWY_ATTR { io.store(value, out + point * stride + i); });
   });
 }
 
@@ -139,18 +210,18 @@ HWY_INLINE Vec larger_magnitude(Vec magnitude, Vec value) {
   return hn::BitCast(Floats(), hn::Max(hn::BitCast(words, magnitude), hn::BitCast(words, hn::Abs(value))));
 }
 
-template <int kTile>
+template <class Form>
 HWY_FLATTEN bool output_of(const float* points, int64_t stride, int64_t channels, const float* gains,
                            const int64_t* offsets, const Finish& given, float* out) {
   const Finish finish = given;
   Vec largest_point = splat(0);
-  HWY_ALIGN float largest_results[kTile * kTile][hn::MaxLanes(Floats())];
+  HWY_ALIGN float largest_results[Form::kResults][hn::MaxLanes(Floats())];
   for (float* largest : largest_results) Whole::store(splat(0), largest);
   for_each_vector(channels, [&](size_t i, auto io) HWY_ATTR {
     const Vec bias = finish.bias ? io.load(finish.bias + i) : splat(0);
     const Vec gain = io.load(gains + i);
     Vec own_largest = splat(0);
-    apply_twice<Output<kTile>>(
+    Form::output(
         [&](int point) HWY_ATTR {
           const Vec value = io.load(points + point * stride + i);
           own_largest = larger_magnitude(own_largest, value);
@@ -172,7 +243,7 @@ HWY_FLATTEN bool output_of(const float* points, int64_t stride, int64_t channels
   if (!hn::AllTrue(Floats(), hn::IsFinite(largest_point))) return false;
   const Vec least =
       hn::Mul(hn::MaxOfLanes(Floats(), largest_point), splat(1 / (kMostCancellation * kMostCancellation)));
-  for (int result = 0; result < kTile * kTile; ++result) {
+  for (int result = 0; result < Form::kResults; ++result) {
     if (offsets[result] >= 0 && hn::AllTrue(Floats(), hn::Lt(Whole::load(largest_results[result]), least)))
       return false;
   }
@@ -192,18 +263,22 @@ void find_gains(const float* filters, int64_t taps, int64_t tap_stride, int64_t 
   });
 }
 
-void transform_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
+void transform_weights(WinogradForm form, const float* taps, int64_t tap_stride, int64_t count, float* out,
                        int64_t stride) {
-  (tile == 2 ? weights_of<2> : weights_of<4>)(taps, tap_stride, count, out, stride);
+  std::array{weights_of<Square<2>>, weights_of<Square<4>>, weights_of<Line>}[static_cast<size_t>(form)](
+      taps, tap_stride, count, out, stride);
 }
 
-void transform_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
-  (tile == 2 ? input_of<2> : input_of<4>)(pixels, channels, out, stride);
+void transform_input(WinogradForm form, const float* const* pixels, int64_t channels, float* out,
+                     int64_t stride) {
+  std::array{input_of<Square<2>>, input_of<Square<4>>, input_of<Line>}[static_cast<size_t>(form)](
+      pixels, channels, out, stride);
 }
 
-bool transform_output(int tile, const float* points, int64_t stride, int64_t channels, const float* gains,
-                      const int64_t* offsets, const Finish& finish, float* out) {
-  return (tile == 2 ? output_of<2> : output_of<4>)(points, stride, channels, gains, offsets, finish, out);
+bool transform_output(WinogradForm form, const float* points, int64_t stride, int64_t channels,
+                      const float* gains, const int64_t* offsets, const Finish& finish, float* out) {
+  return std::array{output_of<Square<2>>, output_of<Square<4>>, output_of<Line>}[static_cast<size_t>(form)](
+      points, stride, channels, gains, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE
@@ -217,22 +292,23 @@ HWY_EXPORT(transform_weights);
 HWY_EXPORT(transform_input);
 HWY_EXPORT(transform_output);
 
-void winograd_weights(int tile, const float* taps, int64_t tap_stride, int64_t count, float* out,
+void winograd_weights(WinogradForm form, const float* taps, int64_t tap_stride, int64_t count, float* out,
                       int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(transform_weights)(tile, taps, tap_stride, count, out, stride);
+  HWY_DYNAMIC_DISPATCH(transform_weights)(form, taps, tap_stride, count, out, stride);
 }
 
 void winograd_gains(const float* filters, int64_t taps, int64_t tap_stride, int64_t count, float* gains) {
   HWY_DYNAMIC_DISPATCH(find_gains)(filters, taps, tap_stride, count, gains);
 }
 
-void winograd_input(int tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(transform_input)(tile, pixels, channels, out, stride);
+void winograd_input(WinogradForm form, const float* const* pixels, int64_t channels, float* out,
+                    int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(transform_input)(form, pixels, channels, out, stride);
 }
 
-bool winograd_output(int tile, const float* points, int64_t stride, int64_t channels, const float* gains,
-                     const int64_t* offsets, const Finish& finish, float* out) {
-  return HWY_DYNAMIC_DISPATCH(transform_output)(tile, points, stride, channels, gains, offsets, finish, out);
+bool winograd_output(WinogradForm form, const float* points, int64_t stride, int64_t channels,
+                     const float* gains, const int64_t* offsets, const Finish& finish, float* out) {
+  return HWY_DYNAMIC_DISPATCH(transform_output)(form, points, stride, channels, gains, offsets, finish, out);
 }
 
 }  // namespace skewline::cpu
