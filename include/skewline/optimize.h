@@ -59,7 +59,8 @@ struct Difference {
 /// Runs both models in unoptimized ONNX Runtime, on `feed` or else on seeded inputs of several sizes and
 /// ranges. Returns nothing if they agree. A float may differ by `tolerance` times its own size or that of its
 /// typical neighbours; the default is 1e-4 in float32. Throws if the first model runs on none of the inputs,
-/// or if they give one of its outputs no finite element.
+/// or if they give one of its outputs no finite element. `b` may also be the exported pipeline of `a`, or a
+/// folder of its parts.
 std::optional<Difference> verify(ModelSource a, ModelSource b, const std::optional<Feed>& feed = std::nullopt,
                                  std::optional<double> tolerance = std::nullopt);
 

@@ -52,6 +52,15 @@ struct SplitReport {
     std::string backend;
     std::string reason;
   };
+  /// A part that nodes were singled out for, and that so interrupts the rest.
+  struct Cut {
+    /// Counted from 1.
+    int64_t part = 0;
+    /// What it takes from other parts and gives to them.
+    double crossing_bytes = 0;
+    /// Those of its nodes for which no rewrite was found.
+    std::vector<Moved> causes{};
+  };
 
   /// What the command prints, without and with --json.
   std::string to_string() const;
@@ -60,6 +69,8 @@ struct SplitReport {
   /// In an order that can be run.
   std::vector<Part> parts;
   std::vector<Moved> moved;
+  /// The largest first.
+  std::vector<Cut> cuts;
   /// How many nodes of each type were rewritten into operators that the device accepts.
   std::map<std::string, int64_t> rewritten;
   std::vector<std::string> warnings;

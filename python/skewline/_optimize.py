@@ -48,7 +48,10 @@ class Verdict:
 def verify(
     a: Model, b: Model, feed: Mapping[str, Any] | None = None, *, tolerance: float | None = None
 ) -> Verdict:
-    """Compare two models on `feed`, or else on seeded inputs of several sizes and ranges."""
+    """Compare two models on `feed`, or else on seeded inputs of several sizes and ranges.
+
+    `b` may also be the exported pipeline of `a`, or a folder of its parts.
+    """
     inputs = None if feed is None else {name: to_datum(value, None, False) for name, value in feed.items()}
     difference = _native.verify(to_source(a), to_source(b), inputs, tolerance)
     return Verdict(*difference) if difference else Verdict(None, "the models agree")

@@ -17,8 +17,8 @@ struct VerifyFlags {
 };
 
 int run(const VerifyFlags& flags) {
-  const Module first = load(flags.first);
-  const Module second = load(flags.second);
+  const Module first = load(model_or_parts(flags.first));
+  const Module second = load(model_or_parts(flags.second));
   const auto feed = flags.input.empty()
                         ? std::nullopt
                         : std::optional(read_feed(flags.input, Signature(*first.graph).inputs()));
@@ -43,7 +43,8 @@ Command verify_command() {
       "skewline verify model.onnx small.onnx --input in.npz",
       {
           {"A", &flags->first, "The original", "", true},
-          {"B", &flags->second, "The model that should equal it", "", true},
+          {"B", &flags->second, "What should equal it: a model, its exported pipeline, or a folder of parts",
+           "", true},
           {"--input", &flags->input, "Inputs to compare on (default: seeded ones, at several sizes)", "FILE"},
           flags->tolerance.argument(),
           {"--json", &flags->json, "Print JSON"},

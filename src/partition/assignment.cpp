@@ -73,7 +73,9 @@ void Assignment::narrow_to(const std::vector<int>& nodes) {
   for (size_t index = 0; index < nodes.size(); ++index) {
     keys[index] = keys[nodes[index]];
     reasons[index].swap(reasons[nodes[index]]);
+    is_avoidable[index] = is_avoidable[nodes[index]];
   }
+  is_avoidable.resize(nodes.size());
   keys.resize(nodes.size());
   reasons.resize(nodes.size());
 }

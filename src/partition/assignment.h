@@ -12,7 +12,7 @@ namespace skewline {
 /// Which backend each node is meant for.
 struct Assignment {
   /// All nodes on one backend.
-  explicit Assignment(size_t nodes) : keys(nodes), reasons(nodes) {}
+  explicit Assignment(size_t nodes) : keys(nodes), reasons(nodes), is_avoidable(nodes) {}
 
   /// Keeps only these nodes, which are ascending.
   void narrow_to(const std::vector<int>& nodes);
@@ -23,6 +23,8 @@ struct Assignment {
   std::vector<int> keys;
   /// By node: why it was singled out. Empty for the others.
   std::vector<std::string> reasons;
+  /// By node: whether its reason forces no cut, since a rewrite would have removed it.
+  std::vector<bool> is_avoidable;
   Offloading offloading{};
   std::vector<std::string> warnings;
 };

@@ -9,7 +9,7 @@
 #include "ops/calls.h"
 #include "ops/infer.h"
 #include "partition/constant_nodes.h"
-#include "partition/device_fit.h"
+#include "partition/device_judge.h"
 
 namespace skewline {
 namespace {

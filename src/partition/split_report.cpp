@@ -1,10 +1,70 @@
 #include "partition/split_report.h"
 
+#include <algorithm>
+#include <set>
+
 #include "base/table.h"
 #include "base/text.h"
 #include "formats/json_file.h"
 
 namespace skewline {
+namespace {
+
+/// The bytes that each group takes from others and gives to them.
+std::vector<double> crossing_bytes(const Partition& partition, const std::vector<Partition::Group>& groups) {
+  std::vector<double> bytes(groups.size());
+  std::set<int> given;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    for (const int input : groups[index].inputs) {
+      const Dataflow::Tensor& tensor = partition.flow().tensors[input];
+      if (tensor.producer == Dataflow::kNone) continue;
+      bytes[index] += tensor.bytes;
+      if (given.insert(input).second) bytes[partition.group_of(tensor.producer)] += tensor.bytes;
+    }
+  }
+  return bytes;
+}
+
+/// "Div, Sqrt: the device lacks the operator".
+std::string causes_of(const SplitReport::Cut& cut) {
+  std::map<std::string, std::set<std::string>> operators;
+  for (const SplitReport::Moved& node : cut.causes) operators[node.reason].insert(node.op);
+  return join(operators, [](const auto& entry) { return join(entry.second) + ": " + entry.first; }, "; ");
+}
+
+/// One row for all the cuts that one change would remove.
+std::string show_cuts(const std::vector<SplitReport::Cut>& cuts) {
+  struct Row {
+    std::string causes;
+    std::string largest;
+    int64_t parts = 0;
+    double bytes = 0;
+  };
+  std::vector<Row> rows;
+  for (const SplitReport::Cut& cut : cuts) {
+    const std::string causes = causes_of(cut);
+    auto row = std::ranges::find(rows, causes, &Row::causes);
+    if (row == rows.end())
+      row = rows.insert(row, {causes, text("{}, at {}", cut.part, cut.causes.front().node)});
+    ++row->parts;
+    row->bytes += cut.crossing_bytes;
+  }
+  std::ranges::stable_sort(rows, std::greater<>(), &Row::bytes);
+  Table table({"crossing>", "parts>", "forced by", "the largest"});
+  for (const Row& row : rows)
+    table.add({show_bytes(row.bytes), text("{}", row.parts), row.causes, row.largest});
+  return table.to_string();
+}
+
+Json json_of(const std::vector<SplitReport::Moved>& nodes) {
+  Json json = Json::array();
+  for (const SplitReport::Moved& node : nodes)
+    json.push_back(
+        {{"node", node.node}, {"op", node.op}, {"backend", node.backend}, {"reason", node.reason}});
+  return json;
+}
+
+}  // namespace
 
 std::vector<Partition::Group> groups_to_write(const Partition& partition) {
   std::vector<Partition::Group> groups = partition.groups();
@@ -16,7 +76,10 @@ SplitReport report_on(const std::string& file, const Partition& partition, const
   SplitReport report;
   report.warnings = assignment.warnings;
   const Dataflow& flow = partition.flow();
-  for (const Partition::Group& group : groups_to_write(partition)) {
+  const std::vector<Partition::Group> groups = groups_to_write(partition);
+  const std::vector<double> crossing = crossing_bytes(partition, groups);
+  for (const Partition::Group& group : groups) {
+    SplitReport::Cut cut{std::ssize(report.parts) + 1, crossing[report.parts.size()]};
     const std::string& backend = assignment.backends[group.key];
     SplitReport::Part& part =
         report.parts.emplace_back(part_name(file, report.parts.size() + 1, backend), backend,
@@ -25,11 +88,13 @@ SplitReport report_on(const std::string& file, const Partition& partition, const
     for (const int tensor : group.outputs) part.output_bytes += flow.tensors[tensor].bytes;
     for (const int node : group.nodes) {
       part.flops += flow.nodes[node].flops;
-      if (!assignment.reasons[node].empty())
-        report.moved.push_back(
-            {flow.nodes[node].name, flow.nodes[node].op, backend, assignment.reasons[node]});
+      if (assignment.reasons[node].empty()) continue;
+      report.moved.push_back({flow.nodes[node].name, flow.nodes[node].op, backend, assignment.reasons[node]});
+      if (!assignment.is_avoidable[node]) cut.causes.push_back(report.moved.back());
     }
+    if (!cut.causes.empty() && groups.size() > 1) report.cuts.push_back(std::move(cut));
   }
+  std::ranges::stable_sort(report.cuts, std::greater<>(), &SplitReport::Cut::crossing_bytes);
   return report;
 }
 
@@ -59,17 +124,18 @@ std::string SplitReport::to_string() const {
     reasons.add(
         {text("{}", nodes.first), std::get<1>(kind), std::get<0>(kind), std::get<2>(kind), nodes.second});
   if (!moved.empty()) result += "\n" + reasons.to_string();
-  for (const auto& [op, count] : rewritten)
-    result += text("Rewrote {} {} into operators that the device accepts.\n", count, op);
+  if (!rewritten.empty()) {
+    result +=
+        text("\nRewrote {} into operators that the device accepts.\n",
+             join(rewritten, [](const auto& entry) { return text("{} {}", entry.second, entry.first); }));
+  }
+  if (!cuts.empty()) result += "\n" + show_cuts(cuts);
   return result;
 }
 
 std::string SplitReport::to_json() const {
-  Json json{{"parts", Json::array()},
-            {"moved", Json::array()},
-            {"rewritten", rewritten},
-            {"warnings", warnings},
-            {"sizes", sizes}};
+  Json json{{"parts", Json::array()}, {"moved", json_of(moved)}, {"cuts", Json::array()},
+            {"rewritten", rewritten}, {"warnings", warnings},    {"sizes", sizes}};
   for (const Part& part : parts) {
     json["parts"].push_back({{"file", part.file},
                              {"backend", part.backend},
@@ -81,9 +147,10 @@ std::string SplitReport::to_json() const {
                              {"inputs", part.inputs},
                              {"outputs", part.outputs}});
   }
-  for (const Moved& node : moved)
-    json["moved"].push_back(
-        {{"node", node.node}, {"op", node.op}, {"backend", node.backend}, {"reason", node.reason}});
+  for (const Cut& cut : cuts) {
+    json["cuts"].push_back(
+        {{"part", cut.part}, {"crossing_bytes", cut.crossing_bytes}, {"causes", json_of(cut.causes)}});
+  }
   return to_text(json);
 }
 

@@ -7,6 +7,7 @@
 #include "base/mapped_file.h"
 #include "ir/tensor_storage.h"
 #include "ops/infer.h"
+#include "rewrite/naming.h"
 
 namespace skewline {
 namespace {
@@ -115,7 +116,7 @@ class Sweep {
   void visit(Node& node) {
     if (node.is_erased()) return;
     if (!node.is_used()) {
-      run_.counts["dead-code"] += erase_dead({&node}, nullptr, nullptr);
+      run_.counts["dead-code"] += std::ssize(erase_dead({&node}, nullptr, nullptr));
       run_.changed = true;
       return;
     }
@@ -176,7 +177,7 @@ class Sweep {
     Node& root = builder.root();
     const std::vector<Node*>& fresh = builder.nodes_;
     if (fresh.empty()) hand_down_constraints(root);
-    name_new_nodes(root, fresh);
+    annotate_new_nodes(root, fresh);
 
     std::vector<std::pair<Value*, Value*>> changes = builder.side_replacements_;
     if (!changes.empty()) memory_.positions_are_ordered = false;
@@ -197,17 +198,18 @@ class Sweep {
     }
 
     Node* heir = fresh.empty() ? changes.back().second->producer() : fresh.back();
-    erase_dead(std::move(replaced), &builder, heir);
+    std::vector<const Node*> gone = erase_dead(std::move(replaced), &builder, heir);
+    std::erase(gone, &root);
+    gone.insert(gone.begin(), &root);
+    inherit_names(fresh, gone);
     for (Node* bypassed : builder.bypassed_) {
       if (!bypassed->is_erased() && !fresh.empty()) fresh.front()->run_after(*bypassed);
     }
   }
 
-  static void name_new_nodes(const Node& root, const std::vector<Node*>& fresh) {
+  static void annotate_new_nodes(const Node& root, const std::vector<Node*>& fresh) {
     for (Node* node : fresh) {
       const bool is_last = node == fresh.back();
-      if (node->name.empty() && !root.name.empty())
-        node->name = is_last ? root.name : root.name + "/" + node->type;
       if (is_last && node->unparsed.empty()) node->unparsed = root.unparsed;
       if (!is_last && node->origins.empty() && !root.origins.empty()) node->origins = {root.origins.front()};
     }
@@ -228,9 +230,9 @@ class Sweep {
   }
 
   /// Erases those of `candidates` that are unused, and all that only they used. Their origins go to `heir`.
-  /// Returns how many went.
-  int64_t erase_dead(std::vector<Node*> candidates, const Builder* rewrite, Node* heir) {
-    int64_t erased = 0;
+  /// Returns those that went.
+  std::vector<const Node*> erase_dead(std::vector<Node*> candidates, const Builder* rewrite, Node* heir) {
+    std::vector<const Node*> erased;
     while (!candidates.empty()) {
       Node& node = *candidates.back();
       candidates.pop_back();
@@ -243,7 +245,7 @@ class Sweep {
       if (heir && heir != &node) move_origins(node, *heir);
       const std::vector<Value*> operands = node.operands();
       graph_.erase(node);
-      ++erased;
+      erased.push_back(&node);
       for (const Value* operand : operands) {
         if (operand->producer() && &operand->graph() == &graph_) candidates.push_back(operand->producer());
         // Its last reader may now be able to absorb it.

@@ -65,7 +65,7 @@ class Wrapper {
     if (!type.is_tensor())
       fail<ModelError>("'{}' is not a tensor of known type, and so cannot get an axis for the requests",
                        name);
-    if (type.shape) type.shape->insert(type.shape->begin(), Dim::named("skewline_requests"));
+    if (type.shape) type.shape->insert(type.shape->begin(), Dim::named(kRequestsAxis));
     return type;
   }
 

@@ -8,6 +8,9 @@
 
 namespace skewline {
 
+/// The name of the leading size that counts requests.
+inline constexpr const char* kRequestsAxis = "skewline_requests";
+
 /// A model inside a loop over requests.
 struct RequestLoop {
   Module module;

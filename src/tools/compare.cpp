@@ -8,17 +8,17 @@
 #include "compiler/compile.h"
 #include "device/cores.h"
 #include "device/cpu_quota.h"
+#include "formats/connections.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
 #include "ops/op_info.h"
 #include "tools/differences.h"
+#include "tools/request_stack.h"
 #include "tools/trial_inputs.h"
 
 namespace skewline {
 namespace {
-
-using NamedResults = std::vector<std::pair<std::string, Datum>>;
 
 /// A model without functions, in unoptimized ONNX Runtime.
 class Reference {
@@ -111,7 +111,109 @@ std::set<std::string> outputs_to_see(const Graph& graph) {
   return names;
 }
 
+/// Two models of one interface, or a model and its exported pipeline, ready to run.
+class Comparison {
+ public:
+  Comparison(const Module& original, const Module& other)
+      : a_(without_functions(original)), b_(without_functions(other)), unseen_(outputs_to_see(*a_.graph)) {
+    if (is_exported_pipeline(other) && !is_exported_pipeline(original)) stack_.emplace(other);
+  }
+
+  std::optional<Difference> run(const std::optional<Feed>& feed, std::optional<double> share) {
+    for (const auto& [inputs, slack] : feed ? std::vector{Trial{*feed}} : trials_for(a_, stack_ ? a_ : b_)) {
+      const Tolerance tolerance{share, slack};
+      std::optional<Difference> difference = stack_ ? on_stacks(inputs, tolerance) : on(inputs, tolerance);
+      if (!difference) continue;
+      const NamedSizes sizes = first_.signature().sizes_of(first_.signature().bind(inputs));
+      if (!sizes.empty()) difference->description += text(" (with {})", show_sizes(sizes));
+      return difference;
+    }
+    const char* tried = feed ? "the given inputs" : "drawn inputs, so give some of your own";
+    if (!any_ran_) fail("the first model does not run on {}: {}", tried, refusal_);
+    if (!unseen_.empty())
+      fail("cannot tell whether the models agree: the output '{}' has no finite element on {}",
+           *unseen_.begin(), tried);
+    return std::nullopt;
+  }
+
+ private:
+  /// Nothing if the first model refuses the inputs.
+  std::optional<RequestStack::Case> expect(FunctionRef<RequestStack::Case()> make_case) try {
+    RequestStack::Case made = make_case();
+    any_ran_ = true;
+    for (const auto& [name, datum] : made.outputs) {
+      if (unseen_.contains(name) && is_telling(datum)) unseen_.erase(name);
+    }
+    return made;
+  } catch (const Error& error) {
+    if (refusal_.empty()) refusal_ = error.what();
+    return std::nullopt;
+  }
+
+  std::optional<Difference> check_outputs(const RequestStack::Case& expected,
+                                          const Tolerance& tolerance) const try {
+    return first_difference(expected.outputs, second_.run(expected.inputs), tolerance);
+  } catch (const Error& error) {
+    return Difference{"", text("the second model fails where the first runs: {}", error.what())};
+  }
+
+  std::optional<Difference> on(const Feed& inputs, const Tolerance& tolerance) {
+    const auto expected = expect([&] { return RequestStack::Case{inputs, first_.run(inputs)}; });
+    std::optional<Difference> difference = expected ? check_outputs(*expected, tolerance) : std::nullopt;
+    if (!difference || difference->tensor.empty()) return difference;
+    try {
+      return first_difference(Reference(a_, true, device_).run(inputs),
+                              Reference(b_, true, device_).run(inputs), tolerance)
+          .value_or(*difference);
+    } catch (const Error&) {
+      return difference;
+    }
+  }
+
+  /// A stack that is too short to fill the pipeline takes another way through it.
+  std::optional<Difference> on_stacks(const Feed& inputs, const Tolerance& tolerance) {
+    for (const int64_t count : {int64_t{1}, stack_->filling_count()}) {
+      const auto expected = expect([&] {
+        return stack_->make_case(inputs, count, [&](const Feed& request) { return first_.run(request); });
+      });
+      if (!expected) break;
+      if (std::optional<Difference> difference = check_outputs(*expected, tolerance)) {
+        difference->description += text(", on a stack of {}", count);
+        return difference;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Module a_;
+  Module b_;
+  Device device_{{"verify", threads_within_quota(allowed_cores().size())}};
+  Reference first_{a_, false, device_};
+  Reference second_{b_, false, device_};
+  std::optional<RequestStack> stack_;
+  std::set<std::string> unseen_;
+  std::string refusal_;
+  bool any_ran_ = false;
+};
+
 }  // namespace
+
+ModelSource model_or_parts(ModelSource source) {
+  const auto* folder = std::get_if<std::filesystem::path>(&source);
+  std::error_code error;
+  if (!folder || !std::filesystem::is_directory(*folder, error)) return source;
+  std::set<std::string> lists;
+  for (const auto& entry : std::filesystem::directory_iterator(*folder, error)) {
+    if (is_connections_file(entry.path())) lists.insert(entry.path().filename());
+  }
+  if (error) fail<ModelError>("cannot read the folder {}: {}", folder->string(), error.message());
+  if (lists.empty())
+    fail<ModelError>("the folder {} holds no parts: it has no .conn.json file", folder->string());
+  if (lists.size() > 1)
+    fail<ModelError>("the folder {} holds the parts of several models; name one of {}", folder->string(),
+                     join(lists));
+  return *folder / *lists.begin();
+}
 
 void check_tolerance(std::optional<double> tolerance) {
   if (tolerance && !(*tolerance >= 0 && std::isfinite(*tolerance)))
@@ -123,54 +225,16 @@ std::optional<Difference> compare_models(const Module& original, const Module& o
   check_tolerance(share);
   if (auto difference = interface_difference(Signature(*original.graph), Signature(*other.graph)))
     return difference;
-  const Module a = without_functions(original);
-  const Module b = without_functions(other);
-  Device device({"verify", threads_within_quota(allowed_cores().size())});
-  const Reference first(a, false, device);
-  const Reference second(b, false, device);
-  std::set<std::string> unseen = outputs_to_see(*a.graph);
-  std::string refusal;
-  bool any_ran = false;
-  for (const auto& [inputs, slack] : feed ? std::vector{Trial{*feed}} : trials_for(a, b)) {
-    NamedResults expected;
-    try {
-      expected = first.run(inputs);
-    } catch (const Error& error) {
-      if (refusal.empty()) refusal = error.what();
-      continue;
-    }
-    any_ran = true;
-    for (const auto& [name, datum] : expected) {
-      if (unseen.contains(name) && is_telling(datum)) unseen.erase(name);
-    }
-    const Tolerance tolerance{share, slack};
-    std::optional<Difference> difference;
-    try {
-      difference = first_difference(expected, second.run(inputs), tolerance);
-      if (!difference) continue;
-      difference = first_difference(Reference(a, true, device).run(inputs),
-                                    Reference(b, true, device).run(inputs), tolerance)
-                       .value_or(*difference);
-    } catch (const Error& error) {
-      if (!difference)
-        difference = Difference{"", text("the second model fails where the first runs: {}", error.what())};
-    }
-    const NamedSizes sizes = first.signature().sizes_of(first.signature().bind(inputs));
-    if (!sizes.empty()) difference->description += text(" (with {})", show_sizes(sizes));
-    return difference;
-  }
-  const char* tried = feed ? "the given inputs" : "drawn inputs, so give some of your own";
-  if (!any_ran) fail("the first model does not run on {}: {}", tried, refusal);
-  if (!unseen.empty())
-    fail("cannot tell whether the models agree: the output '{}' has no finite element on {}", *unseen.begin(),
-         tried);
-  return std::nullopt;
+  if (is_exported_pipeline(original) && !is_exported_pipeline(other))
+    fail<OptionError>(
+        "the first model is an exported pipeline and the second is not; give the pipeline second");
+  return Comparison(original, other).run(feed, share);
 }
 
 std::optional<Difference> verify(ModelSource a, ModelSource b, const std::optional<Feed>& feed,
                                  std::optional<double> tolerance) {
-  const Module first = load(std::move(a));
-  return compare_models(first, load(std::move(b)), feed, tolerance);
+  const Module first = load(model_or_parts(std::move(a)));
+  return compare_models(first, load(model_or_parts(std::move(b))), feed, tolerance);
 }
 
 }  // namespace skewline

@@ -5,6 +5,9 @@
 
 namespace skewline {
 
+/// The source itself, or for a folder the one .conn.json file in it.
+ModelSource model_or_parts(ModelSource source);
+
 /// Throws an OptionError unless it is absent, or finite and not negative.
 void check_tolerance(std::optional<double> tolerance);
 

@@ -4,6 +4,7 @@
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/onnx_annotations.h"
 #include "formats/onnx/onnx_draft.h"
+#include "formats/onnx/onnx_notes.h"
 #include "ops/calls.h"
 #include "partition/dataflow/balance.h"
 #include "schedule/request_loop.h"
@@ -63,6 +64,7 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   PassRunner(wrapped.module).run("decompose-loop", [&] {
     decompose_loop(*wrapped.loop, wrapped.roles, model);
   });
+  note_carried_states(*wrapped.module.graph, options.carry);
   return std::move(wrapped.module);
 }
 

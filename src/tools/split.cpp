@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/backend.h"
+#include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx_annotations.h"
@@ -12,6 +12,7 @@
 #include "ops/infer.h"
 #include "partition/constant_nodes.h"
 #include "partition/device_fit.h"
+#include "partition/device_judge.h"
 #include "partition/model_parts.h"
 #include "partition/split_report.h"
 #include "tools/source_costs.h"
@@ -42,9 +43,12 @@ Assignment assign(Module& module, const SplitOptions& options, std::map<std::str
     const DeviceProfile profile = read_device_profile(options.device_profile);
     run("flatten", flatten);
     run("tidy", tidy_for_splitting);
-    run.run("rewrite-for-device", [&] { rewritten = rewrite_for_device(module, profile); });
+    DeviceRewrites rewrites;
+    run.run("rewrite-for-device",
+            [&] { rewrites = rewrite_for_device(module, profile, evaluator_with_fallback()); });
+    rewritten = rewrites.counts;
     if (!rewritten.empty()) run("tidy", tidy_for_splitting);
-    return assign_by_profile(module, profile);
+    return assign_by_profile(module, profile, rewrites);
   }
   const auto file =
       options.part_file.empty()

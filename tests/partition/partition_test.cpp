@@ -6,6 +6,8 @@
 
 #include "partition/dataflow/balance.h"
 #include "partition/dataflow/constant_work.h"
+#include "partition/dataflow/either_key.h"
+#include "partition/dataflow/grouping.h"
 #include "support.h"
 
 namespace skewline {
@@ -45,6 +47,33 @@ bool has_one_key_each(const std::vector<int>& groups, const Partition& partition
       return false;
   }
   return true;
+}
+
+TEST(EitherKey, GivesTheFewestGroupsAndNoNeedlessChange) {
+  constexpr int kSize = 8;
+  std::mt19937 random(0);
+  for (int round = 0; round < 100; ++round) {
+    const Dataflow flow = random_flow(random, kSize);
+    const auto groups = [&](const std::vector<int>& keys) {
+      return std::ranges::max(group_by_key(flow, keys));
+    };
+    std::vector<int> open(kSize);
+    for (int& key : open) key = static_cast<int>(random() % 3) - 1;
+    const std::vector<int> settled = settle_keys(flow, open, 1);
+    for (int choice = 0; choice < 1 << kSize; ++choice) {
+      std::vector<int> keys = open;
+      for (int node = 0; node < kSize; ++node)
+        keys[node] = open[node] == kEitherKey ? choice >> node & 1 : open[node];
+      ASSERT_LE(groups(settled), groups(keys));
+    }
+    for (int node = 0; node < kSize; ++node) {
+      ASSERT_TRUE(open[node] == kEitherKey || settled[node] == open[node]);
+      std::vector<int> undone = settled;
+      if (open[node] == kEitherKey && std::exchange(undone[node], 1) == 0) {
+        ASSERT_GT(groups(undone), groups(settled));
+      }
+    }
+  }
 }
 
 TEST(Partition, NeverFormsACycleAndIsLeastForTwoKeys) {

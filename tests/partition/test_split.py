@@ -269,7 +269,7 @@ def test_functions_go_with_their_callers_and_their_results_have_types(tmp_path):
         ({"constant_inputs": [0]}, "its input 0 is not constant"),
         ({"attributes": {"transA": [0], "alpha": [0.1, 2]}}, None),
         ({"attributes": {"transB": [1]}}, "its transB is 0"),
-        ({"attributes": {"alpha": {"min": 0.5}}}, "its alpha is 0.1"),
+        ({"attributes": {"alpha": {"min": 1.5}}}, "its alpha is 0.1"),
     ],
 )
 def test_a_profile_says_why_a_node_falls_back(tmp_path, limits, reason):
@@ -357,7 +357,7 @@ def test_an_island_that_does_not_pay_gets_a_warning_or_goes_back(tmp_path):
     assert report["warnings"] == []
 
 
-@pytest.mark.parametrize("name", ["matrix_engine", "vision_npu"])
+@pytest.mark.parametrize("name", ["matrix_engine", "vision_npu", "small_npu"])
 def test_the_example_profiles_split_an_encoder(tmp_path, name):
     model = skewline.optimize(
         build(Config(2, width=32, heads=2, hidden=48, vocabulary=9, positions=8)),
@@ -367,6 +367,7 @@ def test_the_example_profiles_split_an_encoder(tmp_path, name):
         model,
         dict.fromkeys(INPUTS, np.array([[1, 0, 1]])),
         tmp_path,
+        1e-5,
         device_profile=PROFILES / f"{name}.json",
     )
     assert len({part["backend"] for part in report["parts"]}) == 2

@@ -54,6 +54,7 @@ CONSTANTS = {
         "halves": np.array([0, 0, 2, 2]),
         "flat": np.array([-1, 4]),
         "huge": np.array([300, 4]),
+        "many": np.array(300),
         "border": np.array([0, 0, 1, 0, 0, 0, 1, 1]),
         "no_border": np.zeros(8, np.int64),
     },
@@ -131,6 +132,19 @@ CASES = [
         "y = Where(some, x, g)",
         "y = Where(yes, g, x)",
     ),
+    case(
+        "swap-sides",
+        "n = Not(flag) y = Where(n, row, g)",
+        "Where",
+        "n = Not(flag) t = Where(n, row, g) y = Where(n, t, h)",
+    ),
+    case(
+        "merge-choices",
+        "t = Where(flag, g, row) y = Where(flag, h, t)",
+        "Where",
+        "t = Where(some, g, row) y = Where(flag, h, t)",
+        "t = Where(some, row, g) y = Where(some, h, t)",
+    ),
     case("cancel-inverses", "a = Neg(x) b = Neg(a) y = Abs(b)", "Abs", "a = Reciprocal(x) y = Reciprocal(a)"),
     case(
         "merge-equal-nodes",
@@ -145,6 +159,14 @@ CASES = [
         "MatMul",
         "y = ConstantOfShape(huge)",
         "t = DequantizeLinear(bytes, half) y = Add(x, t)",
+    ),
+    case(
+        "fold-constant-work",
+        "r = Range(s0, many, s1) t = ReduceSum(r) f = Cast<to=1>(t) y = Mul(x, f)",
+        "Cast Mul",
+        "r = Range(s0, many, s1) y = Neg(r)",
+        "r = RandomUniform<shape=[300]>() y = ReduceSum(r)",
+        "r = Expand(g, huge) y = ReduceSum(r)",
     ),
     case("inline-constant-branch", BRANCH.format("yes"), "Mul", BRANCH.format("pick")),
     case(
@@ -401,3 +423,44 @@ def test_a_fused_operator_is_written_only_where_the_opset_has_it():
     model = build(GELU.format("root"))
     model.opset_import[0].version = 19
     assert len(skewline.optimize(model).graph.node) == 5
+
+
+@pytest.mark.parametrize(("mark", "stored"), [(-100, np.int8), (0.5, None), (-0.0, None), (200, None)])
+def test_a_mask_built_by_scatters_is_stored_in_bytes_if_that_is_exact(mark, stored):
+    steps = " ".join(
+        f"r{i} = Range(s{i}, s{i + 1}, one) u{i} = Unsqueeze(r{i}, last) n{i} = Shape(r{i}) "
+        f"v{i} = Expand(mark{i % 2}, n{i}) m{i + 1} = ScatterND(m{i}, u{i}, v{i})"
+        for i in range(4)
+    )
+    model = parse(
+        f"g (float[900] x) => (float[900] y) {{ m0 = ConstantOfShape(size) {steps} y = Mul(x, m4) }}",
+        size=np.array([900]),
+        last=np.array([-1]),
+        one=np.array(1),
+        mark0=np.float32(mark),
+        mark1=np.float32(3),
+        **{f"s{i}": np.array(200 * i) for i in range(5)},
+    )
+    result, feed = skewline.optimize(model), {"x": draw(900)}
+    assert_same(oracle(result).run(None, feed), oracle(model).run(None, feed), 0)
+    if stored:
+        assert [node.op_type for node in result.graph.node] == ["Cast", "Mul"]
+    else:
+        assert "ScatterND" in [node.op_type for node in result.graph.node]
+
+
+@pytest.mark.parametrize(
+    ("graph", "names"),
+    [
+        (BATCH_NORM.format("Mul(n, per_channel)"), {"Conv": "p"}),
+        ("p = MatMul(row, w) y = Add(p, g)", {"Gemm": "p"}),
+        ("n = LayerNormalization(x, ones) y = Mul(n, g)", {"LayerNormalization": "n"}),
+        ("b = Pad(image, border) y = Conv(b, kernel)", {"Conv": "y"}),
+        (f"{TURN} y = Relu(t)", {"Relu": "y", "Transpose": "t"}),
+    ],
+)
+def test_a_node_that_absorbs_another_keeps_the_main_ones_name(graph, names):
+    model = build(graph)
+    for node in model.graph.node:
+        node.name = node.output[0]
+    assert {node.op_type: node.name for node in skewline.optimize(model).graph.node} == names

@@ -139,3 +139,57 @@ def test_the_check_of_optimize_takes_the_tolerance():
     skewline.optimize(model, check=True)
     with pytest.raises(skewline.Error, match="not the same as the original"):
         skewline.optimize(model, check=True, tolerance=0)
+
+
+def layered(body="a = MatMul(x, w) b = Tanh(a) c = MatMul(b, w) y = Sin(c)"):
+    return parse(f"g (float[N,4] x) => (float[N,4] y) {{ {body} }}", w=Draw()(4, 4))
+
+
+def test_verify_takes_a_folder_of_parts(tmp_path):
+    onnx.save(layered(), tmp_path / "model.onnx")
+    parts = tmp_path / "parts"
+    parts.mkdir()
+    assert "no .conn.json" in command("verify", tmp_path / "model.onnx", parts, status=1).stderr
+    skewline.split(tmp_path / "model.onnx", parts, stages=2)
+    assert "agree" in command("verify", tmp_path / "model.onnx", parts).stdout
+    other = layered("a = MatMul(x, w) b = Relu(a) c = MatMul(b, w) y = Sin(c)")
+    assert skewline.verify(other, parts).tensor == "b"
+    onnx.save(other, tmp_path / "other.onnx")
+    skewline.split(tmp_path / "other.onnx", parts, stages=2)
+    with pytest.raises(skewline.Error, match=r"name one of model\.conn\.json, other\.conn\.json"):
+        skewline.verify(other, parts)
+
+
+@pytest.mark.parametrize("overlap_io", [False, True])
+def test_verify_takes_an_exported_pipeline(overlap_io):
+    pipeline = skewline.pipeline(layered(), stages=3, overlap_io=overlap_io)
+    assert skewline.verify(layered(), pipeline)
+    assert skewline.verify(layered(), pipeline, {"x": Draw()(2, 4)})
+    assert skewline.verify(pipeline, pipeline)
+    assert skewline.verify(layered("a = MatMul(x, w) y = Sin(a)"), pipeline).tensor == "y"
+    with pytest.raises(skewline.Error, match="give the pipeline second"):
+        skewline.verify(pipeline, layered())
+
+
+def test_verify_sees_a_pipeline_that_returns_its_results_out_of_order():
+    pipeline = skewline.pipeline(layered(), stages=2)
+    (last,) = (node for node in pipeline.graph.node if "y" in node.output)
+    last.output[0] = "ordered"
+    for name, number in {"last": -1, "past_first": -99, "requests": 0}.items():
+        pipeline.graph.initializer.append(onnx.numpy_helper.from_array(np.array([number]), name))
+    bounds = ["last", "past_first", "requests", "last"]
+    pipeline.graph.node.append(onnx.helper.make_node("Slice", ["ordered", *bounds], ["y"]))
+    assert "on a stack of 6" in skewline.verify(layered(), pipeline).description
+
+
+def test_verify_carries_the_states_of_a_pipeline():
+    def cell(update):
+        return parse(
+            "g (float[2,4] x, float[2,4] h, float[2,4] c) => (float[2,4] y, float[2,4] c2, float[2,4] h2)"
+            f"{{ a = MatMul(x, w) h2 = Add(a, h) b = Tanh(h2) c2 = {update}(b, c) y = Sin(c2) }}",
+            w=Draw()(4, 4),
+        )
+
+    pipeline = skewline.pipeline(cell("Sub"), stages=2, carry={"h2": "h", "c2": "c"})
+    assert skewline.verify(cell("Sub"), pipeline)
+    assert not skewline.verify(cell("Add"), pipeline)

@@ -9,6 +9,8 @@ namespace {
 
 /// Its value has a name on each line.
 constexpr const char* kLostWeightsKey = "skewline.lost_weights";
+/// The output's name follows it, and the value is the input's.
+constexpr std::string_view kCarryPrefix = "skewline.carry.";
 
 onnx::GraphProto remainder_of(const Graph& graph) {
   onnx::GraphProto proto;
@@ -48,6 +50,26 @@ std::vector<std::string> lost_weights(const Graph& graph) {
     for (std::string name; std::getline(lines, name);) names.push_back(name);
   }
   return names;
+}
+
+void note_carried_states(Graph& graph, const std::map<std::string, std::string>& input_by_output) {
+  onnx::GraphProto proto = remainder_of(graph);
+  for (const auto& [output, input] : input_by_output) {
+    onnx::StringStringEntryProto& entry = *proto.add_metadata_props();
+    entry.set_key(std::string(kCarryPrefix) + output);
+    entry.set_value(input);
+  }
+  graph.unparsed = proto.SerializeAsString();
+}
+
+std::map<std::string, std::string> carried_states(const Graph& graph) {
+  std::map<std::string, std::string> input_by_output;
+  const onnx::GraphProto proto = remainder_of(graph);
+  for (const auto& entry : proto.metadata_props()) {
+    if (entry.key().starts_with(kCarryPrefix))
+      input_by_output[entry.key().substr(kCarryPrefix.size())] = entry.value();
+  }
+  return input_by_output;
 }
 
 }  // namespace skewline

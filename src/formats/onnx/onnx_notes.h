@@ -30,4 +30,8 @@ inline constexpr const char* kNoWeightKey = "skewline.no_weight";
 void note_lost_weights(Graph& graph, const std::vector<std::string>& names);
 std::vector<std::string> lost_weights(const Graph& graph);
 
+/// Records which input each of an exported pipeline's carried outputs becomes.
+void note_carried_states(Graph& graph, const std::map<std::string, std::string>& input_by_output);
+std::map<std::string, std::string> carried_states(const Graph& graph);
+
 }  // namespace skewline

@@ -1,48 +1,41 @@
-#include <numbers>
-#include <numeric>
-
 #include "ops/axes.h"
+#include "rewrite/equivalences/spellings.h"
 #include "rewrite/rules.h"
 
 namespace skewline {
 namespace {
 
-bool is_wide_float(const Value* x) { return x->dtype == DType::Float32 || x->dtype == DType::Float64; }
+/// `x` over the root of its mean square along the axes from `first` on, perhaps after its mean is taken away.
+Value* normalized(Value* x, int64_t first, bool centres, Builder& b) {
+  const Ints axes = axes_between(resolve_axis(first, x->rank()) - x->rank(), 0);
+  if (centres) x = b.op("Sub", {x, b.reduce("ReduceMean", x, axes, true)});
+  Value* variance = b.reduce("ReduceMean", b.op("Mul", {x, x}), axes, true);
+  Value* epsilon = b.scalar(x->dtype, b.root().attributes.real("epsilon", 1e-5F));
+  return b.op("Div", {x, b.op("Sqrt", {b.op("Add", {variance, epsilon})})});
+}
+
+// Narrower types are normalized in float32.
+bool can_spell_out_norm(const Node& node) {
+  return std::ranges::all_of(node.operands(), [](const Value* operand) {
+    return operand->dtype == DType::Float32 && operand->shape;
+  });
+}
 
 Replacement spell_out_layer_norm(Node& node, Builder& b) {
-  Value* x = node.input(0);
-  // Narrower types are normalized in float32.
-  if (x->dtype != DType::Float32 || !x->shape) return {};
-  const int64_t first = node.attributes.integer("axis", -1);
-  Ints axes(first < 0 ? -first : x->rank() - first);
-  std::iota(axes.begin(), axes.end(), -std::ssize(axes));
-  Value* centred = b.op("Sub", {x, b.reduce("ReduceMean", x, axes, true)});
-  Value* variance = b.reduce("ReduceMean", b.op("Mul", {centred, centred}), axes, true);
-  Value* spread =
-      b.op("Sqrt", {b.op("Add", {variance, b.scalar(x->dtype, node.attributes.real("epsilon", 1e-5F))})});
-  Value* scaled = b.op("Mul", {b.op("Div", {centred, spread}), node.input(1)});
+  if (!can_spell_out_norm(node)) return {};
+  Value* unit =
+      normalized(node.input(0), node.attributes.integer("axis", -1), node.is("LayerNormalization"), b);
+  Value* scaled = b.op("Mul", {unit, node.input(1)});
   return node.input(2) ? b.op("Add", {scaled, node.input(2)}) : scaled;
 }
 
-Replacement spell_out_gelu(Node& node, Builder& b) {
+Replacement spell_out_instance_norm(Node& node, Builder& b) {
   Value* x = node.input(0);
-  if (!is_wide_float(x)) return {};
-  const auto times = [&](Value* value, double factor) {
-    return b.op("Mul", {value, b.scalar(x->dtype, factor)});
-  };
-  Value* curve = nullptr;
-  if (node.attributes.string("approximate", "none") == "tanh") {
-    Value* cubic = b.op("Add", {x, times(b.op("Mul", {b.op("Mul", {x, x}), x}), 0.044715)});
-    curve = b.op("Tanh", {times(cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
-  } else {
-    curve = b.op("Erf", {times(x, 1 / std::numbers::sqrt2)});
-  }
-  return b.op("Mul", {times(x, 0.5), b.op("Add", {curve, b.scalar(x->dtype, 1)})});
-}
-
-Replacement spell_out_hard_swish(Node& node, Builder& b) {
-  return b.op("Mul",
-              {node.input(0), b.op("HardSigmoid", {node.input(0)}, {{"alpha", 1.0F / 6}, {"beta", 0.5F}})});
+  if (!can_spell_out_norm(node) || x->rank() < 3) return {};
+  Shape per_channel(x->rank() - 1, 1);
+  per_channel.front() = x->dim(1);
+  return b.op("Add", {b.op("Mul", {normalized(x, 2, true, b), view(node.input(1), per_channel, b)}),
+                      view(node.input(2), per_channel, b)});
 }
 
 /// Each row of the border is a Slice of its own, since few devices slice backwards.
@@ -78,11 +71,9 @@ Replacement spell_out_pad(Node& node, Builder& b) {
 }  // namespace
 
 RuleSet decomposition_rules() {
-  const auto rule = [](std::string_view type, Replacement (*rewrite)(Node&, Builder&)) {
-    return Rule("spell-out", "").on({type}).replace(Rule::OnNode(rewrite));
-  };
-  return {rule("LayerNormalization", spell_out_layer_norm), rule("Gelu", spell_out_gelu),
-          rule("HardSwish", spell_out_hard_swish), rule("Pad", spell_out_pad)};
+  return {spell_out("LayerNormalization", spell_out_layer_norm),
+          spell_out("RMSNormalization", spell_out_layer_norm),
+          spell_out("InstanceNormalization", spell_out_instance_norm), spell_out("Pad", spell_out_pad)};
 }
 
 }  // namespace skewline

@@ -1,3 +1,7 @@
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
 #include "base/fail.h"
 #include "ir/copy.h"
 #include "ir/dtype.h"
@@ -69,13 +73,17 @@ Tensor defer(const Node& node, const std::vector<Tensor>& inputs, const Evaluato
   return TensorStorage::deferred(node.output()->dtype, node.output()->sizes().value(), recipe, steps);
 }
 
-bool is_foldable(const Node& node) {
+bool can_be_computed_ahead(const Node& node) {
   // A pair of these tells a runtime to compute in integers, which a float weight would not.
   if (node.type == "DequantizeLinear" || node.type == "QuantizeLinear" || node.is_internal()) return false;
+  return std::ranges::all_of(node.outputs(), &Value::is_tensor) && node.subgraphs().empty() &&
+         is_deterministic(node);
+}
+
+bool is_foldable(const Node& node) {
   return std::ranges::all_of(node.inputs(),
                              [](const Value* input) { return !input || input->is_constant(); }) &&
-         std::ranges::all_of(node.outputs(), &Value::is_tensor) && node.subgraphs().empty() &&
-         is_deterministic(node);
+         can_be_computed_ahead(node);
 }
 
 std::vector<Tensor> evaluate(const Node& node, std::optional<double> bytes, const Evaluator& evaluator) try {
@@ -119,6 +127,103 @@ Rule fold_constants() {
       });
 }
 
+/// A node and all those before it, where they are few and start from constants that are no weights.
+class Ancestry {
+ public:
+  explicit Ancestry(const Node& root) : root_(root) {
+    if (!gather(root, 0)) nodes_.clear();
+  }
+
+  /// What the file would lose with the root, or 0 if that is not several nodes.
+  size_t freed_bytes() const {
+    std::unordered_set<const Node*> going;
+    const auto goes = [&](const Value* value) {
+      return std::ranges::all_of(value->uses(), [&](const Use& use) { return going.contains(use.node); });
+    };
+    std::unordered_set<const Value*> constants;
+    for (size_t index = nodes_.size(); index-- > 0;) {
+      const Node* node = nodes_[index];
+      if (node != &root_ && !std::ranges::all_of(node->outputs(), goes)) continue;
+      going.insert(node);
+      for (const Value* operand : node->operands()) {
+        if (operand->is_constant() && operand->sparse_form.empty() && goes(operand))
+          constants.insert(operand);
+      }
+    }
+    size_t bytes = going.size() * kNodeBytes;
+    for (const Value* constant : constants) bytes += stored_size(constant->tensor);
+    return going.size() > 1 ? bytes : 0;
+  }
+
+  /// No tensor if some node fails.
+  Tensor compute(const Evaluator& evaluator) const try {
+    std::unordered_map<const Value*, Tensor> results;
+    for (const Node* node : nodes_) {
+      std::vector<Tensor> inputs;
+      for (const Value* input : node->inputs())
+        inputs.push_back(!input ? Tensor() : input->is_constant() ? input->tensor : results[input]);
+      const std::vector<Tensor> outputs = evaluator.prepare(*node)(inputs);
+      for (size_t index = 0; index < outputs.size(); ++index) results[node->output(index)] = outputs[index];
+    }
+    return results[root_.output()];
+  } catch (const Error&) {
+    return {};
+  }
+
+ private:
+  static constexpr int kMostDepth = 48;
+  static constexpr size_t kMostNodes = 256;
+  static constexpr double kMostBytes = 1 << 20;
+
+  bool gather(const Node& node, int depth) {
+    if (std::ranges::count(nodes_, &node) > 0) return true;
+    bytes_ += result_bytes(node).value_or(HUGE_VAL);
+    if (bytes_ > kMostBytes || depth > kMostDepth || nodes_.size() > kMostNodes || reads_a_weight(node) ||
+        &node.graph() != &root_.graph() || node.placement != root_.placement || node.has_constraints())
+      return false;
+    for (const Value* input : node.inputs()) {
+      if (input && !input->is_constant() && !(input->producer() && gather(*input->producer(), depth + 1)))
+        return false;
+    }
+    nodes_.push_back(&node);
+    return can_be_computed_ahead(node);
+  }
+
+  const Node& root_;
+  /// In an order that can be run.
+  std::vector<const Node*> nodes_;
+  double bytes_ = 0;
+};
+
+/// The same numbers in a byte each, or no tensor if one would change.
+Tensor as_bytes(const Tensor& tensor) {
+  const auto numbers = numbers_of(tensor);
+  const auto fits = [](double number) {
+    return number >= INT8_MIN && number <= INT8_MAX && number == std::trunc(number) &&
+           (number != 0 || !std::signbit(number));
+  };
+  if (!numbers || !std::ranges::all_of(*numbers, fits)) return {};
+  return Tensor::of(tensor.shape(), std::vector<int8_t>(numbers->begin(), numbers->end()));
+}
+
+Rule fold_constant_work() {
+  return Rule("fold-constant-work",
+              "Nodes that build a constant through larger ones are that constant, or a Cast of it from bytes")
+      .replace([](Node& node, Builder& b) -> Replacement {
+        const auto sizes = node.output_count() == 1 ? node.output()->sizes() : std::nullopt;
+        if (!b.options().evaluator || !sizes) return {};
+        const Ancestry work(node);
+        const size_t room = work.freed_bytes();
+        if (room == 0 || !Dim(static_cast<int64_t>(room)).at_least(product(*node.output()->shape))) return {};
+        const Tensor result = work.compute(*b.options().evaluator);
+        if (!result) return {};
+        if (stored_size(result) <= room) return b.constant(result);
+        const Tensor bytes = as_bytes(result);
+        if (!bytes || bytes.byte_size() + kNodeBytes > room) return {};
+        return b.op("Cast", {b.constant(bytes)}, {{"to", static_cast<int64_t>(result.dtype())}});
+      });
+}
+
 Rule inline_constant_branch() {
   return Rule("inline-constant-branch", "An If on a constant is the branch that it takes")
       .on({"If"})
@@ -143,6 +248,6 @@ Rule inline_constant_branch() {
 
 }  // namespace
 
-RuleSet folding_rules() { return {fold_constants(), inline_constant_branch()}; }
+RuleSet folding_rules() { return {fold_constants(), fold_constant_work(), inline_constant_branch()}; }
 
 }  // namespace skewline

@@ -101,6 +101,30 @@ Rule choose_known_side() {
       });
 }
 
+Rule swap_sides() {
+  const Var condition{"condition"}, a{"a"}, c{"c"};
+  return Rule("swap-sides", "A Where on a Not is a Where with its sides swapped")
+      .match(op("Where", {op("Not", {condition}), a, c}))
+      .replace([=](const Match& m, Builder& b) { return b.op("Where", {m[condition], m[c], m[a]}); });
+}
+
+Rule merge_choices() {
+  return Rule("merge-choices", "A Where takes from a Where on the same condition the side that can be chosen")
+      .on({"Where"})
+      .replace([](Node& node, Builder& b) -> Replacement {
+        for (const size_t side : {1, 2}) {
+          const Node* inner = b.producer(node.input(side), "Where");
+          if (!inner || inner->input(0) != node.input(0)) continue;
+          std::vector<Value*> inputs = node.inputs();
+          inputs[side] = inner->input(side);
+          // The side that goes may have been what gave the result its shape.
+          Value* merged = b.like(node, inputs);
+          return merged->has_shape_of(*node.output()) ? merged : nullptr;
+        }
+        return {};
+      });
+}
+
 Rule cancel_inverses() {
   const Var x{"x"};
   return Rule("cancel-inverses", "Neg(Neg(x)) and Not(Not(x)) are x")
@@ -127,6 +151,8 @@ RuleSet idle_rules() {
       drop_added_zero(),
       choose_known_side(),
       cancel_inverses(),
+      swap_sides(),
+      merge_choices(),
   };
 }
 

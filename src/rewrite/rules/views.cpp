@@ -1,3 +1,5 @@
+#include "rewrite/rules/views.h"
+
 #include "rewrite/rules.h"
 
 namespace skewline {
@@ -90,12 +92,22 @@ Value* view_as(Value* x, const Type& wanted, Builder& b) {
     return b.op("Reshape", {x, b.integers(*sizes)}, {{"allowzero", int64_t{1}}});
   }
   if (!x->shape) return nullptr;
-  if (const auto axes = added_unit_axes(*x->shape, *wanted.shape)) return b.unsqueeze(x, *axes);
-  if (const auto axes = added_unit_axes(*wanted.shape, *x->shape)) return b.squeeze(x, *axes);
+  Value* view = change_unit_axes(x, *wanted.shape, b);
+  return view ? view : flatten_to(x, *wanted.shape, b);
+}
+
+Value* change_unit_axes(Value* x, const Shape& shape, Builder& b) {
+  if (*x->shape == shape) return x;
+  if (const auto axes = added_unit_axes(*x->shape, shape)) return b.unsqueeze(x, *axes);
+  const auto axes = added_unit_axes(shape, *x->shape);
+  return axes ? b.squeeze(x, *axes) : nullptr;
+}
+
+Value* flatten_to(Value* x, const Shape& shape, Builder& b) {
+  if (shape.size() != 2 || (b.opset() < 9 && x->dtype != DType::Float32)) return nullptr;
   const std::span<const Dim> sizes = *x->shape;
-  for (int64_t axis = 0;
-       wanted.rank() == 2 && axis <= x->rank() && (b.opset() >= 9 || x->dtype == DType::Float32); ++axis) {
-    if (product(sizes.first(axis)) == wanted.dim(0) && product(sizes.subspan(axis)) == wanted.dim(1))
+  for (int64_t axis = 0; axis <= x->rank(); ++axis) {
+    if (product(sizes.first(axis)) == shape[0] && product(sizes.subspan(axis)) == shape[1])
       return b.op("Flatten", {x}, {{"axis", axis}});
   }
   return nullptr;
