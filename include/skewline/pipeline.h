@@ -20,6 +20,10 @@ struct PipelineOptions {
   std::map<std::string, std::string> carry{};
   /// Typical values of named sizes.
   std::map<std::string, int64_t> hints{};
+  /// One typical request. It gives every hint, and the sizes that follow from values. It fixes no shape.
+  Feed sample{};
+  /// Keeps stages from being timed, so that every run gives the same cuts.
+  bool only_estimates = false;
 };
 
 /// Writes the model as a software pipeline over a stack of requests, in standard ONNX. The file is written

@@ -31,6 +31,10 @@ struct SplitOptions {
   std::string costs{};
   /// Typical values of named sizes.
   std::map<std::string, int64_t> hints{};
+  /// A typical request. It gives every hint, and the sizes that follow from values. It fixes no shape.
+  Feed sample{};
+  /// Keeps stages from being timed, so that every run gives the same cuts.
+  bool only_estimates = false;
 };
 
 struct SplitReport {
@@ -44,6 +48,8 @@ struct SplitReport {
     double output_bytes = 0;
     std::vector<std::string> inputs{};
     std::vector<std::string> outputs{};
+    /// The names of those among `flops`, `input_bytes` and `output_bytes` that hold only what is known.
+    std::vector<std::string> unknown{};
   };
   /// A node that was singled out.
   struct Moved {
@@ -76,6 +82,10 @@ struct SplitReport {
   std::vector<std::string> warnings;
   /// What the figures were estimated for.
   std::map<std::string, int64_t> sizes;
+  /// Where sizes are lost, and what helps. Empty if they are not.
+  std::string lost_sizes;
+  /// Each stage's time on one thread, if the stages were timed.
+  std::vector<double> stage_seconds;
 };
 
 /// Cuts an ONNX model into parts that stand alone, and writes them with STEM.conn.json, which a Session opens

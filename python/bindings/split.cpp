@@ -22,7 +22,9 @@ void bind_split(nb::module_& module) {
       .def_rw("device_profile", &SplitOptions::device_profile)
       .def_rw("merges_islands", &SplitOptions::merges_islands)
       .def_rw("costs", &SplitOptions::costs)
-      .def_rw("hints", &SplitOptions::hints);
+      .def_rw("hints", &SplitOptions::hints)
+      .def_rw("sample", &SplitOptions::sample)
+      .def_rw("only_estimates", &SplitOptions::only_estimates);
 
   module.def(
       "split",

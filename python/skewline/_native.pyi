@@ -102,6 +102,8 @@ class SplitOptions:
     merges_islands: bool
     costs: str
     hints: dict[str, int]
+    sample: dict[str, Datum]
+    only_estimates: bool
 
 def printable(words: str, /) -> str: ...
 def map_file(path: os.PathLike[str], /) -> NDArray[np.uint8]: ...
@@ -134,6 +136,8 @@ def pipeline(
     just_in_time: list[str],
     carry: dict[str, str],
     hints: dict[str, int],
+    sample: dict[str, Datum],
+    only_estimates: bool,
     /,
 ) -> bytes | None: ...
 def verify(

@@ -12,6 +12,7 @@ from skewline._arguments import count, listed
 from skewline._lite.schema import IDENTIFIERS
 from skewline._lite.split import split_file
 from skewline._model import Model, to_source
+from skewline._values import to_sample
 
 Path = str | os.PathLike[str]
 
@@ -30,8 +31,10 @@ def split(  # noqa: PLR0913
     merge_islands: bool = False,
     costs: Path | None = None,
     hints: Mapping[str, int] | None = None,
+    sample: Mapping[str, Any] | None = None,
+    estimate: bool = False,
 ) -> dict[str, Any]:
-    """Cut a model into parts. The keywords are the flags of `skewline split`.
+    """Cut a model into parts. The keywords are the flags of `skewline split`, with `sample` for `--input`.
 
     Returns what `--json` prints. Without `directory`, nothing is written.
     """
@@ -46,6 +49,8 @@ def split(  # noqa: PLR0913
     options.merges_islands = merge_islands
     options.costs = os.fspath(costs or "")
     options.hints = dict(hints or {})
+    options.sample = to_sample(sample)
+    options.only_estimates = estimate
     source = to_source(model)
     if isinstance(source, str) and pathlib.Path(source).suffix.lower() in IDENTIFIERS:
         summary = split_file(

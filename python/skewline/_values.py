@@ -84,6 +84,11 @@ def to_datum(value: Any, info: ValueInfo | None, borrow: bool) -> Datum:  # noqa
     return _tensor(np.asarray(value), borrow and isinstance(value, np.ndarray))
 
 
+def to_sample(feed: Mapping[str, Any] | None) -> dict[str, Datum]:
+    """A copy of a typical request, for a tool that has not read the model yet."""
+    return {name: to_datum(value, None, borrow=False) for name, value in (feed or {}).items()}
+
+
 def from_datum(datum: Datum) -> Any:  # noqa: ANN401
     kind = datum.kind
     if kind == "none":

@@ -129,6 +129,15 @@ std::string to_text(const Figures& figures) {
   return report + "\n" + table.to_string();
 }
 
+/// A request that was drawn may fail for its sizes or its values, neither of which the user chose.
+[[noreturn]] void blame_the_guess(const Error& error, const TypicalRequest& request) {
+  if (request.guessed.empty())
+    fail("{}\nThe values of the inputs were drawn at random; give a real request with --input", error.what());
+  const auto show = [&](const std::string& name) { return text("{}={}", name, request.sizes.at(name)); };
+  fail("{}\nThe sizes {} were guessed; give others with --hint, or a real request with --input", error.what(),
+       join(request.guessed, show));
+}
+
 int bench(const BenchFlags& flags) {
   if (!std::isfinite(flags.seconds) || flags.seconds < 0)
     fail<OptionError>("--seconds cannot be {}", flags.seconds);
@@ -144,7 +153,12 @@ int bench(const BenchFlags& flags) {
   const Feed feed = flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)
                                         : read_feed(flags.input, session.inputs());
   const Stopwatch first_run;
-  session.run(feed);
+  try {
+    session.run(feed);
+  } catch (const Error& error) {
+    if (flags.input.empty()) blame_the_guess(error, {signature, options.hints, {}});
+    throw;
+  }
   first_result += first_run.seconds();
 
   Figures figures{signature.sizes_of(signature.bind(feed)),

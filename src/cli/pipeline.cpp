@@ -1,5 +1,5 @@
 #include "skewline/pipeline.h"
-#include "cli/command.h"
+#include "cli/sample.h"
 #include "schedule/chart.h"
 
 namespace skewline::cli {
@@ -11,12 +11,14 @@ struct PipelineFlags {
   PipelineOptions options;
   std::vector<std::string> carries;
   std::vector<std::string> hints;
+  std::string sample;
 };
 
 int run(const PipelineFlags& flags) {
   PipelineOptions options = flags.options;
   options.carry = parse_carries(flags.carries);
   options.hints = parse_hints(flags.hints);
+  options.sample = read_sample(flags.sample, flags.input);
   while_showing("Pipelining", [&] { pipeline(flags.input, flags.output, options); });
   print(chart_of_stream(options.stages, options.overlaps_io));
   return 0;
@@ -38,6 +40,8 @@ Command pipeline_command() {
                "An input or output to leave out of --overlap-io", "NAME"},
               carry_argument(flags->carries),
               hint_argument(flags->hints),
+              sample_argument(flags->sample),
+              estimate_argument(flags->options.only_estimates),
           },
           [flags] { return run(*flags); }};
 }

@@ -3,13 +3,15 @@
 #include "base/limits.h"
 #include "base/table.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/sample.h"
 #include "formats/json_file.h"
 #include "measure/device_speed.h"
+#include "measure/trial.h"
 #include "planner/plan_summary.h"
 #include "tools/forecast.h"
 #include "tools/plan_page.h"
 #include "tools/sample_inputs.h"
+#include "tools/typical_request.h"
 
 namespace skewline::cli {
 namespace {
@@ -26,18 +28,25 @@ struct PlanFlags {
   SessionFlags session;
 };
 
+Json figure_of(const Tally& tally) { return tally.at_least() ? Json(tally.known) : Json(); }
+
 std::string to_json(const PlanSummary& summary) {
   Json plan{{"replicas", summary.replicas},
             {"reason", summary.reason},
             {"sizes", summary.sizes},
+            {"lost_sizes", summary.loss},
             {"stages", Json::array()}};
   for (const PlanSummary::Stage& stage : summary.stages) {
+    Json unknown = Json::array();
+    if (stage.flops.has_unknown) unknown.push_back("flops");
+    if (stage.input_bytes.has_unknown) unknown.push_back("received_bytes");
     plan["stages"].push_back({{"device", stage.device},
                               {"threads", stage.threads},
                               {"nodes", stage.nodes},
-                              {"flops", stage.flops},
+                              {"flops", figure_of(stage.flops)},
                               {"weight_bytes", stage.weight_bytes},
-                              {"received_bytes", stage.input_bytes},
+                              {"received_bytes", figure_of(stage.input_bytes)},
+                              {"unknown", unknown},
                               {"parts", stage.parts},
                               {"fallback", stage.fallback}});
   }
@@ -106,14 +115,19 @@ int plan(const PlanFlags& flags) {
   const Prepared prepared = prepare(flags.model, options.carry, dump ? &*dump : nullptr);
   if (asks_for_ranks(options) || !flags.ranks.empty() || !flags.link.empty())
     return forecast_ranks(flags, options, prepared);
-  const ExecutionPlan for_latency = make_plan(
-      prepared, options, prepared.signature.typical_sizes(options.hints), measured_layout(prepared, options));
+  const Signature& signature = prepared.signature;
+  const TypicalRequest request(signature, options.hints,
+                               flags.input.empty() ? Feed() : read_feed(flags.input, signature.inputs()));
+  const DeviceLayout layout = measured_layout(prepared, options);
+  const ExecutionPlan for_latency = request.inputs
+                                        ? plan_for_sample(prepared, options, *request.inputs, layout)
+                                        : make_plan(prepared, options, request.sizes, layout);
   const ExecutionPlan plan = flags.stream ? for_throughput(for_latency, options) : for_latency;
   const PlanSummary summary(plan.mapping);
   if (dump) dump->write("planning", ":\n\n" + summary.to_string() + "\n" + plan.timetable.to_string());
   if (!flags.html.empty()) {
     AtomicFile page(flags.html);
-    page.write(plan_page(plan, options.backend, std::filesystem::path(flags.model).filename()));
+    page.write(plan_page(plan, std::filesystem::path(flags.model).filename()));
     page.commit();
   }
   print(flags.json ? to_json(summary) : summary.to_string() + "\n" + plan.timetable.chart());
@@ -138,8 +152,7 @@ Command plan_command() {
                "Forecast a stream on MPI ranks that are joined at this speed, such as 1Gbit/s", "SPEED"},
               {"--ranks", &flags->ranks, "The numbers of ranks to forecast for (default: 2,4,8,16,32,64)",
                "LIST"},
-              {"--input", &flags->input,
-               "The request to time for a forecast (default: random values, at the hinted sizes)", "FILE"},
+              sample_argument(flags->input),
               {"--json", &flags->json, "Print JSON"},
           }),
           [flags] { return plan(*flags); }};

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/sample.h"
 
 namespace skewline::cli {
 namespace {
@@ -13,6 +13,7 @@ struct SplitFlags {
   std::string folder;
   SplitOptions options;
   std::vector<std::string> hints;
+  std::string sample;
   bool is_dry_run = false;
   bool json = false;
 };
@@ -20,8 +21,9 @@ struct SplitFlags {
 /// The schemas of TFLite and Circle come as Python packages, so that is where those formats are read.
 [[noreturn]] void continue_in_python(const SplitFlags& flags, bool writes) {
   const SplitOptions& options = flags.options;
-  if (!options.device_profile.empty() || !options.costs.empty() || !flags.hints.empty())
-    fail<OptionError>("device profiles, costs and hints are only for ONNX models");
+  if (!options.device_profile.empty() || !options.costs.empty() || !flags.hints.empty() ||
+      !flags.sample.empty())
+    fail<OptionError>("device profiles, costs, hints and typical requests are only for ONNX models");
   const char* python = std::getenv("SKEWLINE_PYTHON");
   std::vector<std::string> words{python ? python : "python3",
                                  "-P",
@@ -52,6 +54,7 @@ int run(const SplitFlags& flags) {
     continue_in_python(flags, writes);
   SplitOptions options = flags.options;
   options.hints = parse_hints(flags.hints);
+  options.sample = read_sample(flags.sample, flags.input);
   const SplitReport report = while_showing("Splitting", [&] {
     return split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
   });
@@ -83,6 +86,8 @@ Command split_command() {
           {"--merge-islands", &options.merges_islands,
            "Give parts that do not pay for their crossings to the default backend"},
           hint_argument(flags->hints),
+          sample_argument(flags->sample),
+          estimate_argument(options.only_estimates),
           {"--dry-run", &flags->is_dry_run, "Print the summary, and write nothing"},
           {"--json", &flags->json, "Print the summary as JSON, and write nothing"},
       },

@@ -96,8 +96,9 @@ void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& 
   if (std::ranges::none_of(nodes, falls_back)) return;
   if (choice == BackendChoice::Native) refuse_fallback(nodes);
 
+  const CostModel followed = costs.following(graph, backend_evaluator());
   for (const Part& part : parts_of(nodes)) {
-    if (!falls_back(part.front()) && !pays_for_crossings(part, costs)) fall_back(part);
+    if (!falls_back(part.front()) && !pays_for_crossings(part, followed)) fall_back(part);
   }
   if (passes_untyped_value(parts_of(nodes))) fall_back(nodes);
 }

@@ -27,7 +27,7 @@ NodeSeconds time_nodes(const ExecutionPlan& plan, const Values& inputs) {
   std::optional<NodeSeconds> seconds;
   while (!(seconds = timer->medians())) executable.run(inputs);
   // ONNX Runtime times only a whole part, whose time its nodes share by their estimates.
-  const CostModel costs(plan.mapping.sizes);
+  const CostModel costs = plan.mapping.costs();
   for (const std::vector<Part>& parts : plan.mapping.stages) {
     for (const Part& part : parts) {
       if (!falls_back(part.front())) continue;

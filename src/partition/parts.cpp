@@ -19,7 +19,7 @@ GraphFlow::GraphFlow(std::span<Node* const> nodes, const CostModel& costs) : cos
   for (const Node* node : nodes) {
     const int place = static_cast<int>(flow.nodes.size());
     const Cost cost = costs.of(*node);
-    Dataflow::Node entry{.cost = cost.seconds(), .flops = cost.flops};
+    Dataflow::Node entry{.cost = cost.seconds(), .flops = cost.flops, .is_guess = cost.is_guess};
     for (Value* operand : node->operands()) {
       const int producer = flow.tensors[entry.inputs.emplace_back(tensor_of(operand))].producer;
       if (!operand->is_known() && producer != Dataflow::kNone) flow.together.push_back({producer, place});
@@ -50,7 +50,8 @@ int GraphFlow::tensor_of(Value* value) {
              add_tensor({.producer = producer == places_.end() ? Dataflow::kNone : producer->second,
                          .bytes = bytes,
                          .transfer = Cost{.bytes = bytes}.seconds(),
-                         .is_weight = value->is_constant()},
+                         .is_weight = value->is_constant(),
+                         .is_guess = !costs_.knows_size_of(*value)},
                         value);
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/table.h"
+#include "base/tally.h"
 #include "base/text.h"
 #include "formats/json_file.h"
 
@@ -64,6 +65,28 @@ Json json_of(const std::vector<SplitReport::Moved>& nodes) {
   return json;
 }
 
+void count_figures(const Dataflow& flow, const Partition::Group& group, SplitReport::Part& part) {
+  Tally flops, taken, given;
+  for (const int node : group.nodes) flops.add(flow.nodes[node].flops, flow.nodes[node].is_guess);
+  for (const int tensor : group.inputs) taken.add(flow.tensors[tensor].bytes, flow.tensors[tensor].is_guess);
+  for (const int tensor : group.outputs) given.add(flow.tensors[tensor].bytes, flow.tensors[tensor].is_guess);
+  const auto known_of = [&](const Tally& tally, const char* name) {
+    if (tally.has_unknown) part.unknown.emplace_back(name);
+    return tally.known;
+  };
+  part.flops = known_of(flops, "flops");
+  part.input_bytes = known_of(taken, "input_bytes");
+  part.output_bytes = known_of(given, "output_bytes");
+}
+
+Tally tally_of(const SplitReport::Part& part, double known, const char* name) {
+  return {known, std::ranges::count(part.unknown, name) > 0};
+}
+
+Json figure_of(const SplitReport::Part& part, double known, const char* name) {
+  return tally_of(part, known, name).at_least() ? Json(known) : Json();
+}
+
 }  // namespace
 
 std::vector<Partition::Group> groups_to_write(const Partition& partition) {
@@ -84,10 +107,8 @@ SplitReport report_on(const std::string& file, const Partition& partition, const
     SplitReport::Part& part =
         report.parts.emplace_back(part_name(file, report.parts.size() + 1, backend), backend,
                                   std::ssize(group.nodes), flow.weight_bytes(group.nodes));
-    for (const int tensor : group.inputs) part.input_bytes += flow.tensors[tensor].bytes;
-    for (const int tensor : group.outputs) part.output_bytes += flow.tensors[tensor].bytes;
+    count_figures(flow, group, part);
     for (const int node : group.nodes) {
-      part.flops += flow.nodes[node].flops;
       if (assignment.reasons[node].empty()) continue;
       report.moved.push_back({flow.nodes[node].name, flow.nodes[node].op, backend, assignment.reasons[node]});
       if (!assignment.is_avoidable[node]) cut.causes.push_back(report.moved.back());
@@ -110,11 +131,16 @@ std::string SplitReport::to_string() const {
   for (size_t index = 0; index < parts.size(); ++index) {
     const Part& part = parts[index];
     table.add({text("{}", index + 1), part.backend, text("{}", part.nodes), show_bytes(part.weight_bytes),
-               text("{:.3f}", part.flops / 1e9), show_bytes(part.input_bytes),
-               show_bytes(part.output_bytes)});
+               tally_of(part, part.flops, "flops").as_gigaflops(),
+               tally_of(part, part.input_bytes, "input_bytes").as_bytes(),
+               tally_of(part, part.output_bytes, "output_bytes").as_bytes()});
   }
   std::string result = table.to_string();
   if (!sizes.empty()) result += text("Estimated for {}\n", show_sizes(sizes));
+  if (!lost_sizes.empty()) result += lost_sizes + "\n";
+  if (!stage_seconds.empty())
+    result += text("Timed here on one thread, the stages take {} ms.\n",
+                   join(stage_seconds, [](double seconds) { return text("{:.2f}", seconds * 1e3); }));
 
   std::map<std::tuple<std::string, std::string, std::string>, std::pair<int64_t, std::string>> kinds;
   for (const Moved& node : moved)
@@ -135,15 +161,17 @@ std::string SplitReport::to_string() const {
 
 std::string SplitReport::to_json() const {
   Json json{{"parts", Json::array()}, {"moved", json_of(moved)}, {"cuts", Json::array()},
-            {"rewritten", rewritten}, {"warnings", warnings},    {"sizes", sizes}};
+            {"rewritten", rewritten}, {"warnings", warnings},    {"sizes", sizes},
+            {"lost_sizes", lost_sizes}, {"stage_seconds", stage_seconds}};
   for (const Part& part : parts) {
     json["parts"].push_back({{"file", part.file},
                              {"backend", part.backend},
                              {"nodes", part.nodes},
                              {"weight_bytes", static_cast<int64_t>(part.weight_bytes)},
-                             {"flops", part.flops},
-                             {"input_bytes", part.input_bytes},
-                             {"output_bytes", part.output_bytes},
+                             {"flops", figure_of(part, part.flops, "flops")},
+                             {"input_bytes", figure_of(part, part.input_bytes, "input_bytes")},
+                             {"output_bytes", figure_of(part, part.output_bytes, "output_bytes")},
+                             {"unknown", part.unknown},
                              {"inputs", part.inputs},
                              {"outputs", part.outputs}});
   }

@@ -47,8 +47,8 @@ std::vector<int> pieces_between(const Dataflow& flow, const std::vector<int>& cu
         const int source = units.unit_of[tensor.producer];
         if (is_cut[input] && source == unit) {
           fail<OptionError>(
-              "cannot cut at '{}': {} must stay with its producer, since what passes between them is state "
-              "or of unknown type",
+              "cannot cut at '{}': {} must stay with its producer, since what passes between them is state, "
+              "of unknown type, or inside a quantized operator",
               tensor.name, flow.describe(node));
         }
         is_read[input] = true;
@@ -157,9 +157,12 @@ void check_options(const SplitOptions& options) {
     fail<OptionError>("say how to split: by --stages, --max-weights, --cut, --part-file or --device-profile");
 }
 
+double max_weight_bytes(const SplitOptions& options) {
+  return options.max_weights.empty() ? HUGE_VAL : parse_bytes(options.max_weights, "--max-weights");
+}
+
 Partition split_dataflow(const Dataflow& flow, Assignment& assignment, const SplitOptions& options) {
-  const double max_weights =
-      options.max_weights.empty() ? HUGE_VAL : parse_bytes(options.max_weights, "--max-weights");
+  const double max_weights = max_weight_bytes(options);
   Partition partition(flow, assignment.default_key);
   if (!options.cuts.empty()) {
     const std::vector<int> cuts = tensors_named(flow, options.cuts);

@@ -10,11 +10,11 @@ namespace skewline {
 namespace {
 
 /// Gives nothing if the graph has too few places to cut.
-std::optional<std::vector<int>> balanced_stages(const Graph& graph, const Mapping& mapping) {
+std::optional<std::vector<int>> balanced_stages(const Graph& graph, const CostModel& costs,
+                                                const Mapping& mapping) {
   const std::vector<Node*> nodes = graph.nodes();
   const std::vector<double> speeds = mapping.layout.speeds();
   if (speeds.size() == 1) return std::vector<int>(nodes.size());
-  const CostModel costs(mapping.sizes);
   GraphFlow flow(nodes, costs);
   close_cycles(graph, mapping.carries, flow);
   if (Units(flow.flow).size() < speeds.size()) return std::nullopt;
@@ -28,10 +28,11 @@ std::vector<int> placed_stages(const Graph& graph) {
 }
 
 /// Puts the nodes into stages unless they are in some, and leaves to a provider all those of its stage.
-void cut_before_lowering(Module& module, const Mapping& mapping) {
+void cut_before_lowering(Module& module, const Mapping& mapping, const CostSource& costs_of) {
   std::vector<Node*> nodes = module.graph->nodes();
   if (given_stages(module) == 0) {
-    const std::optional<std::vector<int>> stages = balanced_stages(*module.graph, mapping);
+    const std::optional<std::vector<int>> stages =
+        balanced_stages(*module.graph, costs_of(module, Form::Checked), mapping);
     if (!stages) {
       fail<OptionError>(
           "the model cannot be cut into {} stages: it has {} nodes once simplified, and too few places "
@@ -56,19 +57,24 @@ void Mapping::assign(std::vector<int> stages_by_position) {
   streaming.reset();
 }
 
-Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice choice,
-                 const NamedSizes& sizes) {
+Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice choice, const NamedSizes& sizes,
+                 const CostSource& source) {
+  const CostSource costs_of = [&](const Module& module, Form form) {
+    return source ? source(module, form) : CostModel(sizes).following(*module.graph, backend_evaluator());
+  };
   Mapping mapping{.module = {},
                   .layout = std::move(layout),
                   .carries = prepared.carries,
                   .sizes = sizes,
                   .files = prepared.files,
-                  .weights = prepared.weights};
+                  .weights = prepared.weights,
+                  .backend = choice};
   for (const Carry& carry : mapping.carries)
     mapping.state_ports.push_back(prepared.module.graph->input_ports()[carry.input]);
   const auto compile_with = [&](const std::function<void(Module&)>& cut_stages) {
     mapping.module = std::make_shared<Module>(
         compile(prepared.module, choice, CostModel(sizes), prepared.dump, cut_stages));
+    mapping.followed_costs = costs_of(*mapping.module, Form::Lowered);
   };
 
   // Cuts follow fusion, so that none goes through a kernel. They come first for a provider, which takes only
@@ -77,10 +83,10 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
   std::optional<std::vector<int>> stages;
   if (given_stages(prepared.module) == 0 && std::ranges::none_of(mapping.layout.devices, has_provider)) {
     compile_with({});
-    stages = balanced_stages(mapping.graph(), mapping);
+    stages = balanced_stages(mapping.graph(), mapping.costs(), mapping);
   }
   if (!stages) {
-    compile_with([&](Module& module) { cut_before_lowering(module, mapping); });
+    compile_with([&](Module& module) { cut_before_lowering(module, mapping, costs_of); });
     stages = placed_stages(mapping.graph());
   }
   mapping.assign(std::move(*stages));
@@ -89,7 +95,7 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
 
 std::optional<Mapping> remap(Mapping mapping, DeviceLayout layout) {
   mapping.layout = std::move(layout);
-  std::optional<std::vector<int>> stages = balanced_stages(mapping.graph(), mapping);
+  std::optional<std::vector<int>> stages = balanced_stages(mapping.graph(), mapping.costs(), mapping);
   if (!stages) return std::nullopt;
   mapping.assign(std::move(*stages));
   return mapping;
@@ -97,6 +103,12 @@ std::optional<Mapping> remap(Mapping mapping, DeviceLayout layout) {
 
 bool needs_onnx_runtime(const Mapping& mapping) {
   return std::ranges::any_of(mapping.graph().nodes(), falls_back);
+}
+
+std::string why_it_falls_back(const Mapping& mapping, const Node& node) {
+  if (mapping.device_of(mapping.stage_of(node)).provider)
+    return "its device is one of ONNX Runtime's providers";
+  return why_it_falls_back(node, mapping.backend);
 }
 
 }  // namespace skewline

@@ -17,6 +17,12 @@ struct Streaming {
   double resident_bytes = 0;
 };
 
+/// How far a module has come.
+enum class Form : uint8_t { Checked, Lowered };
+
+/// Tells the costs of a module's nodes, which may take a run of it.
+using CostSource = std::function<CostModel(const Module&, Form)>;
+
 /// Where each node runs. Many mappings may share one module, since each has its own stages.
 struct Mapping {
   /// It is lowered, and each node has its backend.
@@ -39,7 +45,11 @@ struct Mapping {
   std::optional<Streaming> streaming{};
   /// Under a budget, requests may allocate this much: all that the weights leave.
   std::optional<double> request_bytes{};
+  /// It follows the module's graph.
+  std::optional<CostModel> followed_costs{};
+  BackendChoice backend = BackendChoice::Auto;
 
+  CostModel costs() const { return followed_costs ? *followed_costs : CostModel(sizes); }
   const Graph& graph() const { return *module->graph; }
   int stage_of(const Node& node) const { return stage_of_node[node.position]; }
   /// In the first replica.
@@ -49,13 +59,16 @@ struct Mapping {
   void assign(std::vector<int> stages_by_position);
 };
 
-/// Compiles the model for these devices, and cuts it into their stages.
-Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice choice,
-                 const NamedSizes& sizes);
+/// Compiles the model for these devices, and cuts it into their stages. Without a `source`, costs follow from
+/// the sizes alone.
+Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice choice, const NamedSizes& sizes,
+                 const CostSource& source = {});
 
 /// The same kernels on other devices, if they have enough places to cut.
 std::optional<Mapping> remap(Mapping mapping, DeviceLayout layout);
 
 bool needs_onnx_runtime(const Mapping& mapping);
+/// For a node that does.
+std::string why_it_falls_back(const Mapping& mapping, const Node& node);
 
 }  // namespace skewline

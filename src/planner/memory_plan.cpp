@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "compiler/assign_backends.h"
 #include "ir/tensor_storage.h"
+#include "ops/size_table.h"
 
 namespace skewline {
 namespace {
@@ -202,6 +203,7 @@ double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& co
   for (const Part& part : parts) {
     for (const Node* node : part) {
       for (const Value* output : node->outputs()) {
+        if (!output->is_used()) continue;
         alive += costs.bytes(*output);
         unread[output] = output->uses().size();
       }
@@ -216,7 +218,7 @@ double peak_activation_bytes(const std::vector<Part>& parts, const CostModel& co
 }
 
 double resident_bytes(const Mapping& mapping, size_t stage, size_t replicas) {
-  return Needs(mapping, stage, CostModel(mapping.sizes)).if_resident(replicas);
+  return Needs(mapping, stage, mapping.costs()).if_resident(replicas);
 }
 
 double resident_bytes(const Mapping& mapping, size_t replicas) {
@@ -227,33 +229,18 @@ double resident_bytes(const Mapping& mapping, size_t replicas) {
 }
 
 bool has_unknown_sizes(const Mapping& mapping) {
-  bool is_unknown = false;
-  const auto note = [&](const std::string& name) {
-    is_unknown = is_unknown || name.empty();
-    return 1.0;
-  };
-  for (const Node* node : mapping.graph().nodes()) {
-    is_unknown = is_unknown || !node->subgraphs().empty();
-    for (const Value* output : node->outputs()) {
-      if (output->shape)
-        product(*output->shape).estimate(note);
-      else
-        is_unknown = is_unknown || output->is_used();
-    }
-  }
-  return is_unknown;
+  const CostModel costs = mapping.costs();
+  return costs.table() && costs.table()->depends_on_data();
 }
 
 void fit_into_memory(Mapping& mapping, int64_t budget) {
   if (budget < 0) fail<OptionError>("a memory budget cannot be negative");
   if (budget == 0) return;
   try {
-    fit(mapping, budget, CostModel(mapping.sizes));
+    fit(mapping, budget, mapping.costs());
   } catch (const OptionError&) {
     // A guess at a size that only a request will tell must not refuse that request. It is counted as it runs.
-    NamedSizes smallest = mapping.sizes;
-    smallest[""] = 1;
-    fit(mapping, budget, CostModel(smallest));
+    fit(mapping, budget, mapping.costs().guessing(1));
   }
 }
 

@@ -6,13 +6,21 @@
 #include "base/text.h"
 #include "compiler/assign_backends.h"
 #include "ir/tensor_storage.h"
+#include "ops/size_table.h"
 #include "planner/memory_plan.h"
 
 namespace skewline {
 namespace {
 
+void note_fallback(const Mapping& mapping, const Node& node, PlanSummary::Stage& summary) {
+  ++summary.fallback[node.type];
+  PlanSummary::Cause& cause = summary.causes[why_it_falls_back(mapping, node)];
+  cause.parts.insert(summary.parts.size() - 1);
+  ++cause.operators[node.type];
+}
+
 PlanSummary::Stage summarize(const Mapping& mapping, size_t stage) {
-  const CostModel costs(mapping.sizes);
+  const CostModel costs = mapping.costs();
   const DeviceSpec& device = mapping.device_of(stage);
   PlanSummary::Stage summary{device.name, device.threads};
   std::unordered_set<const void*> counted;
@@ -24,9 +32,9 @@ PlanSummary::Stage summarize(const Mapping& mapping, size_t stage) {
     for (const Node* node : part) {
       ++summary.nodes;
       const Cost cost = costs.of(*node);
-      summary.flops += cost.flops;
+      summary.flops.add(cost.flops, cost.is_guess);
       summary.seconds += cost.seconds() / device.threads / device.speed;
-      if (backend == &ort_backend()) ++summary.fallback[node->type];
+      if (backend == &ort_backend()) note_fallback(mapping, *node, summary);
       for (const Value* weight : weights_of(*node)) {
         if (counted.insert(TensorStorage::identity(weight->tensor)).second)
           summary.weight_bytes += static_cast<int64_t>(weight->tensor.byte_size());
@@ -34,7 +42,7 @@ PlanSummary::Stage summarize(const Mapping& mapping, size_t stage) {
       for (const Value* operand : node->operands()) {
         const bool crosses = operand->producer() && mapping.stage_of(*operand->producer()) != stage;
         if (crosses && counted.insert(operand).second) {
-          summary.input_bytes += costs.bytes(*operand);
+          summary.input_bytes.add(costs.bytes(*operand), !costs.knows_size_of(*operand));
           summary.inputs.push_back(operand->name + ": " + operand->to_string());
         }
       }
@@ -48,25 +56,41 @@ std::string describe_backends(const PlanSummary::Stage& stage) {
   return text("cpu and ort, in {} parts", stage.parts.size());
 }
 
+std::string counted(const std::map<std::string, int64_t>& operators) {
+  return join(operators, [](const auto& entry) { return text("{} {}", entry.second, entry.first); });
+}
+
+std::string describe_fallbacks(const std::vector<PlanSummary::Stage>& stages) {
+  std::map<std::string, int64_t> all;
+  std::string lines;
+  for (size_t index = 0; index < stages.size(); ++index) {
+    for (const auto& [reason, cause] : stages[index].causes) {
+      lines += text("  Stage {}, {} {}: {}, since {}.\n", index, cause.parts.size() == 1 ? "part" : "parts",
+                    join(cause.parts), counted(cause.operators), reason);
+    }
+    for (const auto& [type, count] : stages[index].fallback) all[type] += count;
+  }
+  return all.empty() ? "" : text("In ONNX Runtime: {}\n{}", counted(all), lines);
+}
+
 }  // namespace
 
 PlanSummary::PlanSummary(const Mapping& mapping)
     : replicas(mapping.layout.replicas),
       reason(mapping.reason),
       sizes(mapping.sizes),
+      loss(explain_loss(mapping.costs().table())),
       streaming(mapping.streaming) {
   for (size_t stage = 0; stage < mapping.stages.size(); ++stage) stages.push_back(summarize(mapping, stage));
 }
 
 std::string PlanSummary::to_string() const {
   Table table({"stage>", "device", "threads>", "kernels>", "GFLOP>", "weights>", "received>", "backends"});
-  std::map<std::string, int64_t> fallback;
   for (size_t index = 0; index < stages.size(); ++index) {
     const Stage& stage = stages[index];
     table.add({text("{}", index), stage.device, text("{}", stage.threads), text("{}", stage.nodes),
-               text("{:.3f}", stage.flops / 1e9), show_bytes(static_cast<double>(stage.weight_bytes)),
-               show_bytes(stage.input_bytes), describe_backends(stage)});
-    for (const auto& [type, count] : stage.fallback) fallback[type] += count;
+               stage.flops.as_gigaflops(), show_bytes(static_cast<double>(stage.weight_bytes)),
+               stage.input_bytes.as_bytes(), describe_backends(stage)});
   }
   std::string result = table.to_string();
   result += text("{} {}: {}.\n", replicas, replicas == 1 ? "replica" : "replicas", reason);
@@ -75,11 +99,9 @@ std::string PlanSummary::to_string() const {
                    show_bytes(streaming->resident_bytes), show_bytes(streaming->loaded_bytes),
                    streaming->parts.size(),
                    streaming->group == 1 ? "request" : text("group of up to {} requests", streaming->group));
-  if (!fallback.empty())
-    result +=
-        text("In ONNX Runtime: {}\n",
-             join(fallback, [](const auto& entry) { return text("{} {}", entry.second, entry.first); }));
+  result += describe_fallbacks(stages);
   if (!sizes.empty()) result += text("Estimated for {}\n", show_sizes(sizes));
+  if (!loss.empty()) result += loss + "\n";
   return result;
 }
 

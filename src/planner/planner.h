@@ -19,10 +19,10 @@ DeviceLayout lay_out_devices(const Prepared& prepared, const SessionOptions& opt
 /// The plan for the options, and where they leave a choice, for latency. `layout` holds their devices, with
 /// the speeds that were measured.
 ExecutionPlan make_plan(const Prepared& prepared, const SessionOptions& options, const NamedSizes& sizes,
-                        std::optional<DeviceLayout> layout = std::nullopt);
+                        std::optional<DeviceLayout> layout = std::nullopt, const CostSource& costs = {});
 
-/// The same kernels, laid out for a stream. It has other replicas if the options leave them open and they
-/// pay.
+/// The same kernels, laid out for a stream. It has other replicas or stages if the options leave them open
+/// and they pay.
 ExecutionPlan for_throughput(const ExecutionPlan& plan, const SessionOptions& options);
 
 /// The same kernels with other cuts, if by these times that makes the slowest stage clearly faster.

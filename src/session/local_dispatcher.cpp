@@ -149,8 +149,10 @@ class LocalDispatcher final : public Dispatcher {
     const Mapping& mapping = plan.mapping;
     description_ = PlanSummary(mapping).to_string();
     stream_plan_.reset();
-    if (const size_t replicas = for_streams.mapping.layout.replicas; replicas != mapping.layout.replicas) {
-      description_ += text("A stream runs on {} replicas: {}.\n", replicas, for_streams.mapping.reason);
+    const Mapping& streaming = for_streams.mapping;
+    if (const size_t lanes = streaming.layout.devices.size(); lanes != mapping.layout.devices.size()) {
+      description_ += text("A stream runs on {} {}: {}.\n", lanes,
+                           streaming.stages.size() > 1 ? "stages" : "replicas", streaming.reason);
       stream_plan_.emplace(for_streams);
     }
     // ONNX Runtime does not time single nodes, and a state cannot pass between plans that both have requests.
@@ -188,7 +190,7 @@ class LocalDispatcher final : public Dispatcher {
   bool is_closed_ = false;
   /// It is set while the main plan is being timed.
   std::shared_ptr<NodeTimer> timer_;
-  /// It is set only where streams are better off with other replicas than lone requests.
+  /// It is set only where streams are better off with other replicas or stages than lone requests.
   std::optional<ExecutionPlan> stream_plan_;
   std::shared_ptr<Executable> main_;
   std::shared_ptr<Executable> for_streams_;

@@ -7,6 +7,7 @@
 #include "formats/onnx/onnx_notes.h"
 #include "ops/calls.h"
 #include "partition/dataflow/balance.h"
+#include "partition/quantized_groups.h"
 #include "schedule/request_loop.h"
 #include "skewline/pipeline.h"
 #include "tools/source_costs.h"
@@ -46,15 +47,20 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   const std::vector<Carry> carries = find_carries(*module.graph, options.carry);
   PassRunner run(module);
   run("give-states-nodes", give_states_nodes, carries);
+  run("separate-dequantizers", separate_dequantizers);
   run("tidy", tidy_for_splitting);
 
-  const NamedSizes sizes = Signature(*module.graph).typical_sizes(options.hints);
-  const CostModel costs(sizes);
-  ModelParts parts(module, costs);
-  discourage_bad_cuts(module, sizes, parts);
+  const TypicalRequest request(Signature(*module.graph), options.hints, options.sample);
+  CostedParts costed(module, request);
+  ModelParts& parts = costed.parts();
+  join_quantized_groups(parts);
   close_cycles(*module.graph, carries, parts.graph_flow());
-  const std::vector<int> stage_of =
-      balance(parts.flow(), {std::vector<double>(options.stages, 1)}, Effort::Thorough);
+  const StageLimits stage_limits{std::vector<double>(options.stages, 1)};
+  if (std::vector<std::string> warnings; options.stages > 1 && !options.only_estimates)
+    costed.measure_stages(stage_limits, warnings);
+  else
+    costed.estimate_kernels();
+  const std::vector<int> stage_of = balance(parts.flow(), stage_limits, Effort::Thorough);
   Partition stages(parts.flow());
   stages.divide([&](const Dataflow&, const std::vector<int>&) { return std::vector(stage_of); });
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "measure/node_timer.h"
+#include "measure/trial.h"
 #include "planner/memory_plan.h"
 
 namespace skewline {
@@ -12,7 +13,7 @@ namespace {
 
 /// For each rank, the more of what it sends and what it receives for one request.
 std::vector<double> traffic(const Mapping& mapping) {
-  const CostModel costs(mapping.sizes);
+  const CostModel costs = mapping.costs();
   const Graph& graph = mapping.graph();
   std::vector<double> sent(mapping.stages.size());
   std::vector<double> received(mapping.stages.size());
@@ -43,7 +44,7 @@ std::vector<Forecast> forecast(const Prepared& prepared, SessionOptions options,
     fail<OptionError>("a forecast makes its own cuts, and needs the whole model");
   options = {
       .threads = std::max(options.threads, 1), .backend = options.backend, .max_memory = options.max_memory};
-  const ExecutionPlan whole = make_plan(prepared, options, prepared.signature.sizes_of(inputs));
+  const ExecutionPlan whole = plan_for_sample(prepared, options, inputs, lay_out_devices(prepared, options));
   NodeSeconds seconds = time_nodes(whole, inputs);
   std::vector<Forecast> forecasts;
   for (const int count : counts) {

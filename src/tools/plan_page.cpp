@@ -108,22 +108,20 @@ std::string table_of_stages(const Mapping& mapping, const PlanSummary& summary) 
       R"(<table><tr><th>Stage<th class="words">Device<th>Threads<th>Kernels<th>GFLOP<th>Time<th>Weights<th>Activations)";
   for (size_t index = 0; index < summary.stages.size(); ++index) {
     const PlanSummary::Stage& stage = summary.stages[index];
-    table += text(R"(<tr><td {}>{}<td class="words">{}<td>{}<td>{}<td>{:.3f}<td>{:.2f} ms<td>{}<td>{})",
+    table += text(R"(<tr><td {}>{}<td class="words">{}<td>{}<td>{}<td>{}<td>{}<td>{}<td>{})",
                   colour_of(mapping, index), index, escaped(stage.device), stage.threads, stage.nodes,
-                  stage.flops / 1e9, stage.seconds * 1e3, show_bytes(static_cast<double>(stage.weight_bytes)),
-                  show_bytes(stage.activation_bytes));
+                  stage.flops.as_gigaflops(),
+                  stage.flops.has_unknown ? "unknown" : text("{:.2f} ms", stage.seconds * 1e3),
+                  show_bytes(static_cast<double>(stage.weight_bytes)),
+                  stage.flops.has_unknown ? "unknown" : show_bytes(stage.activation_bytes));
   }
   return table + "</table>";
 }
 
-std::string table_of_fallbacks(const Mapping& mapping, BackendChoice choice) {
+std::string table_of_fallbacks(const Mapping& mapping) {
   std::map<std::pair<std::string, std::string>, std::vector<const Node*>> groups;
   for (const Node* node : mapping.module->graph->nodes()) {
-    if (falls_back(node))
-      groups[{why_it_falls_back(
-                  *node, mapping.device_of(mapping.stage_of(*node)).provider ? BackendChoice::Ort : choice),
-              node->type}]
-          .push_back(node);
+    if (falls_back(node)) groups[{why_it_falls_back(mapping, *node), node->type}].push_back(node);
   }
   if (groups.empty()) return "<p>Nothing: every node runs natively.</p>";
   std::string list;
@@ -147,7 +145,7 @@ std::string graph_by_stages(const Mapping& mapping, const PlanSummary& summary) 
     const PlanSummary::Stage& stage = summary.stages[index];
     if (index > 0) {
       html += text(R"(<details class="cut"><summary>Cut: {} in {} tensors</summary>{}</details>)",
-                   show_bytes(stage.input_bytes), stage.inputs.size(),
+                   stage.input_bytes.as_bytes(), stage.inputs.size(),
                    join(stage.inputs, [](const std::string& input) { return escaped(input); }, "<br>"));
     }
     html += text("<details open {}><summary>Stage {} on {}</summary>{}</details>", colour_of(mapping, index),
@@ -158,20 +156,20 @@ std::string graph_by_stages(const Mapping& mapping, const PlanSummary& summary) 
 
 }  // namespace
 
-std::string plan_page(const ExecutionPlan& plan, BackendChoice choice, const std::string& title) {
+std::string plan_page(const ExecutionPlan& plan, const std::string& title) {
   const Mapping& mapping = plan.mapping;
   const PlanSummary summary(mapping);
   return text(
       R"(<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{0}</title><style>{1}</style><h1>{0}</h1>
-<p>{2} {3}: {4}. Figures are estimates{5}.</p>{6}
+<p>{2} {3}: {4}. Figures are estimates{5}. {10}</p>{6}
 <h2>Schedule</h2><pre>{7}</pre><h2>In ONNX Runtime</h2>{8}<h2>Graph</h2>{9}</html>
 )",
       escaped(title), kStyle, summary.replicas, summary.replicas == 1 ? "replica" : "replicas",
       escaped(summary.reason), summary.sizes.empty() ? "" : " for " + escaped(show_sizes(summary.sizes)),
-      table_of_stages(mapping, summary), plan.timetable.chart(), table_of_fallbacks(mapping, choice),
-      graph_by_stages(mapping, summary));
+      table_of_stages(mapping, summary), plan.timetable.chart(), table_of_fallbacks(mapping),
+      graph_by_stages(mapping, summary), escaped(summary.loss));
 }
 
 }  // namespace skewline

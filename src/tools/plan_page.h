@@ -7,6 +7,6 @@
 namespace skewline {
 
 /// One HTML page that needs no network and runs no script.
-std::string plan_page(const ExecutionPlan& plan, BackendChoice choice, const std::string& title);
+std::string plan_page(const ExecutionPlan& plan, const std::string& title);
 
 }  // namespace skewline

@@ -1,101 +1,268 @@
 #include "tools/source_costs.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "base/text.h"
-#include "compiler/compile.h"
 #include "ir/copy.h"
+#include "measure/trial.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
+#include "ops/size_table.h"
+#include "partition/constant_nodes.h"
+#include "partition/dataflow/balance.h"
+#include "tools/sample_inputs.h"
 
 namespace skewline {
 namespace {
 
-/// By a node's position in its file: the kernel that does its work in a session.
-std::unordered_map<int32_t, int64_t> kernels_by_origin(const Module& module, const NamedSizes& sizes) {
-  Module copy = clone(module);
-  if (!copy.functions.empty()) {
-    inline_functions(copy);
-    check_and_infer(copy);
+/// Each of the `nodes` gets a share, by its estimate, of each kernel that does its work. A kernel that does
+/// the work of none, such as a change of layout, counts with the next.
+std::vector<double> shares_of(const std::vector<KernelTime>& kernels, const std::vector<Node*>& nodes,
+                              const std::vector<double>& estimates) {
+  std::unordered_map<int32_t, std::vector<size_t>> by_origin;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (!nodes[index]->origins.empty()) by_origin[nodes[index]->origins.front()].push_back(index);
   }
-  simplify_for_running(copy);
-  const Module lowered = compile(copy, BackendChoice::Auto, CostModel(sizes));
-  std::unordered_map<int32_t, int64_t> kernels;
-  for (const Node* node : lowered.graph->nodes()) {
-    for (const int32_t origin : node->origins) kernels[origin] = node->position;
+  std::vector<double> seconds(nodes.size());
+  double unshared = 0;
+  for (const KernelTime& kernel : kernels) {
+    std::vector<size_t> members;
+    for (const int32_t origin : kernel.origins)
+      std::ranges::copy(by_origin[origin], std::back_inserter(members));
+    double total = 0;
+    for (const size_t member : members) total += estimates[member];
+    unshared += kernel.seconds;
+    for (const size_t member : members) seconds[member] += unshared * estimates[member] / total;
+    if (!members.empty()) unshared = 0;
   }
+  return seconds;
+}
+
+std::vector<KernelTime> estimated_kernels(const Module& lowered, const CostModel& costs) {
+  std::vector<KernelTime> kernels;
+  for (const Node* node : lowered.graph->nodes())
+    kernels.push_back({.seconds = costs.of(*node).seconds(), .origins = node->origins});
   return kernels;
 }
 
-/// The middle of a quantized operator's group of nodes.
-bool is_inside_quantized_group(const Value& value) {
-  return value.producer("DequantizeLinear") ||
-         std::ranges::any_of(value.uses(), [](const Use& use) { return use.node->is("QuantizeLinear"); });
+/// Drawn values stand in for a request's where they decide little of the work. They might never end a loop.
+bool may_draw_inputs(const Module& lowered, const CostModel& costs) {
+  constexpr double kShareOfGuesses = 0.1;
+  if (!costs.table() || costs.table()->losses().empty()) return true;
+  const std::vector<Loss>& losses = costs.table()->losses();
+  for (const Loss::Cause cause : {Loss::Cause::Rank, Loss::Cause::Trips, Loss::Cause::Misfit}) {
+    if (std::ranges::count(losses, cause, &Loss::cause) > 0) return false;
+  }
+  if (losses.front().cause != Loss::Cause::Values) return true;
+  double all = 0;
+  double guessed = 0;
+  for (const Node* node : lowered.graph->nodes()) {
+    const Cost cost = costs.of(*node);
+    all += cost.seconds();
+    guessed += cost.is_guess ? cost.seconds() : 0;
+  }
+  return guessed <= kShareOfGuesses * all;
+}
+
+std::vector<double> costs_in(const Dataflow& flow) {
+  std::vector<double> costs;
+  costs.reserve(flow.nodes.size());
+  for (const Dataflow::Node& node : flow.nodes) costs.push_back(node.cost);
+  return costs;
+}
+
+double sum_of(const std::vector<double>& numbers) { return std::reduce(numbers.begin(), numbers.end()); }
+
+std::vector<Module> stages_as_models(ModelParts& parts, const std::vector<int>& stage_of) {
+  Partition partition(parts.flow());
+  partition.divide([&](const Dataflow&, const std::vector<int>&) { return std::vector(stage_of); });
+  const std::vector<Partition::Group> groups = partition.groups();
+  std::vector<Module> models;
+  models.reserve(groups.size());
+  for (const Partition::Group& group : groups)
+    models.push_back(parts.extract(group, &group == &groups.back()));
+  return models;
+}
+
+/// Scales the costs in each stage to its share of the measured time, and leaves their sum as it is.
+void scale_to(const std::vector<double>& seconds, const std::vector<int>& stage_of, Dataflow& flow) {
+  std::vector<double> expected(seconds.size());
+  for (size_t node = 0; node < stage_of.size(); ++node) expected[stage_of[node]] += flow.nodes[node].cost;
+  const double unit = sum_of(expected) / sum_of(seconds);
+  for (size_t node = 0; node < stage_of.size(); ++node)
+    flow.nodes[node].cost *= seconds[stage_of[node]] * unit / expected[stage_of[node]];
 }
 
 }  // namespace
 
 MeasuredCosts attribute_costs(const Module& module, const NamedSizes& sizes,
                               const std::vector<KernelTime>& kernels) {
-  const CostModel estimates(sizes);
-  MeasuredCosts costs{sizes, {}};
-  std::unordered_map<int32_t, const Node*> by_origin;
-  for (const Node* node : module.graph->nodes()) {
-    if (node->origins.empty() || node->output_count() == 0) continue;
-    by_origin[node->origins.front()] = node;
-    costs.seconds[node->output()->name] = 0;
+  const CostModel costs = costs_of_request(module, Form::Checked, sizes, nullptr);
+  // What depends only on weights is done before any request.
+  const std::vector<Node*> nodes = ConstantNodes(module).others;
+  std::vector<double> estimates;
+  estimates.reserve(nodes.size());
+  for (const Node* node : nodes) estimates.push_back(costs.of(*node).seconds());
+  const std::vector<double> shares = shares_of(kernels, nodes, estimates);
+  MeasuredCosts measured{sizes, {}};
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (nodes[index]->output_count() > 0) measured.seconds[nodes[index]->output()->name] = shares[index];
   }
-  for (const KernelTime& kernel : kernels) {
-    std::vector<std::pair<const Node*, double>> shares;
-    double total = 0;
-    for (const int32_t origin : kernel.origins) {
-      if (const auto found = by_origin.find(origin); found != by_origin.end())
-        total += shares.emplace_back(found->second, estimates.of(*found->second).seconds()).second;
-    }
-    for (const auto& [node, share] : shares)
-      costs.seconds[node->output()->name] += kernel.seconds * share / total;
-  }
-  return costs;
+  return measured;
 }
 
-void apply_measured_costs(const MeasuredCosts& measured, ModelParts& parts,
-                          std::vector<std::string>& warnings) {
+CostedParts::CostedParts(const Module& module, const TypicalRequest& request)
+    : module_(module),
+      request_(request),
+      costs_(costs_of_request(module, Form::Checked, request.sizes, request.given_inputs())),
+      parts_(module, costs_),
+      loss_(explain_loss(costs_.table())) {
+  if (!module.functions.empty()) count_work_of_calls();
+}
+
+void CostedParts::count_work_of_calls() {
+  Module flat = clone(module_);
+  inline_functions(flat);
+  check_and_infer(flat);
+  const CostModel costs = costs_of_request(flat, Form::Checked, request_.sizes, request_.given_inputs());
+  loss_ = explain_loss(costs.table());
+  std::unordered_map<int32_t, Dataflow::Node*> calls;
+  const FunctionIndex functions(module_);
+  for (size_t index = 0; const Node* node : parts_.nodes()) {
+    Dataflow::Node& entry = parts_.flow().nodes[index++];
+    if (!functions.callee(*node) || node->origins.empty()) continue;
+    entry.cost = Cost().seconds();
+    entry.flops = 0;
+    entry.is_guess = false;
+    calls[node->origins.front()] = &entry;
+  }
+  for (const Node* node : flat.graph->nodes()) {
+    const auto call = node->origins.empty() ? calls.end() : calls.find(node->origins.front());
+    if (call == calls.end()) continue;
+    const Cost cost = costs.of(*node);
+    call->second->cost += cost.seconds();
+    call->second->flops += cost.flops;
+    call->second->is_guess = call->second->is_guess || cost.is_guess;
+  }
+}
+
+void CostedParts::share_out(const std::vector<KernelTime>& kernels) {
+  const std::vector<double> shares = shares_of(kernels, parts_.nodes(), costs_in(parts_.flow()));
+  for (size_t node = 0; node < shares.size(); ++node)
+    parts_.flow().nodes[node].cost = std::max(shares[node], Cost().seconds());
+}
+
+void CostedParts::estimate_kernels() {
+  const Module lowered = compile_copy(module_, request_.sizes);
+  share_out(estimated_kernels(
+      lowered, costs_of_request(lowered, Form::Lowered, request_.sizes, request_.given_inputs())));
+  discourage_bad_cuts(lowered);
+}
+
+void CostedParts::adopt(const MeasuredCosts& measured, std::vector<std::string>& warnings) {
   std::vector<int> missing;
-  for (int node = 0; node < std::ssize(parts.nodes()); ++node) {
-    if (const auto found = measured.seconds.find(parts.nodes()[node]->output()->name);
-        found != measured.seconds.end())
-      parts.flow().nodes[node].cost = found->second;
-    else
-      missing.push_back(node);
+  bool has_any = false;
+  for (int index = 0; const Node* node : parts_.nodes()) {
+    const auto found = measured.seconds.find(node->output()->name);
+    has_any = has_any || found != measured.seconds.end();
+    if (found != measured.seconds.end())
+      parts_.flow().nodes[index].cost = found->second;
+    else if (!node->is("DequantizeLinear"))  // each of its readers has been given a copy
+      missing.push_back(index);
+    ++index;
   }
-  if (missing.empty()) return;
-  const std::string first = parts.flow().describe(missing.front());
-  if (missing.size() == parts.nodes().size())
-    fail("the costs are of another model: they have none for {}, or for any other node", first);
-  warnings.push_back(text("the costs lack {} nodes, first {}; those are estimated", missing.size(), first));
+  if (!missing.empty()) {
+    const std::string first = parts_.flow().describe(missing.front());
+    if (!has_any) fail("the costs are of another model: they have none for {}, or for any other node", first);
+    warnings.push_back(text("the costs lack {} nodes, first {}; those are estimated", missing.size(), first));
+  }
+  discourage_bad_cuts(compile_copy(module_, request_.sizes));
 }
 
-void discourage_bad_cuts(const Module& module, const NamedSizes& sizes, ModelParts& parts) {
-  const auto kernels = kernels_by_origin(module, sizes);
+std::vector<double> CostedParts::measure_stages(const StageLimits& limits,
+                                                std::vector<std::string>& warnings) {
+  const Module lowered = compile_copy(module_, request_.sizes);
+  const CostModel costs = costs_of_request(lowered, Form::Lowered, request_.sizes, request_.given_inputs());
+  const bool is_known = request_.inputs || (request_.guessed.empty() && may_draw_inputs(lowered, costs));
+  std::optional<Feed> feed;
+  std::vector<KernelTime> kernels = estimated_kernels(lowered, costs);
+  if (is_known && is_worth_timing(lowered, costs)) {
+    try {
+      const Signature signature(*module_.graph);
+      const Values inputs =
+          request_.inputs ? *request_.inputs : signature.bind(sample_inputs(signature, request_.sizes, 0));
+      kernels = time_kernels(clone(lowered), request_.sizes, inputs);
+      feed.emplace();
+      for (size_t index = 0; index < inputs.size(); ++index)
+        (*feed)[signature.ports()[index].name] = inputs[index];
+    } catch (const Error& error) {
+      warnings.push_back(text("the stages follow estimates, since the model does not run here on {}: {}",
+                              request_.inputs ? "the request" : "drawn inputs (--input gives others)",
+                              error.what()));
+    }
+  }
+  share_out(kernels);
+  discourage_bad_cuts(lowered);
+  return feed ? settle_stages(limits, *feed) : std::vector<double>();
+}
+
+// A stage that stands alone differs from its kernels' sum: it changes layouts at its ends, and knows less of
+// its sizes. ONNX Runtime times only whole parts. So the stages are timed as they would be written, and cut
+// again.
+std::vector<double> CostedParts::settle_stages(const StageLimits& limits, const Feed& feed) {
+  constexpr size_t kMostRounds = 6;
+  constexpr double kEvenEnough = 1.04;
+  const auto unevenness = [](const std::vector<double>& seconds) {
+    return seconds.empty()
+               ? HUGE_VAL
+               : std::ranges::max(seconds) / sum_of(seconds) * static_cast<double>(seconds.size());
+  };
+  Dataflow& flow = parts_.flow();
+  std::vector<double> best_costs = costs_in(flow);
+  std::vector<double> best;
+  std::set<std::vector<int>> tried;
+  while (tried.size() < kMostRounds && unevenness(best) > kEvenEnough) {
+    const std::vector<int> stage_of = balance(flow, limits, Effort::Thorough);
+    if (!tried.insert(stage_of).second) break;
+    std::vector<double> seconds;
+    try {
+      seconds = time_parts(stages_as_models(parts_, stage_of), feed);
+    } catch (const Error&) {
+      // The kernels' times stand.
+      break;
+    }
+    if (unevenness(seconds) < unevenness(best))
+      std::tie(best, best_costs) = std::pair(seconds, costs_in(flow));
+    scale_to(seconds, stage_of, flow);
+  }
+  for (size_t node = 0; node < best_costs.size(); ++node) flow.nodes[node].cost = best_costs[node];
+  return best;
+}
+
+void CostedParts::discourage_bad_cuts(const Module& lowered) {
+  std::unordered_map<int32_t, int64_t> kernels;
+  for (const Node* node : lowered.graph->nodes()) {
+    for (const int32_t origin : node->origins) kernels[origin] = node->position;
+  }
   const auto kernel_of = [&](const Node* node) {
     const auto found = node->origins.empty() ? kernels.end() : kernels.find(node->origins.front());
     return found == kernels.end() ? -1 : found->second;
   };
-  Dataflow& flow = parts.flow();
-  double all_work = 0;
-  for (const Dataflow::Node& node : flow.nodes) all_work += node.cost;
+  Dataflow& flow = parts_.flow();
+  const double all_work = sum_of(costs_in(flow));
   for (int tensor = 0; tensor < std::ssize(flow.tensors); ++tensor) {
-    const Value* value = parts.value_of(tensor);
+    const Value* value = parts_.value_of(tensor);
     if (!value || flow.tensors[tensor].producer == Dataflow::kNone) continue;
     const int64_t kernel = kernel_of(value->producer());
     const auto is_fused = [&](const Use& use) {
       // Shape arithmetic is not run with any kernel.
       return has_trait(*use.node, Trait::ReadsShape) ||
-             kernel_of(module.graph->holder_of(use.node)) == kernel;
+             kernel_of(module_.graph->holder_of(use.node)) == kernel;
     };
     const bool is_in_kernel = kernel >= 0 && !value->elements && std::ranges::all_of(value->uses(), is_fused);
-    if (is_in_kernel || is_inside_quantized_group(*value) || (value->is_tensor() && !value->shape))
-      flow.tensors[tensor].transfer += all_work;
+    if (is_in_kernel || (value->is_tensor() && !value->shape)) flow.tensors[tensor].transfer += all_work;
   }
 }
 

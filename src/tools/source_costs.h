@@ -1,9 +1,10 @@
 #pragma once
 
-#include "compiler/signature.h"
 #include "device/device.h"
 #include "formats/costs_file.h"
+#include "partition/dataflow/chain.h"
 #include "partition/model_parts.h"
+#include "tools/typical_request.h"
 
 // Costs in terms of a file's own nodes, from what a session makes of them.
 namespace skewline {
@@ -12,12 +13,38 @@ namespace skewline {
 MeasuredCosts attribute_costs(const Module& module, const NamedSizes& sizes,
                               const std::vector<KernelTime>& kernels);
 
-/// Throws if the costs are of another model.
-void apply_measured_costs(const MeasuredCosts& measured, ModelParts& parts,
-                          std::vector<std::string>& warnings);
+/// A tidied model as a dataflow, with the costs of a typical request. Both must outlive it.
+class CostedParts {
+ public:
+  CostedParts(const Module& module, const TypicalRequest& request);
 
-/// Makes a cut cost more than all the work where it would go through a fused kernel, or pass a tensor of
-/// unknown rank. It is then made only if there is no other way.
-void discourage_bad_cuts(const Module& module, const NamedSizes& sizes, ModelParts& parts);
+  /// Gives each node its share of the estimated time of the kernel that does its work. A cut then costs more
+  /// than all the work where it would go through a kernel, or pass a tensor of unknown rank, so it is made
+  /// only if there is no other way.
+  void estimate_kernels();
+
+  /// The same, with times from a file. Throws if those are of another model.
+  void adopt(const MeasuredCosts& measured, std::vector<std::string>& warnings);
+
+  /// The same with times that are measured here, if the request is known and that is quick. The stages that
+  /// `balance` then gives have been timed too, and these are their times. It is empty after an estimate.
+  std::vector<double> measure_stages(const StageLimits& limits, std::vector<std::string>& warnings);
+
+  ModelParts& parts() { return parts_; }
+  /// Where sizes are lost, and what helps. Empty if they are not.
+  const std::string& loss() const { return loss_; }
+
+ private:
+  void count_work_of_calls();
+  void share_out(const std::vector<KernelTime>& kernels);
+  void discourage_bad_cuts(const Module& lowered);
+  std::vector<double> settle_stages(const StageLimits& limits, const Feed& feed);
+
+  const Module& module_;
+  const TypicalRequest& request_;
+  CostModel costs_;
+  ModelParts parts_;
+  std::string loss_;
+};
 
 }  // namespace skewline

@@ -14,7 +14,9 @@
 #include "partition/device_fit.h"
 #include "partition/device_judge.h"
 #include "partition/model_parts.h"
+#include "partition/quantized_groups.h"
 #include "partition/split_report.h"
+#include "partition/splitter.h"
 #include "tools/source_costs.h"
 
 namespace skewline {
@@ -133,27 +135,42 @@ SplitReport split(ModelSource model, const std::optional<std::filesystem::path>&
   Module module = load(std::move(model), name_open_sizes);
   NamedSizes hints = options.hints;
   if (measured) hints.insert(measured->sizes.begin(), measured->sizes.end());
-  const NamedSizes sizes = Signature(*module.graph).typical_sizes(hints);
+  if (measured && !options.sample.empty())
+    fail<OptionError>("give a file of costs or a typical request, not both");
+  const TypicalRequest request(Signature(*module.graph), hints, options.sample);
 
+  PassRunner run(module);
+  run("separate-dequantizers", separate_dequantizers);
   std::map<std::string, int64_t> rewritten;
   Assignment assignment = assign(module, options, rewritten);
-  PassRunner run(module);
+  place_quantized_groups(module, !options.device_profile.empty(), assignment);
   run("fold-misplaced-constant-work", fold_misplaced_constant_work, assignment);
-  const CostModel costs(sizes);
-  ModelParts parts(module, costs);
+  CostedParts costed(module, request);
+  ModelParts& parts = costed.parts();
+  refuse_cuts_in_quantized_groups(parts, options.cuts);
+  join_quantized_groups(parts);
   assignment.narrow_to(parts.constant_work().others());
   if (has_training_info(module)) {
     assignment.warnings.emplace_back(
         "the model's training_info is true only of the whole, so the parts have none");
     drop_training_info(module);
   }
-  if (measured) apply_measured_costs(*measured, parts, assignment.warnings);
-  if (options.stages > 1 || !options.max_weights.empty()) discourage_bad_cuts(module, sizes, parts);
+  std::vector<double> stage_seconds;
+  // Times on this machine tell nothing of another backend.
+  if (measured)
+    costed.adopt(*measured, assignment.warnings);
+  else if (options.stages > 1 && !options.only_estimates && assignment.backends.size() == 1)
+    stage_seconds = costed.measure_stages({std::vector<double>(options.stages, 1), max_weight_bytes(options)},
+                                          assignment.warnings);
+  else if (options.stages > 1 || !options.max_weights.empty())
+    costed.estimate_kernels();
 
   const Partition partition = split_dataflow(parts.flow(), assignment, options);
   SplitReport report = report_on(file, partition, assignment);
   report.rewritten = std::move(rewritten);
-  report.sizes = sizes;
+  report.sizes = request.sizes;
+  report.lost_sizes = costed.loss();
+  report.stage_seconds = std::move(stage_seconds);
   std::optional<PartsDraft> draft;
   extract_parts(parts, partition, folder ? &draft.emplace(*folder, files) : nullptr, report);
   if (draft) draft->commit(connections_of(interface_of(*module.graph, file), report));

@@ -19,6 +19,8 @@ struct Dataflow {
     bool is_weight = false;
     bool is_output = false;
     std::string name{};
+    /// Whether its bytes rest on a size that is not known.
+    bool is_guess = false;
   };
 
   struct Node {
@@ -30,6 +32,8 @@ struct Dataflow {
     double flops = 0;
     std::string name{};
     std::string op{};
+    /// The same for its flops.
+    bool is_guess = false;
   };
 
   std::vector<Node> nodes;

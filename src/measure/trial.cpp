@@ -1,0 +1,207 @@
+#include "measure/trial.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+
+#include "compiler/assign_backends.h"
+#include "device/cores.h"
+#include "formats/onnx/onnx.h"
+#include "ir/copy.h"
+#include "measure/node_timer.h"
+#include "ops/calls.h"
+#include "ops/infer.h"
+#include "ops/size_table.h"
+#include "planner/inference_steps.h"
+#include "runtime/executable.h"
+
+namespace skewline {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// Whatever else runs on the machine only adds time, so the least of some tries is kept. Short ones get more.
+void try_a_few_times(FunctionRef<void()> attempt) {
+  constexpr int kLeastTries = 3;
+  constexpr int kMostTries = 30;
+  constexpr double kEnoughSeconds = 0.3;
+  const Clock::time_point start = Clock::now();
+  for (int tries = 0; tries < kLeastTries || (tries < kMostTries && seconds_since(start) < kEnoughSeconds);
+       ++tries)
+    attempt();
+}
+
+ExecutionPlan plan_on_one_thread(Module lowered, const NamedSizes& sizes) {
+  Mapping mapping{.module = std::make_shared<Module>(std::move(lowered)),
+                  .layout = lay_out_devices({.threads = 1}, allowed_cores()),
+                  .sizes = sizes};
+  mapping.assign(std::vector<int>(mapping.graph().nodes().size()));
+  return schedule_stages(std::move(mapping));
+}
+
+/// A copy of the module whose outputs are the answers, without the nodes that those do not need.
+Module asking(const Module& module, const std::vector<SizeTable::Question>& questions) {
+  Module copy{.opsets = module.opsets, .ir_version = module.ir_version};
+  for (const Function& function : module.functions) copy.functions.push_back(clone(function));
+  Graph& graph = *copy.graph;
+  Copier copier(graph);
+  copier.copy_whole(*module.graph);
+  graph.clear_outputs();
+  for (const auto& [value, is_about_elements] : questions) {
+    Value* answer = copier[value];
+    if (!is_about_elements) {
+      Node& shape = graph.add_node({.type = "Shape", .version = module.opset()}, std::array{answer});
+      shape.placement = answer->producer()->placement;
+      update_facts(shape);
+      answer = shape.output();
+    }
+    graph.add_output({text("answer {}", graph.outputs().size()), *answer}, answer);
+  }
+  const std::vector<Node*> nodes = graph.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!(*node)->is_used()) graph.erase(**node);
+  }
+  graph.sort();
+  return copy;
+}
+
+void answer(std::vector<SizeTable::Question> questions, const Module& module, Form form,
+            const NamedSizes& sizes, const Values& sample, Observations& observed) {
+  // A sequence has no shape, and an input has shown all already.
+  std::erase_if(questions, [&](const SizeTable::Question& question) {
+    return !question.value->container.empty() || !question.value->producer();
+  });
+  if (questions.empty()) return;
+  Module copy = asking(module, questions);
+  Trace trace;
+  Executable executable(
+      plan_on_one_thread(form == Form::Lowered ? std::move(copy) : compile_copy(copy, sizes), sizes), trace);
+  const Values answers = executable.run(sample);
+  for (size_t index = 0; index < questions.size(); ++index) {
+    const Facts given = Facts::of(answers[index].tensor());
+    Facts& facts = observed[questions[index].value];
+    if (questions[index].is_about_elements)
+      facts = given;
+    else
+      facts.shape = shape_from(given.integers().value());
+  }
+}
+
+Observations inputs_observed(const Graph& graph, const Values& sample) {
+  Observations observed;
+  for (size_t index = 0; const Value* input : graph.inputs()) {
+    if (const Datum& datum = sample[index++]; datum.kind() == Datum::Kind::Tensor)
+      observed[input] = Facts::of(datum.tensor());
+  }
+  return observed;
+}
+
+/// A model that stands alone, as a session of one thread has it.
+struct LoadedPart {
+  explicit LoadedPart(Module part)
+      : prepared(prepare(ModelBytes{encode_onnx(std::move(part))})),
+        executable(make_plan(prepared, {.threads = 1}, prepared.signature.typical_sizes({})), trace) {}
+
+  /// Takes its inputs from `values`, and adds its results.
+  void join(Feed& values) {
+    Feed own;
+    for (const Port& port : prepared.signature.ports()) {
+      if (values.contains(port.name)) own[port.name] = values[port.name];
+    }
+    inputs = prepared.signature.bind(own);
+    for (size_t index = 0; Datum& result : executable.run(inputs))
+      values[prepared.signature.outputs()[index++].name] = std::move(result);
+  }
+
+  Prepared prepared;
+  Trace trace;
+  Executable executable;
+  Values inputs;
+};
+
+}  // namespace
+
+Module compile_copy(const Module& module, const NamedSizes& sizes) {
+  Module copy = clone(module);
+  if (!copy.functions.empty()) {
+    inline_functions(copy);
+    check_and_infer(copy);
+  }
+  simplify_for_running(copy);
+  return compile(copy, BackendChoice::Auto, CostModel(sizes));
+}
+
+CostModel costs_of_request(const Module& module, Form form, const NamedSizes& sizes, const Values* sample) {
+  const Graph& graph = *module.graph;
+  CostModel costs = CostModel(sizes).following(graph, backend_evaluator());
+  if (!sample || !costs.table() || !costs.table()->depends_on_data()) return costs;
+  Observations observed = inputs_observed(graph, *sample);
+  costs = costs.following(graph, backend_evaluator(), observed);
+  answer(costs.table()->questions(), module, form, sizes, *sample, observed);
+  return costs.following(graph, backend_evaluator(), observed);
+}
+
+bool is_worth_timing(const Module& lowered, const CostModel& costs) {
+  constexpr double kLeastSeconds = 0.5e-3;
+  constexpr double kMostSeconds = 1;
+  constexpr double kMostWeightBytes = 1 << 30;
+  double seconds = 0;
+  for (const Node* node : lowered.graph->nodes()) {
+    // What a node costs for being one tells nothing of the kernels.
+    seconds += costs.of(*node).seconds() - Cost().seconds();
+  }
+  return seconds >= kLeastSeconds && seconds <= kMostSeconds &&
+         constant_bytes(*lowered.graph) <= kMostWeightBytes;
+}
+
+std::vector<KernelTime> time_kernels(Module lowered, const NamedSizes& sizes, const Values& inputs) {
+  Trace trace;
+  Executable executable(plan_on_one_thread(std::move(lowered), sizes), trace);
+  executable.run(inputs);
+  std::vector<KernelTime> kernels;
+  try_a_few_times([&] {
+    const std::vector<KernelTime> times = executable.profile(inputs);
+    if (times.size() != kernels.size()) kernels = times;
+    for (size_t index = 0; index < times.size(); ++index)
+      kernels[index].seconds = std::min(kernels[index].seconds, times[index].seconds);
+  });
+  return kernels;
+}
+
+std::vector<double> time_parts(std::vector<Module> parts, Feed values) {
+  std::deque<LoadedPart> loaded;
+  for (Module& part : parts) {
+    part.has_external_data = false;
+    loaded.emplace_back(std::move(part)).join(values);
+  }
+  std::vector<double> seconds(loaded.size(), HUGE_VAL);
+  try_a_few_times([&] {
+    for (size_t index = 0; index < loaded.size(); ++index) {
+      const Clock::time_point start = Clock::now();
+      loaded[index].executable.run(loaded[index].inputs);
+      seconds[index] = std::min(seconds[index], seconds_since(start));
+    }
+  });
+  return seconds;
+}
+
+ExecutionPlan plan_for_sample(const Prepared& prepared, const SessionOptions& options, const Values& sample,
+                              DeviceLayout layout) {
+  const NamedSizes sizes = prepared.signature.sizes_of(sample);
+  ExecutionPlan plan = make_plan(
+      prepared, options, sizes, std::move(layout),
+      [&](const Module& module, Form form) { return costs_of_request(module, form, sizes, &sample); });
+  const Mapping& mapping = plan.mapping;
+  const auto has_provider = [](const DeviceSpec& device) { return device.provider.has_value(); };
+  const bool may_recut = mapping.stages.size() > 1 && given_stages(prepared.module) == 0 &&
+                         mapping.carries.empty() && options.max_memory == 0 &&
+                         std::ranges::none_of(mapping.layout.devices, has_provider);
+  if (!may_recut || !is_worth_timing(*mapping.module, mapping.costs())) return plan;
+  return recut(plan, time_nodes(plan, sample)).value_or(plan);
+}
+
+}  // namespace skewline

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "planner/planner.h"
+#include "runtime/request.h"
+
+// Runs of a model on one thread, to learn its sizes and its times.
+namespace skewline {
+
+/// Simplifies and lowers a copy of a model that was only checked, as a session would.
+Module compile_copy(const Module& module, const NamedSizes& sizes);
+
+/// The costs of a request with these sizes. Where sizes follow from values, and there is a `sample`, the
+/// nodes that they need are run on it.
+CostModel costs_of_request(const Module& module, Form form, const NamedSizes& sizes, const Values* sample);
+
+/// Whether a model, whose nodes are lowered, takes long enough for its times to be told apart from noise, and
+/// is small enough to be run many times while its user waits.
+bool is_worth_timing(const Module& lowered, const CostModel& costs);
+
+/// Each kernel, with the least of a few times.
+std::vector<KernelTime> time_kernels(Module lowered, const NamedSizes& sizes, const Values& inputs);
+
+/// Runs models that stand alone one after the other, each as a session of one thread, on the inputs and the
+/// earlier results that it names. Returns the least of a few times for each.
+std::vector<double> time_parts(std::vector<Module> parts, Feed values);
+
+/// The plan for a typical request, whose stages are cut by measured times where that is quick.
+ExecutionPlan plan_for_sample(const Prepared& prepared, const SessionOptions& options, const Values& sample,
+                              DeviceLayout layout);
+
+}  // namespace skewline
