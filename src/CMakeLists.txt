@@ -46,7 +46,10 @@ add_layer(distributed ABOVE runtime USES ${XXHASH_LIBRARY})
 add_layer(measure ABOVE runtime)
 add_layer(session ABOVE distributed measure)
 add_layer(training ABOVE session)
+add_layer(quantize ABOVE compiler USES hwy::hwy)
 add_layer(tools ABOVE training)
+# All others know the quantizer by its public header alone.
+target_link_libraries(skewline_tools INTERFACE $<LINK_ONLY:skewline_quantize>)
 add_library(skewline::skewline ALIAS skewline_tools)
 set_target_properties(skewline_tools PROPERTIES EXPORT_NAME skewline)
 target_compile_features(skewline_tools INTERFACE cxx_std_20)
@@ -67,6 +70,8 @@ else()
   set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2")
 endif()
 target_compile_definitions(skewline_backends PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
+target_compile_definitions(skewline_quantize PRIVATE $<TARGET_PROPERTY:skewline_backends,COMPILE_DEFINITIONS>)
+target_compile_options(skewline_quantize PRIVATE -ftree-vectorize)
 
 # GCC does not otherwise interleave independent chains of arithmetic on x86.
 set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows.cpp PROPERTIES

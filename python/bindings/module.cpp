@@ -58,6 +58,7 @@ NB_MODULE(_native, module) {
   bind_datum(module);
   bind_session(module);
   bind_optimize(module);
+  bind_quantize(module);
   bind_pipeline(module);
   bind_split(module);
   bind_foreign_split(module);

@@ -5,6 +5,7 @@ from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
 from skewline._optimize import Verdict, optimize, verify
 from skewline._pipeline import pipeline
+from skewline._quantize import QuantizedLayer, QuantizeReport, quantize
 from skewline._session import InferenceSession, ValueInfo
 from skewline._split import balance, split
 from skewline._trainer import Trainer, grad
@@ -15,6 +16,8 @@ __all__ = [
     "InputError",
     "ModelError",
     "OptionError",
+    "QuantizeReport",
+    "QuantizedLayer",
     "Trainer",
     "ValueInfo",
     "Verdict",
@@ -25,6 +28,7 @@ __all__ = [
     "optimize",
     "outline",
     "pipeline",
+    "quantize",
     "split",
     "verify",
 ]

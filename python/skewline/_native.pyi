@@ -76,6 +76,15 @@ def optimize(
     tolerance: float | None,
     /,
 ) -> bytes | None: ...
+def quantize(
+    model: str | bytes,
+    output: str | os.PathLike[str],
+    to: str,
+    data: str | Callable[[list[ValueInfo]], dict[str, Datum] | None] | None,
+    max_error: float | None,
+    keep: list[str],
+    /,
+) -> tuple[int, int, dict[str, float], list[tuple[str, str, int, float]]]: ...
 def outline(
     model: str | bytes, output: str | os.PathLike[str] | None, threshold: float, cost: str, /
 ) -> bytes | None: ...

@@ -77,6 +77,7 @@ Command run_command();
 Command plan_command();
 Command bench_command();
 Command optimize_command();
+Command quantize_command();
 Command outline_command();
 Command inline_command();
 Command split_command();
