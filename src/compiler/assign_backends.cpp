@@ -30,15 +30,21 @@ int fallback_id() { return static_cast<int>(backends().size()) - 1; }
           "; "));
 }
 
-/// ONNX Runtime computes such a node in integers, if it sees the whole group.
-bool is_quantized(const Node& node) {
-  const auto is_quantizer = [](const Use& use) { return use.node->is("QuantizeLinear"); };
-  return std::ranges::any_of(
-             node.operands(),
-             [](const Value* value) { return value->producer("DequantizeLinear") != nullptr; }) ||
-         std::ranges::any_of(node.outputs(), [&](const Value* value) {
-           return std::ranges::any_of(value->uses(), is_quantizer);
-         });
+/// Either backend computes a node in integers only if it has the quantizers around it too.
+void keep_quantized_groups(const std::vector<Node*>& nodes) {
+  for (Node* node : nodes) {
+    if (!node->type.ends_with("uantizeLinear") || node->output_count() != 1 || !cpu_backend().supports(*node))
+      continue;
+    const Node* partner = node->input(0)->producer();
+    if (node->type == "DequantizeLinear") {
+      partner = nullptr;
+      for (const Use& use : node->output()->uses()) {
+        const Node* reader = node->graph().holder_of(use.node);
+        if (!reader->is_sink() && (!partner || falls_back(partner))) partner = reader;
+      }
+    }
+    if (partner) node->placement.backend = partner->placement.backend;
+  }
 }
 
 /// Whether our kernels save more on a part than it costs to leave ONNX Runtime and come back.
@@ -81,8 +87,8 @@ std::string why_it_falls_back(const Node& node, BackendChoice choice) {
   if (choice == BackendChoice::Ort) return "the options ask for it";
   if (!cpu_backend().supports(node))
     return "there is no native kernel for the operator with these types and attributes";
-  return is_quantized(node) ? "it belongs to a quantized operator"
-                            : "it would not pay to leave ONNX Runtime for it";
+  return node.type.ends_with("uantizeLinear") ? "it belongs to a quantized operator"
+                                              : "it would not pay to leave ONNX Runtime for it";
 }
 
 void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& costs) {
@@ -90,16 +96,18 @@ void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& 
   for (Node* node : nodes) {
     const auto able =
         std::ranges::find_if(backends(), [&](const Backend* backend) { return backend->supports(*node); });
-    const bool is_sent_back = choice == BackendChoice::Ort || is_quantized(*node);
-    node->placement.backend = is_sent_back ? fallback_id() : static_cast<int>(able - backends().begin());
+    node->placement.backend =
+        choice == BackendChoice::Ort ? fallback_id() : static_cast<int>(able - backends().begin());
   }
   if (std::ranges::none_of(nodes, falls_back)) return;
   if (choice == BackendChoice::Native) refuse_fallback(nodes);
 
   const CostModel followed = costs.following(graph, backend_evaluator());
+  keep_quantized_groups(nodes);
   for (const Part& part : parts_of(nodes)) {
     if (!falls_back(part.front()) && !pays_for_crossings(part, followed)) fall_back(part);
   }
+  keep_quantized_groups(nodes);
   if (passes_untyped_value(parts_of(nodes))) fall_back(nodes);
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/program/loop.h"
 #include "backends/cpu/program/subprogram.h"
+#include "backends/cpu/quantized/quantized_rules.h"
 #include "ir/dtype.h"
 #include "ops/schema.h"
 #include "rewrite/driver.h"
@@ -100,13 +101,14 @@ class CpuBackend final : public Backend {
     const RewriteOptions options{
         .evaluator = &evaluator, .max_growth = kSmallConstant, .opset = newest_opset(), .only_backend = id};
     place_bodies(*module.graph, id);
+    apply_rules(module, quantized_group_rules(), options);
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module, concatenate({activation_rules(), swish_rules(), normalization_rules()}), options);
     apply_rules(module,
-                concatenate({layout_rules(), idle_rules(), folding_rules(), duplicate_rules(),
-                             eager_transpose_rules()}),
+                concatenate({quantized_layout_rules(), layout_rules(), idle_rules(), folding_rules(),
+                             duplicate_rules(), eager_transpose_rules()}),
                 options);
-    apply_rules(module, gemm_rules(), options);
+    apply_rules(module, concatenate({gemm_rules(), quantized_folding_rules()}), options);
     for (const RuleSet& round : fusion_rounds()) apply_rules(module, round, options);
   }
 

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "ir/dtype.h"
+#include "ops/arity.h"
 #include "ops/axes.h"
 #include "ops/operator_table.h"
 #include "ops/windows.h"
@@ -166,12 +167,6 @@ void linear_concat(const OpView& op, std::span<Facts> out) {
   out[0] = result_like("Concat", op, pieces, op[1].dtype);
 }
 
-void require_shape(const OpView& op, size_t slot, const Shape& wanted) {
-  const auto may_equal = [](const Dim& a, const Dim& b) { return !a.differs_from(b); };
-  if (op.has(slot) && op[slot].shape && !std::ranges::equal(*op[slot].shape, wanted, may_equal))
-    fail("its input {}, {}, must have the shape {}", slot, op[slot].to_string(), to_string(wanted));
-}
-
 /// As an LSTM, but its weights have a column for each gate, and their grids come last.
 void dynamic_lstm(const OpView& op, std::span<Facts> out) {
   const int64_t hidden = op.node.attributes.integer("hidden_size", 0);
@@ -181,16 +176,12 @@ void dynamic_lstm(const OpView& op, std::span<Facts> out) {
   const Shape x = op[0].shape.value_or(Shape(3, Dim::unknown()));
   if (x.size() != 3) fail("{} is not a batch of sequences", op[0].to_string());
   const Shape state{directions, x[1], hidden};
-  const std::array<Shape, 7> wanted{{{directions, x[2], 4 * hidden},
-                                     {directions, hidden, 4 * hidden},
-                                     {directions, 8 * hidden},
-                                     {x[1]},
-                                     state,
-                                     state,
-                                     {directions, 3 * hidden}}};
-  for (size_t slot = 1; const Shape& shape : wanted) require_shape(op, slot++, shape);
-  for (const size_t slot : {8, 9, 10, 11})
-    require_shape(op, slot, op[slot].rank() == 1 ? Shape{directions} : Shape{directions, 4 * hidden});
+  require_shape(op, 1, "W", {directions, x[2], 4 * hidden});
+  require_shape(op, 2, "R", {directions, hidden, 4 * hidden});
+  for (const size_t slot : {8, 9, 10, 11}) {
+    require_shape(op, slot, slot % 2 == 0 ? "scale" : "zero point",
+                  op[slot].rank() == 1 ? Shape{directions} : Shape{directions, 4 * hidden});
+  }
   for (Facts& result : out) result = {{op[0].dtype, state}};
   if (!out.empty()) out[0].shape->insert(out[0].shape->begin(), x[0]);
 }

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backends/cpu/elementwise/scalar_maps.h"
+#include "backends/cpu/quantized/quantizers.h"
 #include "ir/elements.h"
 #include "ops/families/families.h"
 #include "ops/operator_table.h"
@@ -53,6 +54,7 @@ Ops candidates(const Node& node) {
   const auto one = [&](std::string_view name, std::array<float, 2> parameters = {}) {
     return Ops{loop(name, dtype, inputs, parameters)};
   };
+  if (const auto op = code_op_for(node)) return {*op};
   if (node.is("Cast")) return {{find_cast(dtype, node.output()->dtype), inputs}};
   if (node.is("Clip")) return clip(node);
   if (node.is("Pow")) return power(node);

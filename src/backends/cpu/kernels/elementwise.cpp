@@ -3,6 +3,7 @@
 #include "ir/dtype.h"
 #include "ops/fused.h"
 #include "ops/operator_table.h"
+#include "ops/quantized.h"
 
 namespace skewline::cpu {
 namespace {
@@ -27,7 +28,7 @@ Kernel load_chain(Node& node, KernelWeights&) {
 
 std::vector<KernelInfo> elementwise_kernels() {
   std::vector<std::string_view> names = elementwise_types();
-  names.push_back(kChainKind);
+  names.insert(names.end(), {kChainKind, kQuantize, kDequantize, kFlipSign});
   return {{names, has_loops, load_chain, true},
           {{"QuickGelu"}, has_loops, load_chain, true, kMicrosoftDomain}};
 }

@@ -16,6 +16,7 @@ std::vector<KernelInfo> reduction_kernels();
 std::vector<KernelInfo> normalization_kernels();
 std::vector<KernelInfo> matmul_kernels();
 std::vector<KernelInfo> conv_kernels();
+std::vector<KernelInfo> quantized_kernels();
 std::vector<KernelInfo> pool_kernels();
 std::vector<KernelInfo> planar_pool_kernels();
 std::vector<KernelInfo> row_kernels();
@@ -37,7 +38,7 @@ OpView Shapes::view(const Node& node) const {
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
-       {elementwise_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
+       {elementwise_kernels, quantized_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
         normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, planar_pool_kernels, row_kernels,
         resize_kernels, selection_kernels, fourier_kernels, scatter_kernels, grid_sample_kernels,
         random_kernels, recurrent_kernels}) {
@@ -56,7 +57,9 @@ const KernelInfo* find_kernel(const Node& node) {
   }();
   if (node.is(kFused)) return kTable.find("", fused_kind(node));
   const KernelInfo* info = kTable.find(node);
+  // Only a quantizer reads elements that are narrower than a byte.
   const bool is_typed =
+      node.is("QuantizeLinear") || node.is("DequantizeLinear") ||
       std::ranges::all_of(node.operands(), [](const Value* value) { return is_byte_sized(value->dtype); });
   return info && is_typed && info->accepts(node) ? info : nullptr;
 }

@@ -3,6 +3,7 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/matmul/matmul_form.h"
+#include "backends/cpu/quantized/quantized_rules.h"
 #include "ops/axes.h"
 #include "ops/fused.h"
 #include "ops/windows.h"
@@ -133,6 +134,7 @@ std::vector<RuleSet> fusion_rounds() {
                    choose_transposed_weights)},
       {fusion_rule("fuse-epilogue", "A chain runs on each block of a product while that is in cache",
                    choose_epilogue),
+       quantized_fusion_rule(),
        fusion_rule("fuse-attention", "Scores go through Softmax into the next product, a block at a time",
                    choose_attention)},
       {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",

@@ -6,6 +6,7 @@
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/sinking.h"
 #include "backends/cpu/lower/transposed_conv.h"
+#include "backends/cpu/quantized/quantized_rules.h"
 #include "backends/cpu/vector/gemm.h"
 #include "ops/axes.h"
 #include "ops/families/families.h"
@@ -89,7 +90,7 @@ std::vector<Lowering> window_lowerings() {
 const std::vector<Lowering>& all_lowerings() {
   static const auto kLowerings = [] {
     std::vector<Lowering> lowerings;
-    for (const auto family : {window_lowerings, attention_lowerings, einsum_lowerings,
+    for (const auto family : {quantized_lowerings, window_lowerings, attention_lowerings, einsum_lowerings,
                               normalization_lowerings, reduction_lowerings, widening_lowerings})
       std::ranges::move(family(), std::back_inserter(lowerings));
     return lowerings;

@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/sinking.h"
 
+#include "ir/tensor_storage.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {

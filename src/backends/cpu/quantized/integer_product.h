@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backends/cpu/quantized/integer_epilogue.h"
+#include "backends/cpu/quantized/integer_matrix.h"
+
+namespace skewline::cpu {
+
+/// The left factor of an integer product. Its rows are read where they lie, so a convolution unfolds nothing.
+/// Up to three bytes past the end of a segment are read too.
+struct IntegerRows {
+  /// Fills in the start of some rows, from `first` on, and unless `sums` is null the sum of each one's codes.
+  using Locate =
+      FunctionRef<void(int64_t group, int64_t first, std::span<const uint8_t*> starts, int32_t* sums)>;
+
+  int64_t first;
+  int64_t count;
+  /// The offsets of a row's segments from its start.
+  std::span<const int64_t> segments;
+  Locate locate;
+};
+
+/// The one integer product: it shares out blocks, runs the microkernel and finishes its sums. Without a pool
+/// it works on the calling thread.
+void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::byte* packed,
+              const IntegerEpilogue& epilogue, ThreadPool* pool);
+
+/// The same for `count` rows that follow each other, of which the first gives row `first` of the result.
+void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
+                    const std::byte* packed, const IntegerEpilogue& epilogue, ThreadPool* pool);
+
+/// How many bytes may be read past the last row.
+inline constexpr int64_t kRowSlack = 3;
+
+Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights);
+Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights);
+/// Empty unless the convolution is depthwise, with constant weights.
+Kernel load_quantized_depthwise(const ProductForm& form, KernelWeights& weights);
+
+}  // namespace skewline::cpu
