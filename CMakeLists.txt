@@ -26,6 +26,7 @@ find_package(indicators CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 
+include(cmake/unity.cmake)
 add_subdirectory(src)
 include(cmake/install.cmake)
 if(SKEWLINE_PYTHON)

@@ -15,6 +15,7 @@ function(add_layer folder)
     add_library(skewline_${folder} STATIC ${sources})
     install(TARGETS skewline_${folder} EXPORT skewline-targets ARCHIVE DESTINATION lib)
   endif()
+  compile_in_batches(skewline_${folder})
   target_include_directories(skewline_${folder} PUBLIC
     $<BUILD_INTERFACE:${root}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
   target_link_libraries(skewline_${folder} PUBLIC ${layer_ABOVE} PRIVATE ${layer_USES})
@@ -26,6 +27,8 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 add_layer(base USES Threads::Threads)
 target_link_libraries(skewline_base PUBLIC fmt::fmt)
+# All of fmt must be seen before its first use, and only this file includes it.
+set_source_files_properties(base/fail.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # utfcpp is only headers, and its conda package has no CMake files.
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 target_include_directories(skewline_base SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})

@@ -57,7 +57,7 @@ Results await(Ticket& ticket) {
   return ticket.future.get();
 }
 
-void construct(OpenSession* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
+void open_session(OpenSession* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
                std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
                std::map<std::string, std::string> carry, std::string_view max_memory,
                std::map<std::string, std::map<std::string, std::string>> provider_options,
@@ -94,7 +94,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Ticket>(module, "Ticket").def("result", await);
   Py_AtExit(OpenSession::close_all);
   nb::class_<OpenSession>(module, "Session")
-      .def("__init__", construct)
+      .def("__init__", open_session)
       .def("inputs", &Session::inputs, nb::rv_policy::copy)
       .def("outputs", &Session::outputs, nb::rv_policy::copy)
       .def("describe", &Session::describe, Unlocked())

@@ -47,7 +47,7 @@ void bind_options(nb::module_& module) {
       .def_rw("replicas", &TrainOptions::replicas);
 }
 
-void construct(Trainer* self, nb::handle model, const TrainOptions& options) {
+void open_trainer(Trainer* self, nb::handle model, const TrainOptions& options) {
   ModelSource source = source_from(model);
   const GilRelease unlocked;
   new (self) Trainer(std::move(source), options);
@@ -74,7 +74,7 @@ void bind_trainer(nb::module_& module) {
   using Unlocked = nb::call_guard<GilRelease>;
   bind_options(module);
   nb::class_<Trainer>(module, "Trainer")
-      .def("__init__", construct)
+      .def("__init__", open_trainer)
       .def("inputs", &Trainer::inputs, nb::rv_policy::copy)
       .def("step", &Trainer::step, Unlocked())
       .def("fit", fit, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())

@@ -8,7 +8,7 @@
 namespace skewline {
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kCheckpointVersion = 1;
 constexpr const char* kVersionArray = "skewline_checkpoint";
 constexpr std::string_view kSizePrefix = "size/";
 constexpr std::string_view kWeightPrefix = "weight/";
@@ -53,8 +53,8 @@ class Arrays {
 
 Checkpoint decode(Arrays& arrays) {
   if (!arrays.has(kVersionArray)) fail("it is not a checkpoint of Skewline");
-  if (const int64_t version = arrays.take_count(kVersionArray); version > kVersion)
-    fail("it is of version {}, and this release reads up to {}", version, kVersion);
+  if (const int64_t version = arrays.take_count(kVersionArray); version > kCheckpointVersion)
+    fail("it is of version {}, and this release reads up to {}", version, kCheckpointVersion);
   Checkpoint checkpoint{arrays.take_count("steps"), join(arrays.take("optimizer", DType::String).strings())};
   for (const std::string& name : arrays.names_after(kSizePrefix))
     checkpoint.sizes[name] = arrays.take_count(text("{}{}", kSizePrefix, name));
@@ -77,7 +77,7 @@ Checkpoint decode(Arrays& arrays) {
 void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& path,
                       const SourceFiles& model) {
   if (model.contains(path)) fail("cannot write a checkpoint to {}: the model needs that file", path.string());
-  NamedTensors arrays{{kVersionArray, scalar(kVersion)},
+  NamedTensors arrays{{kVersionArray, scalar(kCheckpointVersion)},
                       {"steps", scalar(checkpoint.steps)},
                       {"optimizer", Tensor::of_strings({}, {checkpoint.optimizer})}};
   for (const auto& [name, size] : checkpoint.sizes)

@@ -6,13 +6,13 @@
 namespace skewline {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kCostsVersion = 1;
 
 }  // namespace
 
 MeasuredCosts read_costs(const std::filesystem::path& path) {
   return read_json_file(path, [](const JsonField& content) {
-    content.check_version(kVersion);
+    content.check_version(kCostsVersion);
     content.allow_keys({"version", "sizes", "seconds"});
     MeasuredCosts costs;
     if (const auto sizes = content.find("sizes")) {
@@ -27,7 +27,7 @@ MeasuredCosts read_costs(const std::filesystem::path& path) {
 
 void write_costs(const MeasuredCosts& costs, const std::filesystem::path& path) {
   AtomicFile file(path);
-  file.write(SortedJson{{"version", kVersion}, {"sizes", costs.sizes}, {"seconds", costs.seconds}}.dump(
+  file.write(SortedJson{{"version", kCostsVersion}, {"sizes", costs.sizes}, {"seconds", costs.seconds}}.dump(
       2, ' ', false, Json::error_handler_t::replace));
   file.commit();
 }

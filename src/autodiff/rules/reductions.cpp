@@ -35,7 +35,7 @@ void average(Backward& g) {
 }
 
 /// Equal elements share it.
-void extreme(Backward& g) {
+void reduced_extreme(Backward& g) {
   const Reduced r(g);
   const Term wins = cast(equal(g.x(), r.y), r.dy->dtype);
   g.give(0, wins * (r.dy / sum(wins, r.axes)));
@@ -89,7 +89,7 @@ std::vector<GradientRule> reduction_gradients() {
   return {
       {{"ReduceSum"}, 1, total},
       {{"ReduceMean", "GlobalAveragePool"}, 1, average},
-      {{"ReduceMax", "ReduceMin", "GlobalMaxPool"}, 1, extreme},
+      {{"ReduceMax", "ReduceMin", "GlobalMaxPool"}, 1, reduced_extreme},
       {{"ReduceSumSquare"}, 1, sum_of_squares},
       {{"ReduceL2"}, 1, length},
       {{"ReduceLogSumExp"}, 1, log_sum_exp},

@@ -25,14 +25,14 @@ void unary(const OpView& op, std::span<Facts> out) {
 }
 
 template <size_t required, size_t inputs>
-void like_data(const OpView& op, std::span<Facts> out) {
+void like_first_operand(const OpView& op, std::span<Facts> out) {
   require_inputs(op, required, inputs);
   give_results({op[0]}, out);
 }
 
 template <size_t required, size_t inputs>
 void with_bias(const OpView& op, std::span<Facts> out) {
-  like_data<required, inputs>(op, out);
+  like_first_operand<required, inputs>(op, out);
   if (op.has(1)) require_shape(op, 1, "bias", {width_of(op[0])});
 }
 
@@ -109,7 +109,7 @@ Facts turned(const OpView& op, size_t slot) {
 
 template <size_t inputs>
 void fused_matmul(const OpView& op, std::span<Facts> out) {
-  like_data<2, inputs>(op, out);
+  like_first_operand<2, inputs>(op, out);
   out[0] = {};
   const Facts left = turned(op, 0);
   const Facts right = turned(op, 1);
@@ -121,14 +121,14 @@ Dim fused_matmul_flops(const OpView& op, const Facts& output) {
 }
 
 void fused_gemm(const OpView& op, std::span<Facts> out) {
-  like_data<2, 3>(op, out);
+  like_first_operand<2, 3>(op, out);
   standard("Gemm").infer(op, out);
 }
 
 Dim fused_gemm_flops(const OpView& op, const Facts& output) { return standard("Gemm").flops(op, output); }
 
 void fused_conv(const OpView& op, std::span<Facts> out) {
-  like_data<2, 4>(op, out);
+  like_first_operand<2, 4>(op, out);
   out[0] = {};
   standard("Conv").infer(op, out);
 }
@@ -206,7 +206,7 @@ void blocked_gather(const OpView& op, std::span<Facts> out) {
 }
 
 /// New releases add inputs, none of which has changed the shape.
-void experts(const OpView& op, std::span<Facts> out) { like_data<3, SIZE_MAX>(op, out); }
+void experts(const OpView& op, std::span<Facts> out) { like_first_operand<3, SIZE_MAX>(op, out); }
 
 /// Each token passes `k` experts. Their weights are at every `step`-th input, with the experts on axis 0.
 template <size_t step>
@@ -234,9 +234,9 @@ std::vector<OpInfo> microsoft_ops() {
       {"BiasGelu", with_bias<2, 2>},
       {"BiasAdd", with_bias<3, 3>},
       {"BiasSplitGelu", split_gelu},
-      {"BiasSoftmax", like_data<2, 2>},
+      {"BiasSoftmax", like_first_operand<2, 2>},
       {"Inverse", unary},
-      {"GroupNorm", like_data<3, 3>},
+      {"GroupNorm", like_first_operand<3, 3>},
       {"SkipGroupNorm", skip_group_norm},
       {"SkipLayerNormalization", skip_norm<5>},
       {"SkipSimplifiedLayerNormalization", skip_norm<4>},

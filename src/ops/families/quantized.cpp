@@ -190,8 +190,8 @@ Dim dynamic_lstm_flops(const OpView& op, const Facts& output) {
   return op[0].rank() == 3 ? product(*output.shape) * (op[0].dim(2) + output.dim(-1)) * 8 : Dim::unknown();
 }
 
-Dim matmul_flops(const OpView& op, const Facts& output) { return info_of("MatMul").flops(op, output); }
-Dim gemm_flops(const OpView& op, const Facts& output) { return info_of("Gemm").flops(op, output); }
+Dim flops_as_matmul(const OpView& op, const Facts& output) { return info_of("MatMul").flops(op, output); }
+Dim flops_as_gemm(const OpView& op, const Facts& output) { return info_of("Gemm").flops(op, output); }
 
 template <size_t slot>
 Dim conv_flops(const OpView& op, const Facts& output) {
@@ -239,9 +239,9 @@ std::vector<OpInfo> contributed_ops() {
       {"QuantizeLinear", quantize},
       {"DequantizeLinear", dequantize},
       {.type = "QLinearConv", .infer = linear_conv, .flops = conv_flops<3>},
-      {.type = "QGemm", .infer = linear_gemm, .flops = gemm_flops},
-      {.type = "DynamicQuantizeMatMul", .infer = dynamic_matmul, .flops = matmul_flops},
-      {.type = "MatMulIntegerToFloat", .infer = matmul_to_float, .flops = matmul_flops},
+      {.type = "QGemm", .infer = linear_gemm, .flops = flops_as_gemm},
+      {.type = "DynamicQuantizeMatMul", .infer = dynamic_matmul, .flops = flops_as_matmul},
+      {.type = "MatMulIntegerToFloat", .infer = matmul_to_float, .flops = flops_as_matmul},
       {.type = "DynamicQuantizeLSTM", .infer = dynamic_lstm, .flops = dynamic_lstm_flops},
       {"QLinearAdd", linear_binary},
       {"QLinearMul", linear_binary},
@@ -265,11 +265,11 @@ std::vector<OpInfo> quantized_ops() {
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", dynamic_quantize},
       {.type = "QLinearConv", .infer = linear_conv, .flops = conv_flops<3>},
-      {.type = "QLinearMatMul", .infer = linear_matmul, .flops = matmul_flops},
+      {.type = "QLinearMatMul", .infer = linear_matmul, .flops = flops_as_matmul},
       {kQuantize, converted<DType::UInt8>, Trait::Elementwise},
       {kDequantize, converted<DType::Float32>, Trait::Elementwise},
       {kFlipSign, flip_sign, Trait::Elementwise},
-      {.type = kQuantizedMatMul, .infer = quantized_product, .flops = matmul_flops},
+      {.type = kQuantizedMatMul, .infer = quantized_product, .flops = flops_as_matmul},
       {.type = kQuantizedConv, .infer = quantized_product, .flops = conv_flops<1>},
       {kQuantizedAdd, converted<DType::UInt8>},
       {kQuantizedMaxPool, quantized_pool},

@@ -44,23 +44,23 @@ Revision::Adapt without(const char* attribute) {
   return [=](Draft& node) { node.attributes.erase(attribute); };
 }
 
-void refuse(Draft&) { fail("its early definition leaves its meaning open"); }
+void refuse_as_open(Draft&) { fail("its early definition leaves its meaning open"); }
 
 void refuse_split_input(Draft& node) {
-  if (node.input(1)) refuse(node);
+  if (node.input(1)) refuse_as_open(node);
 }
 
 }  // namespace
 
 std::vector<Revision> legacy_revisions() {
   return {
-      {2, {"Pad", "LpPool", "GlobalLpPool"}, refuse},
+      {2, {"Pad", "LpPool", "GlobalLpPool"}, refuse_as_open},
       {2, {"Split"}, refuse_split_input},
-      {3, {"GRU"}, refuse},
+      {3, {"GRU"}, refuse_as_open},
       {4, {"Concat"}, state_concat_axis},
       {5, {"Reshape"}, shape_as_input},
       {5, {"Reshape"}, without("consumed_inputs")},
-      {6, {"Cast", "Tile"}, refuse},
+      {6, {"Cast", "Tile"}, refuse_as_open},
       {6,
        {"Abs",       "Add",         "BatchNormalization",
         "Ceil",      "Clip",        "Div",
@@ -78,7 +78,7 @@ std::vector<Revision> legacy_revisions() {
       {7, {"Gemm"}, without("broadcast")},
       {7, {"BatchNormalization", "Dropout"}, require_test_mode},
       {7, {"RNN", "GRU", "LSTM"}, without("output_sequence")},
-      {7, {"Upsample"}, refuse},
+      {7, {"Upsample"}, refuse_as_open},
   };
 }
 

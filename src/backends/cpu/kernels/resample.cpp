@@ -8,7 +8,7 @@ namespace skewline::cpu {
 namespace {
 
 /// Sums this many neighbours at once, which the compiler makes vectors of.
-constexpr int64_t kStrip = 16;
+constexpr int64_t kBlendStrip = 16;
 
 template <class T, int64_t width>
 void blend_strip(const T* from, int64_t stride, std::span<const Tap> taps, T* to) {
@@ -23,7 +23,7 @@ void blend_strip(const T* from, int64_t stride, std::span<const Tap> taps, T* to
 template <class T>
 void blend(const T* from, int64_t inner, std::span<const Tap> taps, T* to) {
   int64_t done = 0;
-  for (; done + kStrip <= inner; done += kStrip) blend_strip<T, kStrip>(from + done, inner, taps, to + done);
+  for (; done + kBlendStrip <= inner; done += kBlendStrip) blend_strip<T, kBlendStrip>(from + done, inner, taps, to + done);
   for (; done < inner; ++done) blend_strip<T, 1>(from + done, inner, taps, to + done);
 }
 
@@ -48,7 +48,7 @@ std::vector<Run> long_runs(const AxisSampling& sampling) {
 }
 
 /// Turns [outer, length, inner] into [outer, the number of the axis's results, inner].
-struct Pass {
+struct AxisPass {
   AxisSampling sampling;
   int64_t outer;
   int64_t length;
@@ -94,7 +94,7 @@ struct Pass {
     const auto width = static_cast<int64_t>(element_size(dtype));
     if (!runs.empty()) return copy_runs(from, inner * width, to, pool);
     if (sampling.only_picks()) {
-      (this->*(inner * width == sizeof(float) ? &Pass::pick<sizeof(float)> : &Pass::pick<0>))(from, width, to,
+      (this->*(inner * width == sizeof(float) ? &AxisPass::pick<sizeof(float)> : &AxisPass::pick<0>))(from, width, to,
                                                                                               pool);
       return;
     }
@@ -107,12 +107,12 @@ struct Pass {
 };
 
 /// Axes that shrink go first, and of the others the inner ones, whose passes cost most for each element.
-std::vector<Pass> passes_for(Sizes sizes, std::vector<AxisSampling> samplings) {
+std::vector<AxisPass> axis_passes(Sizes sizes, std::vector<AxisSampling> samplings) {
   std::ranges::sort(samplings, {}, [&](const AxisSampling& sampling) {
     const bool grows = sampling.size() >= sizes[sampling.axis()];
     return std::pair(grows, grows ? -sampling.axis() : sampling.axis());
   });
-  std::vector<Pass> passes;
+  std::vector<AxisPass> passes;
   for (AxisSampling& sampling : samplings) {
     const int64_t axis = sampling.axis();
     const int64_t length = std::exchange(sizes[axis], sampling.size());
@@ -138,7 +138,7 @@ Thunk plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSa
   const Sizes sizes = shapes.sizes(node.input(0));
   std::erase_if(samplings,
                 [&](const AxisSampling& sampling) { return sampling.copies(sizes[sampling.axis()]); });
-  std::vector<Pass> passes = passes_for(sizes, std::move(samplings));
+  std::vector<AxisPass> passes = axis_passes(sizes, std::move(samplings));
   const DType dtype = node.output()->dtype;
   size_t room = 0;
   for (size_t index = 0; index + 1 < passes.size(); ++index)

@@ -9,7 +9,7 @@ namespace skewline::cpu {
 namespace {
 
 /// The scores of one block stay in the first-level cache.
-constexpr int64_t kBlockFloats = 4096;
+constexpr int64_t kScoreFloats = 4096;
 constexpr int64_t kMostBlockRows = 16 * kTileRows;
 
 /// A stack of matrices, with any strides.
@@ -112,7 +112,7 @@ class BatchedMatMul {
     const int64_t width = right_.columns;
     const int64_t block_rows = std::min(
         end - begin,
-        std::clamp(kBlockFloats / (width + 1) / kTileRows * kTileRows, 2 * kTileRows, kMostBlockRows));
+        std::clamp(kScoreFloats / (width + 1) / kTileRows * kTileRows, 2 * kTileRows, kMostBlockRows));
     const int64_t values_floats = values_ ? values_->packed_floats() : 0;
     auto* right = frame.device().scratch<float>(
         worker, right_.packed_floats() + values_floats + block_rows * (width + depth));

@@ -10,7 +10,7 @@ namespace {
 /// A block of the matrix is packed into the second-level cache, and all rows pass it there.
 constexpr int64_t kBlockFloats = 49152;
 constexpr int64_t kMostDepth = 512;
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kBlocksPerThread = 4;
 /// Fewer rows would not pay for packing the same block again.
 constexpr int64_t kLeastRows = 192;
 constexpr int64_t kLeastTaskProducts = 1 << 17;
@@ -38,7 +38,7 @@ class ComputedMatMul {
     const int64_t least_blocks = divide_up(panels, kBlockFloats / (block_depth_ + 1) / panel_width() + 1);
     const int64_t sharers = std::clamp<int64_t>(worthwhile, 1, threads);
     column_blocks_ = std::min(panels, round_up(least_blocks, sharers));
-    const int64_t wanted = sharers == 1 ? 1 : divide_up(sharers * kTasksPerThread, column_blocks_);
+    const int64_t wanted = sharers == 1 ? 1 : divide_up(sharers * kBlocksPerThread, column_blocks_);
     row_blocks_ = std::min(wanted, std::max(rows_ / kLeastRows, divide_up(sharers, column_blocks_)));
   }
 

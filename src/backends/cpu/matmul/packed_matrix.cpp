@@ -24,8 +24,8 @@ void pack_in_parallel(const MatrixView& matrix, std::byte* panels, ThreadPool& p
   pool.run_ranges(matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
                   [&](int64_t begin, int64_t end, int) {
                     // A few panels at a time, which are then still in the cache.
-                    constexpr int64_t kBlockFloats = 65536;
-                    const int64_t step = round_up(kBlockFloats / (matrix.rows + 1) + 1, panel_width());
+                    constexpr int64_t kFloatsPerTask = 65536;
+                    const int64_t step = round_up(kFloatsPerTask / (matrix.rows + 1) + 1, panel_width());
                     for (int64_t first = begin; first < end; first += step) {
                       MatrixView part = matrix;
                       part.data += first * matrix.column_stride * sizeof(float);

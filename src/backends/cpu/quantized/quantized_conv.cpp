@@ -7,7 +7,7 @@ namespace skewline::cpu {
 namespace {
 
 /// A row of taps is one segment where its pixels follow each other in memory.
-MatrixOrder order_of(const Node& conv, const Sizes& filters) {
+MatrixOrder conv_order(const Node& conv, const Sizes& filters) {
   const int64_t groups = conv.attributes.integer("group", 1);
   const int64_t taps = volume(filters, 2);
   const Ints dilations = conv.attributes.integers("dilations", {1});
@@ -20,7 +20,7 @@ class QuantizedConv {
  public:
   QuantizedConv(const ProductForm& form, const IntegerMicrokernel& kernel, const Shapes& shapes)
       : window_(*form.product, shapes),
-        matrix_(order_of(*form.product, shapes.sizes(form.weights())), kernel),
+        matrix_(conv_order(*form.product, shapes.sizes(form.weights())), kernel),
         plan_(form, shapes),
         data_(shapes.slot(form.data())),
         weights_(form.weights()->is_constant() ? kNoSlot : shapes.slot(form.weights())) {
@@ -147,7 +147,7 @@ Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights) {
   if (Kernel depthwise = load_quantized_depthwise(form, weights); depthwise.plan) return depthwise;
   const IntegerMicrokernel& kernel = integer_microkernel();
   if (const Tensor& filters = form.weights()->tensor)
-    IntegerMatrix(order_of(*form.product, filters.shape()), kernel).add_to(weights, filters);
+    IntegerMatrix(conv_order(*form.product, filters.shape()), kernel).add_to(weights, filters);
   return {[form, &kernel](const Shapes& shapes) -> Thunk { return QuantizedConv(form, kernel, shapes); },
           form.addend};
 }

@@ -6,7 +6,7 @@
 namespace skewline::cpu {
 namespace {
 
-MatrixOrder order_of(const Sizes& filters) {
+MatrixOrder depthwise_order(const Sizes& filters) {
   const int64_t taps = volume(filters, 2);
   return {.columns = filters[0],
           .channels = 1,
@@ -195,7 +195,7 @@ Kernel load_quantized_depthwise(const ProductForm& form, KernelWeights& weights)
   if (!filters || filters.size() == 0 || groups == 1 || filters.shape()[0] != groups ||
       filters.shape()[1] != 1)
     return {};
-  const IntegerMatrix matrix(order_of(filters.shape()));
+  const IntegerMatrix matrix(depthwise_order(filters.shape()));
   matrix.add_to(weights, filters);
   return {[form, matrix](const Shapes& shapes) -> Thunk { return QuantizedDepthwise(form, matrix, shapes); },
           form.addend};

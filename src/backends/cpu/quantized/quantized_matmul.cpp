@@ -3,7 +3,7 @@
 namespace skewline::cpu {
 namespace {
 
-MatrixOrder order_of(const Node& product, const Sizes& weights) {
+MatrixOrder matmul_order(const Node& product, const Sizes& weights) {
   const bool is_transposed = product.attributes.integer("transposed", 0) != 0;
   const int64_t first = weights[weights.size() - 2];
   return {.columns = is_transposed ? first : weights.back(),
@@ -54,10 +54,10 @@ Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights) {
   const IntegerMicrokernel& kernel = integer_microkernel();
   const bool is_packed = form.weights()->is_constant() && form.weights()->rank() == 2;
   if (const Tensor& source = form.weights()->tensor; is_packed)
-    IntegerMatrix(order_of(*form.product, source.shape()), kernel).add_to(weights, source);
+    IntegerMatrix(matmul_order(*form.product, source.shape()), kernel).add_to(weights, source);
   const auto plan = [form, is_packed, &kernel](const Shapes& shapes) -> Thunk {
     const Sizes sizes = shapes.sizes(form.weights());
-    const MatrixOrder order = order_of(*form.product, sizes);
+    const MatrixOrder order = matmul_order(*form.product, sizes);
     const int64_t batches = volume(sizes, 0, sizes.size() - 2);
     return QuantizedMatMul{IntegerMatrix(order, kernel),
                            EpiloguePlan(form, shapes),

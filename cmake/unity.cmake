@@ -1,0 +1,22 @@
+# Parsing the standard library takes most of a file's time, so the files of a folder are compiled several at once.
+function(compile_in_batches target)
+  set(batch_size 8)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    # Highway includes such a file again for each instruction set.
+    file(STRINGS ${source} repeats REGEX "hwy/foreach_target.h" LIMIT_COUNT 1)
+    if(repeats)
+      continue()
+    endif()
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    list(LENGTH members_${folder} count)
+    list(APPEND members_${folder} ${source})
+    math(EXPR batch "${count} / ${batch_size}")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${batch})
+  endforeach()
+endfunction()
