@@ -57,11 +57,11 @@ Results await(Ticket& ticket) {
   return ticket.future.get();
 }
 
-void open_session(OpenSession* self, nb::handle model, std::vector<std::string> devices, int stages, int threads,
-               std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
-               std::map<std::string, std::string> carry, std::string_view max_memory,
-               std::map<std::string, std::map<std::string, std::string>> provider_options,
-               const std::string& ort_library, const std::vector<std::string>& ort_plugins) {
+void open_session(OpenSession* self, nb::handle model, std::vector<std::string> devices, int stages,
+                  int threads, std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
+                  std::map<std::string, std::string> carry, std::string_view max_memory,
+                  std::map<std::string, std::map<std::string, std::string>> provider_options,
+                  const std::string& ort_library, const std::vector<std::string>& ort_plugins) {
   ModelSource source = source_from(model);
   const SessionOptions options{std::move(devices),
                                stages,

@@ -111,10 +111,10 @@ std::string to_json(const Figures& figures) {
   for (const auto& [sum, calls] : figures.kernels)
     report["kernels"].push_back(
         {{"label", sum.label}, {"calls", calls}, {"seconds", sum.seconds}, {"flops", sum.flops}});
-  return skewline::to_text(report);
+  return to_text(report);
 }
 
-std::string to_text(const Figures& figures) {
+std::string describe(const Figures& figures) {
   std::string report = text(
       "first result  {:.1f} ms\nlatency       {:.3f} ms (median), {:.3f} ms (90th percentile)\nthroughput    "
       "{:.1f} requests/s\n",
@@ -172,7 +172,7 @@ int bench(const BenchFlags& flags) {
     if (!flags.costs.empty())
       write_costs(attribute_costs(load(flags.model, name_open_sizes), figures.sizes, kernels), flags.costs);
   }
-  print(flags.json ? to_json(figures) : session.describe() + "\n" + to_text(figures));
+  print(flags.json ? to_json(figures) : session.describe() + "\n" + describe(figures));
   return 0;
 }
 

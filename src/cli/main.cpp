@@ -66,10 +66,10 @@ int run(int argc, char** argv) {
   CLI::App app("Skewline compiles and runs ONNX models.", "skewline");
   app.set_version_flag("--version", "skewline " SKEWLINE_VERSION);
   app.require_subcommand(0, 1);
-  const std::vector<Command> commands{run_command(),      plan_command(),     bench_command(),
-                                      optimize_command(), quantize_command(), outline_command(),  inline_command(),
-                                      split_command(),    pipeline_command(), grad_command(),
-                                      train_command(),    verify_command(),   devices_command()};
+  const std::vector<Command> commands{
+      run_command(),     plan_command(),   bench_command(),  optimize_command(), quantize_command(),
+      outline_command(), inline_command(), split_command(),  pipeline_command(), grad_command(),
+      train_command(),   verify_command(), devices_command()};
   for (const Command& command : commands) {
     CLI::App& parser =
         *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);

@@ -35,7 +35,7 @@ std::pair<std::string, Sizes> parse_input_shape(const std::string& flag) {
   return {flag.substr(0, colon), sizes};
 }
 
-std::string to_text(OptimizeReport report) {
+std::string describe(OptimizeReport report) {
   std::set<std::string> types;
   for (const auto* figures : {&report.before, &report.after}) {
     for (const auto& [type, count] : figures->operators) types.insert(type);
@@ -61,7 +61,7 @@ std::string to_json(const OptimizeReport& report) {
   const auto figures = [](const OptimizeReport::Figures& side) {
     return Json{{"operators", side.operators}, {"weight_bytes", side.weight_bytes}};
   };
-  return skewline::to_text(
+  return to_text(
       Json{{"before", figures(report.before)}, {"after", figures(report.after)}, {"rules", report.rules}});
 }
 
@@ -84,7 +84,7 @@ int run(const OptimizeFlags& flags) {
     std::ranges::move(split_list(list, ','), std::back_inserter(options.skip));
   const OptimizeReport report =
       while_showing("Optimizing", [&] { return optimize(flags.input, flags.output, options); });
-  print(flags.json ? to_json(report) : to_text(report));
+  print(flags.json ? to_json(report) : describe(report));
   if (options.check && !flags.json) print(text("\nChecked: the results agree with the original's.\n"));
   return 0;
 }

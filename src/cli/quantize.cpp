@@ -42,7 +42,7 @@ std::string show_outputs(const QuantizeReport& report) {
          (errors.size() > kRowsShown ? text("and {} outputs with less\n", errors.size() - kRowsShown) : "");
 }
 
-std::string to_text(const QuantizeReport& report) {
+std::string describe(const QuantizeReport& report) {
   std::map<int, int> counts;
   Table worst({"costliest layers", "operator", "bits>", "own error>"});
   std::vector<std::string> kept;
@@ -53,20 +53,24 @@ std::string to_text(const QuantizeReport& report) {
     else if (rank++ < kRowsShown)
       worst.add({printable(layer.name), layer.type, text("{}", layer.bits), text("{:.3g}", layer.error)});
   }
-  return text("Weights: {} before, {} after.\nLayers: {}.\n{}\n{}\n{}", show_bytes(static_cast<double>(report.bytes_before)),
-              show_bytes(static_cast<double>(report.bytes_after)),
-              join(counts, [](const auto& entry) { return text("{} in {} bits", entry.second, entry.first); }),
-              kept.empty() ? "" : text("Kept in float32: {}.\n", join(kept)), show_outputs(report), worst.to_string());
+  return text(
+      "Weights: {} before, {} after.\nLayers: {}.\n{}\n{}\n{}",
+      show_bytes(static_cast<double>(report.bytes_before)),
+      show_bytes(static_cast<double>(report.bytes_after)),
+      join(counts, [](const auto& entry) { return text("{} in {} bits", entry.second, entry.first); }),
+      kept.empty() ? "" : text("Kept in float32: {}.\n", join(kept)), show_outputs(report),
+      worst.to_string());
 }
 
 std::string to_json(const QuantizeReport& report) {
   Json layers = Json::array();
   for (const QuantizeReport::Layer& layer : report.layers)
-    layers.push_back({{"name", layer.name}, {"type", layer.type}, {"bits", layer.bits}, {"error", layer.error}});
-  return skewline::to_text(Json{{"bytes_before", report.bytes_before},
-                                {"bytes_after", report.bytes_after},
-                                {"errors", report.errors},
-                                {"layers", layers}});
+    layers.push_back(
+        {{"name", layer.name}, {"type", layer.type}, {"bits", layer.bits}, {"error", layer.error}});
+  return to_text(Json{{"bytes_before", report.bytes_before},
+                      {"bytes_after", report.bytes_after},
+                      {"errors", report.errors},
+                      {"layers", layers}});
 }
 
 int run(const QuantizeFlags& flags) {
@@ -82,7 +86,7 @@ int run(const QuantizeFlags& flags) {
   };
   const QuantizeReport report = quantize(flags.input, flags.output, options);
   progress.reset();
-  print(flags.json ? to_json(report) : to_text(report));
+  print(flags.json ? to_json(report) : describe(report));
   return 0;
 }
 
@@ -97,7 +101,8 @@ Command quantize_command() {
               {"IN", &flags->input, "An ONNX file in float32", "", true},
               {"OUT", &flags->output, "The file to write, which may be IN", "", true},
               {"--to", &flags->to, "int8, int8-dynamic or int4", "FORM", true},
-              {"--data", &flags->data, "A .npz file of typical inputs, with requests or examples along the first axis", "FILE"},
+              {"--data", &flags->data,
+               "A .npz file of typical inputs, with requests or examples along the first axis", "FILE"},
               {"--max-error", &flags->max_error,
                "Give layers more bits until each output's relative error on the data is at most this", "E"},
               {"--keep", &flags->keep, "Leave the layers alone whose node or weight matches", "GLOB"},

@@ -10,12 +10,10 @@
 namespace skewline {
 namespace {
 
-using Rule = PartFile::Rule;
-
 class RuleFinder {
  public:
   RuleFinder(const PartFile& file, std::vector<std::string>& warnings) : file_(file) {
-    for (const Rule& rule : file.rules) {
+    for (const PartFile::Rule& rule : file.rules) {
       const auto [first, is_new] =
           exact_.try_emplace(file.is_by_name ? rule.pattern : operator_key(rule.pattern), &rule);
       if (is_new) rules.push_back(&rule);
@@ -27,7 +25,7 @@ class RuleFinder {
     }
   }
 
-  const Rule* find(const NodeLabel& node) const {
+  const PartFile::Rule* find(const NodeLabel& node) const {
     // An operator of another domain is known with and without that.
     const std::array names =
         file_.is_by_name
@@ -36,7 +34,7 @@ class RuleFinder {
     for (const std::string& name : names) {
       if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
     }
-    for (const Rule* rule : globs_) {
+    for (const PartFile::Rule* rule : globs_) {
       if (fnmatch(rule->pattern.c_str(), (node.name.empty() ? node.result_name : node.name).c_str(), 0) == 0)
         return rule;
     }
@@ -44,15 +42,15 @@ class RuleFinder {
   }
 
   /// Without the repeated ones.
-  std::vector<const Rule*> rules;
+  std::vector<const PartFile::Rule*> rules;
 
  private:
   const PartFile& file_;
-  std::unordered_map<std::string, const Rule*> exact_;
-  std::vector<const Rule*> globs_;
+  std::unordered_map<std::string, const PartFile::Rule*> exact_;
+  std::vector<const PartFile::Rule*> globs_;
 };
 
-void warn_of_idle_rules(const std::vector<const Rule*>& idle, std::span<const NodeLabel> nodes,
+void warn_of_idle_rules(const std::vector<const PartFile::Rule*>& idle, std::span<const NodeLabel> nodes,
                         bool is_by_name, std::vector<std::string>& warnings) {
   // Each suggestion reads every name.
   constexpr size_t kMaxSuggestions = 20;
@@ -86,15 +84,15 @@ Assignment assign_by_rules(std::span<const NodeLabel> nodes, const PartFile& fil
   assignment.default_key = file.default_backend;
   assignment.warnings = file.warnings;
   const RuleFinder finder(file, assignment.warnings);
-  std::set<const Rule*> used;
+  std::set<const PartFile::Rule*> used;
   for (size_t node = 0; node < nodes.size(); ++node) {
-    const Rule* rule = *used.insert(finder.find(nodes[node])).first;
+    const PartFile::Rule* rule = *used.insert(finder.find(nodes[node])).first;
     assignment.keys[node] = rule ? rule->backend : file.default_backend;
     if (assignment.keys[node] != file.default_backend)
       assignment.reasons[node] = text("the rule {}={}", rule->pattern, file.backends[rule->backend]);
   }
-  std::vector<const Rule*> idle = finder.rules;
-  std::erase_if(idle, [&](const Rule* rule) { return used.contains(rule); });
+  std::vector<const PartFile::Rule*> idle = finder.rules;
+  std::erase_if(idle, [&](const PartFile::Rule* rule) { return used.contains(rule); });
   warn_of_idle_rules(idle, nodes, file.is_by_name, assignment.warnings);
   return assignment;
 }

@@ -10,9 +10,9 @@
 namespace skewline {
 namespace {
 
-using enum Role::Kind;
-
 class Wrapper {
+  using enum Role::Kind;
+
  public:
   Wrapper(const Module& source, const std::vector<Carry>& carries, const std::set<std::string>& overlapped)
       : source_(*source.graph),

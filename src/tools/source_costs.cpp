@@ -43,7 +43,7 @@ std::vector<double> shares_of(const std::vector<KernelTime>& kernels, const std:
 std::vector<KernelTime> estimated_kernels(const Module& lowered, const CostModel& costs) {
   std::vector<KernelTime> kernels;
   for (const Node* node : lowered.graph->nodes())
-    kernels.push_back({.seconds = costs.of(*node).seconds(), .origins = node->origins});
+    kernels.push_back({.label = "", .seconds = costs.of(*node).seconds(), .origins = node->origins});
   return kernels;
 }
 

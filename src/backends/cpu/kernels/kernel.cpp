@@ -38,10 +38,10 @@ OpView Shapes::view(const Node& node) const {
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
-       {elementwise_kernels, quantized_kernels, copy_kernels, gather_kernels, generator_kernels, reduction_kernels,
-        normalization_kernels, matmul_kernels, conv_kernels, pool_kernels, planar_pool_kernels, row_kernels,
-        resize_kernels, selection_kernels, fourier_kernels, scatter_kernels, grid_sample_kernels,
-        random_kernels, recurrent_kernels}) {
+       {elementwise_kernels, quantized_kernels, copy_kernels, gather_kernels, generator_kernels,
+        reduction_kernels, normalization_kernels, matmul_kernels, conv_kernels, pool_kernels,
+        planar_pool_kernels, row_kernels, resize_kernels, selection_kernels, fourier_kernels, scatter_kernels,
+        grid_sample_kernels, random_kernels, recurrent_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

@@ -23,7 +23,8 @@ void blend_strip(const T* from, int64_t stride, std::span<const Tap> taps, T* to
 template <class T>
 void blend(const T* from, int64_t inner, std::span<const Tap> taps, T* to) {
   int64_t done = 0;
-  for (; done + kBlendStrip <= inner; done += kBlendStrip) blend_strip<T, kBlendStrip>(from + done, inner, taps, to + done);
+  for (; done + kBlendStrip <= inner; done += kBlendStrip)
+    blend_strip<T, kBlendStrip>(from + done, inner, taps, to + done);
   for (; done < inner; ++done) blend_strip<T, 1>(from + done, inner, taps, to + done);
 }
 
@@ -94,8 +95,8 @@ struct AxisPass {
     const auto width = static_cast<int64_t>(element_size(dtype));
     if (!runs.empty()) return copy_runs(from, inner * width, to, pool);
     if (sampling.only_picks()) {
-      (this->*(inner * width == sizeof(float) ? &AxisPass::pick<sizeof(float)> : &AxisPass::pick<0>))(from, width, to,
-                                                                                              pool);
+      (this->*(inner * width == sizeof(float) ? &AxisPass::pick<sizeof(float)> : &AxisPass::pick<0>))(
+          from, width, to, pool);
       return;
     }
     visit_among<float, double>(dtype, [&]<class T>(T) {
