@@ -34,9 +34,22 @@ void DepthwiseRows::convolve(const Frame& frame, const PackedWeight& weights, in
     });
     depthwise({taps, count, end - x, channels, width.stride * channels, out + x * channels,
                epilogue.finish(frame, offset + x * channels, 0),
-               width.dilation == 1 && inside.second - inside.first == 3});
+               width.dilation == 1 ? inside.second - inside.first : 1});
   }
   epilogue.complete(frame, offset, width.output, channels, channels, out);
+}
+
+void DepthwiseRows::convolve_images(const Frame& frame, const PackedWeight& weights, int64_t first,
+                                    int64_t count, const float* in, float* out) const {
+  const int64_t rows = window.axes[0].output * window.axes[1].output;
+  const int64_t skipped = first * window.axes[0].input * window.axes[1].input;
+  const auto input_row = [&](int64_t row) { return in + (row - skipped) * input_row_floats(); };
+  frame.pool().run_ranges(
+      count * rows, rows_per_task(4 * output_row_floats()), [&](int64_t begin, int64_t end, int worker) {
+        auto* taps = frame.device().scratch<DepthwiseRun::Tap>(worker, window.taps());
+        for (int64_t row = begin; row < end; ++row)
+          convolve(frame, weights, first * rows + row, input_row, taps, out + row * output_row_floats());
+      });
 }
 
 Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights) {
@@ -45,17 +58,8 @@ Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights) {
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return [rows = DepthwiseRows(form, shapes), source = shapes.slot(form.data()),
             result = shapes.slot(form.result)](const Frame& frame) {
-      const auto input_row = [&, image = frame.read<float>(source)](int64_t row) {
-        return image + row * rows.input_row_floats();
-      };
-      frame.pool().run_ranges(rows.window.output_rows(), rows_per_task(4 * rows.output_row_floats()),
-                              [&](int64_t begin, int64_t end, int worker) {
-                                auto* taps =
-                                    frame.device().scratch<DepthwiseRun::Tap>(worker, rows.window.taps());
-                                for (int64_t row = begin; row < end; ++row)
-                                  rows.convolve(frame, frame.weights()[0], row, input_row, taps,
-                                                frame.write<float>(result) + row * rows.output_row_floats());
-                              });
+      rows.convolve_images(frame, frame.weights()[0], 0, rows.window.batch, frame.read<float>(source),
+                           frame.write<float>(result));
     };
   };
   return {plan};

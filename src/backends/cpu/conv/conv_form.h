@@ -23,7 +23,11 @@ struct ConvForm {
 /// One for each convolution in the node, in order.
 std::vector<ConvForm> conv_forms(Node& node);
 
-/// A depthwise convolution of two spatial axes, with an unstrided pointwise one before it, after it, or both.
+/// An image of fewer elements stays in the cache from one convolution to the next.
+inline constexpr int64_t kLeastBlockElements = 140'000;
+
+/// Convolutions of two spatial axes: a depthwise one with an unstrided pointwise one before it and up to two
+/// after it, or two pointwise ones alone.
 Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights);
 
 // The algorithms. Each of the first returns an empty kernel for a convolution that it does not suit.

@@ -22,6 +22,10 @@ struct DepthwiseRows {
   void convolve(const Frame& frame, const PackedWeight& weights, int64_t row,
                 FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps, float* out) const;
 
+  /// Convolves `count` images on all threads. `in` and `out` start at the image `first`.
+  void convolve_images(const Frame& frame, const PackedWeight& weights, int64_t first, int64_t count,
+                       const float* in, float* out) const;
+
   Window window;
   Epilogue epilogue;
 };

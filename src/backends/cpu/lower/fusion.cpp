@@ -75,22 +75,35 @@ std::string choose_strides(Node& producer, Node& consumer, size_t slot) {
                          : "");
 }
 
+/// A letter for each member of a block: d for depthwise, and p for pointwise.
+std::string spell(const std::vector<ConvForm>& forms) {
+  // Each row of a block reads all its weights, which must stay in the cache too.
+  constexpr int64_t kMostWeights = 65536;
+  std::string kinds;
+  for (const ConvForm& form : forms) {
+    const bool suits = form.is_pointwise() && form.weights()->tensor.size() <= kMostWeights &&
+                       form.conv->attributes.integers("strides", {1, 1}) == Ints{1, 1};
+    kinds += form.is_depthwise() ? 'd' : suits ? 'p' : '?';
+  }
+  return kinds;
+}
+
 std::string choose_block(Node& producer, Node& consumer, size_t slot) {
-  // A smaller tensor stays in the cache anyway.
-  constexpr int64_t kLeastElements = 140'000;
   const Value& between = *producer.output();
   if (!is_conv(producer) || !is_conv(consumer) || between.rank() != 4) return "";
-  const Dim elements = product(std::span(*between.shape).subspan(1));
   std::vector<ConvForm> forms = conv_forms(producer);
   const std::vector<ConvForm> later = conv_forms(consumer);
   const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
-  if (!elements.at_least(kLeastElements) || read != later.front().data() || !read->sole_user()) return "";
+  const Dim elements = product(std::span(*between.shape).subspan(1));
+  const bool is_small = elements.is_constant() && elements.value() < kLeastBlockElements;
+  if (is_small || read != later.front().data() || !read->sole_user()) return "";
 
   forms.insert(forms.end(), later.begin(), later.end());
-  std::string kinds;
-  for (const ConvForm& form : forms) {
-    const bool is_unstrided = form.conv->attributes.integers("strides", {1, 1}) == Ints{1, 1};
-    kinds += form.is_depthwise() ? 'd' : form.is_pointwise() && is_unstrided ? 'p' : '?';
+  const std::string kinds = spell(forms);
+  if (kinds == "pp" || kinds == "dpp") {
+    // A product that widens belongs with the convolution after it.
+    const Sizes& last = forms.back().weights()->tensor.shape();
+    return std::string(last[0] < last[1] ? kConvKind : "");
   }
   return std::string(kinds == "pd" || kinds == "dp" || kinds == "pdp" ? kConvKind : "");
 }
@@ -139,7 +152,7 @@ std::vector<RuleSet> fusion_rounds() {
                    choose_attention)},
       {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",
                    choose_strides),
-       fusion_rule("fuse-block", "A depthwise convolution and the pointwise ones around it go row by row",
+       fusion_rule("fuse-block", "Depthwise and pointwise convolutions in a row go a few rows at a time",
                    choose_block),
        fusion_rule("fuse-rows", "Sums along the last axis and the chains around them go a few rows at a time",
                    choose_rows)},

@@ -1,7 +1,5 @@
 #include "backends/cpu/vector/depthwise.h"
 
-#include <utility>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/depthwise.cpp"
 #include <hwy/foreach_target.h>
@@ -44,49 +42,58 @@ HWY_INLINE void convolve_pixels(const DepthwiseRun& run, int64_t pixel) {
   });
 }
 
-}  // namespace
-
-/// Each pixel is loaded once for all the results that read it.
-template <int kStride>
-HWY_INLINE void convolve_3x3(const DepthwiseRun& run, int64_t pixels) {
+/// Each pixel is loaded once for all the results that read it. Returns how many pixels it has done.
+template <int kWidth, int kStride>
+HWY_NOINLINE HWY_FLATTEN int64_t slide(const DepthwiseRun& arguments) {
+  constexpr int kPixels = 6;
+  const DepthwiseRun run = arguments;
   const int64_t channels = run.channels;
-  const Finish finish = run.finish;
-  const DepthwiseRun::Tap* taps = run.taps;
-  for (int64_t pixel = 0; pixel < pixels; pixel += 6) {
+  int64_t pixel = 0;
+  for (; pixel + kPixels <= run.pixels; pixel += kPixels) {
     for (int64_t channel = 0; channel < channels; channel += static_cast<int64_t>(lanes())) {
-      Vec s0 = finish.bias ? Whole::load(finish.bias + channel) : splat(0);
-      Vec s1 = s0, s2 = s0, s3 = s0, s4 = s0, s5 = s0;
-      for (int64_t row = 0; row < run.tap_count; row += 3) {
-        const float* weights = taps[row].weights + channel;
-        const Vec w0 = Whole::load(weights), w1 = Whole::load(weights + channels),
-                  w2 = Whole::load(weights + 2 * channels);
-        const float* input = taps[row].input + pixel * run.input_step + channel;
-        const auto next = [&]() HWY_ATTR { return Whole::load(std::exchange(input, input + channels)); };
-        Vec a = next(), b = next();
-        const auto add = [&](Vec& sum, bool is_last) HWY_ATTR {
-          const Vec c = next();
-          sum = hn::MulAdd(c, w2, hn::MulAdd(b, w1, hn::MulAdd(a, w0, sum)));
-          a = kStride == 1 ? b : c;
-          if (!is_last) b = kStride == 1 ? c : next();
-        };
-        add(s0, false), add(s1, false), add(s2, false), add(s3, false), add(s4, false), add(s5, true);
+      Vec sums[kPixels];
+      const Vec bias = run.finish.bias ? Whole::load(run.finish.bias + channel) : splat(0);
+      HWY_UNROLL(6) for (int index = 0; index < kPixels; ++index) sums[index] = bias;
+      for (int64_t row = 0; row < run.tap_count; row += kWidth) {
+        Vec weights[kWidth];
+        HWY_UNROLL(7)
+        for (int tap = 0; tap < kWidth; ++tap)
+          weights[tap] = Whole::load(run.taps[row].weights + channel + tap * channels);
+        const float* input = run.taps[row].input + pixel * run.input_step + channel;
+        HWY_UNROLL(17)
+        for (int x = 0; x < (kPixels - 1) * kStride + kWidth; ++x, input += channels) {
+          const Vec value = Whole::load(input);
+          HWY_UNROLL(6)
+          for (int index = 0; index < kPixels; ++index) {
+            if (const int tap = x - index * kStride; tap >= 0 && tap < kWidth)
+              sums[index] = hn::MulAdd(value, weights[tap], sums[index]);
+          }
+        }
       }
-      int64_t offset = pixel * channels + channel;
-      const auto store = [&](Vec sum) HWY_ATTR {
-        Whole::store(clamp(sum, finish.low, finish.high), run.out + std::exchange(offset, offset + channels));
-      };
-      store(s0), store(s1), store(s2), store(s3), store(s4), store(s5);
+      float* out = run.out + pixel * channels + channel;
+      HWY_UNROLL(6)
+      for (int index = 0; index < kPixels; ++index)
+        Whole::store(clamp(sums[index], run.finish.low, run.finish.high), out + index * channels);
     }
   }
+  return pixel;
 }
+
+template <int kWidth>
+HWY_INLINE int64_t slide_by_step(const DepthwiseRun& run) {
+  if (run.input_step == run.channels) return slide<kWidth, 1>(run);
+  return run.input_step == 2 * run.channels ? slide<kWidth, 2>(run) : 0;
+}
+
+}  // namespace
 
 HWY_FLATTEN void convolve_depthwise(const DepthwiseRun& arguments) {
   const DepthwiseRun run = arguments;
   int64_t pixel = 0;
-  if (run.has_rows_of_three && run.channels % lanes() == 0 && !run.finish.residual &&
-      run.input_step <= 2 * run.channels) {
-    pixel = run.pixels / 6 * 6;
-    run.input_step == run.channels ? convolve_3x3<1>(run, pixel) : convolve_3x3<2>(run, pixel);
+  if (run.pixels >= 6 && run.channels % lanes() == 0 && !run.finish.residual) {
+    if (run.row_taps == 3) pixel = slide_by_step<3>(arguments);
+    if (run.row_taps == 5) pixel = slide_by_step<5>(arguments);
+    if (run.row_taps == 7) pixel = slide_by_step<7>(arguments);
   }
   for (; pixel + 6 <= run.pixels; pixel += 6) convolve_pixels<6>(run, pixel);
   for (; pixel + 4 <= run.pixels; pixel += 4) convolve_pixels<4>(run, pixel);

@@ -22,8 +22,8 @@ struct DepthwiseRun {
   int64_t input_step;
   float* out;
   Finish finish;
-  /// The taps come in threes that are neighbours, both as pixels and as weights.
-  bool has_rows_of_three;
+  /// The taps come in rows of this many, which are neighbours both as pixels and as weights.
+  int64_t row_taps;
 };
 void depthwise(const DepthwiseRun& run);
 

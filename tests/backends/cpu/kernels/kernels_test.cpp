@@ -44,6 +44,12 @@ const std::vector<Case> kConvolutions{
     {"float[1, 5, 7, 9] x, float[3, 5, 3, 3] k", "y = Conv (x, k)"},
     {"float[1, 3, 67, 65] x, float[35, 3, 1, 1] wa, float[35, 1, 3, 3] wb, float[5, 35, 1, 1] wc",
      "a = Conv (x, wa)  r = Relu (a)  d = Conv <group = 35, pads = [1, 1, 1, 1]> (r, wb)  y = Conv (d, wc)"},
+    {"float[1, 3, 67, 65] x, float[35, 3, 1, 1] wa, float[3, 35, 1, 1] wb",
+     "a = Conv (x, wa)  r = Relu (a)  b = Conv (r, wb)  y = Add (b, x)"},
+    {"float[1, 16, 3, 23] x, float[16, 1, 3, 7] wa, float[16, 1, 1, 5] wb",
+     "a = Conv <group = 16, pads = [1, 3, 1, 3]> (x, wa)  y = Conv <group = 16, strides = [1, 2]> (a, wb)"},
+    {"float[1, 3, 9, 53] x, float[19, 3, 2, 3] w", "y = Conv <pads = [1, 2, 0, 1]> (x, w)"},
+    {"float[1, 17, 463] x, float[19, 17, 5] w", "y = Conv <dilations = [2], pads = [3, 5]> (x, w)"},
     {"float[1, 5, 3, 7] x, float[5, 3, 4, 4] w",
      "y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)"},
 };
@@ -195,7 +201,8 @@ struct KernelsTest : testing::Test {
 
 TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   for (const Case& given : kConvolutions) check(given);
-  EXPECT_EQ(formats, (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd", "oneDNN"}));
+  EXPECT_EQ(formats,
+            (std::set<std::string>{"f32 depthwise", "f32 line", "f32 panels", "f32 winograd", "oneDNN"}));
   for (const Case& given : kOthers) check(given);
   // Only training makes the first two, and the third is a name for a loop that Swish shares.
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});

@@ -1,0 +1,93 @@
+"""The convolutions that only large or wide maps reach, against unoptimized ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import skewline
+from helpers import assert_same, model_of, oracle
+
+pytestmark = pytest.mark.usefixtures("vector_target")
+
+
+def sessions(body, feed, threads=2, **weights):
+    """Only the channels of the input are fixed."""
+    model = model_of(body, feed, dynamic=True, **weights)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = feed["x"].shape[1]
+    return skewline.InferenceSession(model, backend="native", threads=threads), oracle(model)
+
+
+def check(body, inputs, threads=2, **weights):
+    ours, theirs = sessions(body, {"x": inputs[0]}, threads, **weights)
+    for x in inputs:
+        assert_same(ours.run(None, {"x": x}), theirs.run(None, {"x": x}))
+    return ours
+
+
+EXPAND = "e = Conv(m, wide, b) a = Gelu(e)"
+BLOCKS = {
+    "pd": f"{EXPAND} y = Conv<group=48, pads=[1,1,1,1], strides=[2,1]>(a, w, b)",
+    "dp": "d = Conv<group=16, pads=[2,2,2,2]>(m, own) y = Conv(d, wide, b)",
+    "pdp": f"{EXPAND} d = Conv<group=48, pads=[1,1,1,1]>(a, w) p = Conv(d, narrow) y = Add(p, m)",
+    "pp": f"{EXPAND} p = Conv(a, narrow) s = Add(p, m) y = Tanh(s)",
+    "dpp": "d = Conv<group=16, pads=[2,1,0,2]>(m, own) e = Conv(d, wide, b) a = Relu(e) y = Conv(a, narrow)",
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("body", BLOCKS.values(), ids=BLOCKS)
+def test_a_block_of_open_size_is_one_kernel_at_every_size(body, threads, draw):
+    weights = {"wide": draw(48, 16, 1, 1) / 4, "b": draw(48), "w": draw(48, 1, 3, 3)}
+    weights |= {"own": draw(16, 1, 5, 5), "narrow": draw(16, 48, 1, 1) / 20}
+    shapes = [(1, 5, 7), (9, 23, 19), (2, 97, 93), (1, 3, 3001), (0, 5, 7)]
+    inputs = [draw(batch, 16, height, width) for batch, height, width in shapes]
+    session = check(f"m = MaxPool<kernel_shape=[1,2]>(x) {body}", inputs, threads, **weights)
+    # The others are the pool, and a change of layout at each end.
+    assert session.describe().splitlines()[1].split()[3] == "4"
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7])
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_a_depthwise_window_slides(taps, stride, draw):
+    body = f"c = Conv<group=32, strides=[1,{stride}], pads=[1,{taps // 2},0,1]>(x, w, b) y = Relu(c)"
+    check(body, [draw(2, 32, 4, width) for width in (7, 19, 44)], w=draw(32, 1, 2, taps), b=draw(32))
+
+
+@pytest.mark.parametrize(
+    "window", ["pads=[1,2,0,1]", "strides=[2,2], pads=[1,1,1,1]", "dilations=[2,3], pads=[5,70,0,3]"]
+)
+def test_wide_rows_are_read_in_place(window, draw):
+    inputs = [draw(1, 5, 5, 131), draw(2, 5, 13, 509)]
+    check(f"c = Conv<{window}>(x, w, b) y = Sigmoid(c)", inputs, w=draw(19, 5, 3, 4), b=draw(19))
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (4, 2), (7, 3), (11, 5)])
+def test_a_long_line(taps, dilation, draw):
+    reach = (taps - 1) * dilation
+    body = (
+        f"c = Conv<dilations=[{dilation}], pads=[{reach // 2},{reach - reach // 2}]>(x, w, b) y = Add(c, x)"
+    )
+    check(body, [draw(1, 19, 70), draw(2, 19, 1531)], w=draw(19, 19, taps), b=draw(19))
+
+
+@pytest.mark.parametrize("outlier", [-3e38, 1e12, np.inf, np.nan])
+def test_an_outlier_on_a_long_line_stays_within_its_windows(outlier, draw):
+    x = draw(1, 17, 1201)
+    ours, theirs = sessions("y = Conv<dilations=[2]>(x, w)", {"x": x}, w=draw(17, 17, 7) / 8)
+    x[0, 3, 601] = outlier
+    (got,), (want,) = ours.run(None, {"x": x}), theirs.run(None, {"x": x})
+    is_reached = np.isin(np.arange(want.shape[-1]), 601 - 2 * np.arange(7))
+    assert_same([got[..., ~is_reached]], [want[..., ~is_reached]])
+    assert_same([got[..., is_reached]], [want[..., is_reached]])
+
+
+def test_weights_that_are_all_subnormal_are_kept(draw):
+    check("y = Conv(x, w)", [1e30 * draw(1, 9, 3, 5)], w=draw(19, 9, 1, 1) * np.float32(1e-39))
+
+
+def test_a_dead_channel_gives_zeros(draw):
+    x, w, b = draw(1, 9, 3, 5), draw(19, 9, 1, 1), draw(19)
+    w[4], b[4] = w[4] * np.float32(1e-40), 1e-40
+    ours, theirs = sessions("y = Conv(x, w, b)", {"x": x}, w=w, b=b)
+    got = ours.run(None, {"x": x})
+    assert_same(got, theirs.run(None, {"x": x}))
+    assert not got[0][:, 4].any()
