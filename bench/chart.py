@@ -3,11 +3,11 @@
 from html import escape
 
 COLOURS = ["#2563eb", "#f59e0b"]
-LEFT, UNIT, BAR, TOP = 110, 260, 14, 50
+LEFT, UNIT, BAR, TOP = 120, 200, 12, 50
 
 
 def draw_chart(speeds: dict[str, list[float]], peers: list[str]) -> str:
-    """An SVG with a bar for each model and peer: our speed over the peer's."""
+    """An SVG with a bar for each model and peer: our speed over the peer's, if that ran it."""
     row = BAR * (len(peers) + 1)
     height, width = TOP + row * len(speeds) + 10, LEFT + UNIT * max(map(max, speeds.values())) + 60
     shapes = [
@@ -21,7 +21,7 @@ def draw_chart(speeds: dict[str, list[float]], peers: list[str]) -> str:
     for place, (model, ratios) in enumerate(speeds.items()):
         top = TOP + place * row
         shapes.append(f'<text x="{LEFT - 8}" y="{top + BAR + 4}" text-anchor="end">{escape(model)}</text>')
-        for index, (ratio, colour) in enumerate(zip(ratios, COLOURS, strict=True)):
+        for index, (ratio, colour) in enumerate(zip(ratios, COLOURS, strict=False)):
             y = top + index * BAR
             shapes.append(
                 f'<rect x="{LEFT}" y="{y}" width="{ratio * UNIT:.0f}" height="{BAR - 2}" fill="{colour}"/>'

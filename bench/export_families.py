@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import torch
 import torchvision
@@ -61,11 +60,6 @@ def export_quantized(path: Path) -> None:
     quantization.quantize_static(source, path, Calibration(), op_types_to_quantize=["MatMul"])
 
 
-def link_download(repository: str, file: str, path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.symlink_to(huggingface_hub.hf_hub_download(repository, file))
-
-
 def t5_encoder() -> Module:
     return transformers.T5EncoderModel(transformers.T5Config(vocab_size=2000))
 
@@ -81,7 +75,6 @@ FAMILIES: dict[str, Callable[[Path], None]] = {
     "dynamo_llama": partial(export_text_model, partial(llama, "sdpa")),
     "llama_cached": export_cached,
     "minilm_qdq": export_quantized,
-    "minilm_int8": partial(link_download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
 }
 
 

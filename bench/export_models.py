@@ -10,10 +10,12 @@ import torch
 import torchvision
 import transformers
 
+from published import ON_THE_HUB
+
 DOWNLOADS = {
-    "hub_minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "hub_piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-    "hub_kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "hub_minilm": ON_THE_HUB["sentences"],
+    "hub_piper": ON_THE_HUB["piper"],
+    "hub_kokoro": ON_THE_HUB["kokoro"],
 }
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 Module = Any

@@ -8,8 +8,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,7 +23,7 @@ from measure import MODELS
 Feed = dict[str, np.ndarray]
 THREADS = len(os.sched_getaffinity(0))
 ZOO = ["minilm", "bert", "gpt2", "vit", "resnet50", "mobilenet_v2"]
-FALLING_BACK = ["families/minilm_int8", "families/minilm_qdq", "hub_piper"]
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
 class Runtime(Protocol):
@@ -96,12 +97,10 @@ def draw_feed(inputs: Sequence[Any], seed: int, length: int = 128) -> Feed:
         shape = [
             size if isinstance(size, int) else length if axis else 1 for axis, size in enumerate(value.shape)
         ]
-        if value.name == "scales":  # a voice without noise, so that its length is the same in each runtime
-            feed[value.name] = np.array([0, 1, 0], np.float32)
-        elif "float" in value.type:
+        if "float" in value.type:
             feed[value.name] = random.standard_normal(shape, np.float32)
-        elif "mask" in value.name or "type" in value.name or "lengths" in value.name:
-            feed[value.name] = np.full(shape, length if "lengths" in value.name else 1)
+        elif "mask" in value.name or "type" in value.name:
+            feed[value.name] = np.full(shape, 1)
         else:
             feed[value.name] = random.integers(5, 100, shape)
     return feed
@@ -136,15 +135,30 @@ def shown(ratios: list[float]) -> str:
 
 
 class Contest:
+    """A model that comes with a request is run on that, and any other on drawn ones."""
+
     def __init__(self, name: str, peers: list[str], rounds: int) -> None:
-        self.model, self.names, self.rounds = MODELS / f"{name}.onnx", ["skewline", *peers], rounds
-        self.runtimes = [RUNTIMES[runtime](self.model) for runtime in self.names]
-        self.inputs = OnnxRuntime(self.model).session.get_inputs()
-        first = draw_feed(self.inputs, 0)
-        ours, theirs = (runtime.run(first)[0] for runtime in self.runtimes[:2])
-        self.error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
-        count = max(2, round(0.15 / seconds(partial(self.runtimes[1].run, first)))) * THREADS
-        self.feeds = [draw_feed(self.inputs, seed) for seed in range(count)]
+        self.model, self.rounds = MODELS / f"{name}.onnx", rounds
+        reference, request = OnnxRuntime(self.model), self.model.with_suffix(".npz")
+        given = dict(np.load(request)) if request.exists() else None
+        first = given or draw_feed(reference.session.get_inputs(), 0)
+        self.names, self.runtimes = ["skewline"], [RUNTIMES["skewline"](self.model)]
+        for peer in peers:
+            with suppress(RuntimeError):  # OpenVINO cannot run every model.
+                runtime = RUNTIMES[peer](self.model)
+                runtime.run(first)
+                self.names.append(peer)
+                self.runtimes.append(runtime)
+        ours, theirs = self.runtimes[0].run(first)[0], reference.run(first)[0]
+        is_alike = ours.shape == theirs.shape
+        self.error = float(np.abs(ours - theirs).max() / np.abs(theirs).max()) if is_alike else math.nan
+        once = seconds(partial(reference.run, first))
+        count = max(1, round(0.15 / once)) * THREADS
+        self.feeds = [given or draw_feed(reference.session.get_inputs(), seed) for seed in range(count)]
+
+    def where(self) -> str:
+        plan = subprocess.check_output(["skewline", "plan", self.model])
+        return "falls back" if b"ONNX Runtime" in plan else "native"
 
     def latency(self) -> tuple[float, list[list[float]]]:
         ours, *peers = (
@@ -177,14 +191,14 @@ class Contest:
         return float(json.loads(plan)["stages"][0]["flops"])
 
 
-def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
+def compare_on_zoo(names: list[str], rounds: int) -> dict[str, list[float]]:
     peak = float(subprocess.check_output(["bench_peak"]))
     print(f"{THREADS} threads, whose multiply-adds peak at {peak / 1e9:.0f} GFLOP/s.")
     print("Each pair of ratios is against ONNX Runtime; OpenVINO.")
     print("| Model | Time | Of the peak | Latency | Throughput | First result | Peak MiB, ours first |")
     speeds: dict[str, list[float]] = {}
     for name in names:
-        contest = Contest(name, ["onnxruntime", "openvino"], rounds)
+        contest = Contest(name, list(PEERS), rounds)
         latency, ratios = contest.latency()
         speeds[name] = list(map(statistics.median, ratios))
         cells = ["; ".join(map(shown, row)) for row in (ratios, contest.throughput(), contest.first_result())]
@@ -195,35 +209,61 @@ def compare_on_zoo(names: list[str], rounds: int, chart: Path | None) -> None:
     print(
         f"Latency, as a geometric mean: {means[0]:.2f} times ONNX Runtime, and {means[1]:.2f} times OpenVINO."
     )
-    if chart:
-        chart.write_text(draw_chart(speeds, ["ONNX Runtime", "OpenVINO"]))
+    return speeds
+
+
+def compare_on_published(names: list[str], rounds: int) -> dict[str, list[float]]:
+    print("| Model | Runs | Time | Latency | Peak MiB, ours first |")
+    speeds: dict[str, list[float]] = {}
+    for name in names:
+        contest = Contest(f"published/{name}", list(PEERS), rounds)
+        latency, ratios = contest.latency()
+        speeds[name] = list(map(statistics.median, ratios))
+        memory = "; ".join(f"{mib:.0f}" for mib in contest.peak_mib())
+        figures = f"{latency * 1e3:.2f} ms | {'; '.join(map(shown, ratios))} | {memory}"
+        print(f"| {name} | {contest.where()} | {figures} |", flush=True)
+    return speeds
 
 
 def compare_on_others(names: list[str], rounds: int) -> None:
     for name in names:
         contest = Contest(name, ["onnxruntime"], rounds)
         latency, (ratios,) = contest.latency()
-        is_native = b"ONNX Runtime" not in subprocess.check_output(["skewline", "plan", contest.model])
         figures = f"{latency * 1e3:.1f} ms | {shown(ratios)} | {contest.error:.0e}"
-        print(f"| {Path(name).name} | {'native' if is_native else 'falls back'} | {figures} |", flush=True)
+        print(f"| {Path(name).name} | {contest.where()} | {figures} |", flush=True)
 
 
-def compare_on_sentences(rounds: int) -> None:
-    """Each round has fresh sessions, so that nearly every length is a new shape."""
-    model = MODELS / "minilm.onnx"
-    inputs, random, ratios = OnnxRuntime(model).session.get_inputs(), np.random.default_rng(0), []
+def on_new_shapes(model: Path, draw: Callable[[], list[Feed]], rounds: int) -> str:
+    """Each round has fresh sessions, so that nearly every request has a new shape."""
+    ratios = []
     for _ in range(rounds):
-        feeds = [draw_feed(inputs, 0, int(length)) for length in random.integers(5, 257, 60)]
+        feeds = draw()
         ours, theirs = (
             min(map(seconds, make(model).ways_to_stream(feeds))) for make in (Skewline, OnnxRuntime)
         )
         ratios.append(theirs / ours)
-    print(f"Sentences of 5 to 256 tokens through MiniLM: {shown(ratios)} times ONNX Runtime's best way.")
+    return f"{shown(ratios)} times ONNX Runtime's best way"
+
+
+def compare_on_new_shapes(rounds: int) -> None:
+    random, minilm = np.random.default_rng(0), MODELS / "minilm.onnx"
+    inputs = OnnxRuntime(minilm).session.get_inputs()
+
+    def sentences() -> list[Feed]:
+        return [draw_feed(inputs, 0, int(length)) for length in random.integers(5, 257, 60)]
+
+    def pictures() -> list[Feed]:
+        sizes = 32 * random.integers(5, 25, (16, 2))
+        return [{"x": random.standard_normal((1, 3, *size), np.float32)} for size in sizes]
+
+    print(f"Sentences of 5 to 256 tokens through MiniLM: {on_new_shapes(minilm, sentences, rounds)}.")
+    detector = MODELS / "published" / "ocr_detector.onnx"
+    print(f"Pictures of 160 to 768 pixels through the detector: {on_new_shapes(detector, pictures, rounds)}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help="by default, all")
+    parser.add_argument("models", nargs="*", help="by default, all; `shapes` is a stream of ever new shapes")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the latencies in")
     parser.add_argument("--alone", nargs=3, help=argparse.SUPPRESS)
@@ -232,17 +272,21 @@ def main() -> None:
         name, model, feed = options.alone
         RUNTIMES[name](Path(model)).run(dict(np.load(feed)))
         return
-    families = sorted(f"families/{path.stem}" for path in (MODELS / "families").glob("*.onnx"))
-    chosen = [
-        name
-        for name in dict.fromkeys([*ZOO, *families, *FALLING_BACK])
-        if Path(name).name in (options.models or [Path(name).name])
-    ]
-    if zoo := [name for name in chosen if name in ZOO]:
-        compare_on_zoo(zoo, options.rounds, options.chart)
-    compare_on_others([name for name in chosen if name not in ZOO], options.rounds)
-    if not options.models or "sentences" in options.models:
-        compare_on_sentences(options.rounds)
+
+    def chosen(names: Iterable[str]) -> list[str]:
+        return [name for name in names if not options.models or name in options.models]
+
+    def models_in(folder: str) -> list[str]:
+        return chosen(sorted(path.stem for path in (MODELS / folder).glob("*.onnx")))
+
+    speeds = compare_on_published(models_in("published"), options.rounds)
+    if zoo := chosen(ZOO):
+        speeds |= compare_on_zoo(zoo, options.rounds)
+    if options.chart:
+        options.chart.write_text(draw_chart(speeds, list(PEERS.values())))
+    compare_on_others([f"families/{name}" for name in models_in("families")], options.rounds)
+    if chosen(["shapes"]):
+        compare_on_new_shapes(options.rounds)
 
 
 if __name__ == "__main__":
