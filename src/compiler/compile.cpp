@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "compiler/assign_backends.h"
+#include "compiler/old_operators.h"
 #include "formats/connections.h"
 #include "formats/onnx/onnx.h"
 #include "ir/copy.h"
@@ -120,6 +121,7 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
     run("declare-states", declare_states, carries);
     run("inline", inline_functions);
     run("check-and-infer", check_and_infer);
+    run("update-old-operators", update_old_operators);
   });
   for (const Carry& carried : carries) signature->carry(carried.input);
   const ModelFiles files(*module.graph);

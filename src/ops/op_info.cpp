@@ -11,6 +11,7 @@
 namespace skewline {
 
 std::vector<OpInfo> quantized_ops();
+std::vector<OpInfo> sampling_ops();
 
 namespace {
 
@@ -50,7 +51,7 @@ const OpInfo* find_op(const Operator& op) {
     for (const auto family :
          {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops, reduction_ops,
           control_ops, fused_ops, microsoft_ops, microsoft_attention_ops, resize_ops, einsum_ops, fourier_ops,
-          quantized_ops, recurrent_ops, random_ops}) {
+          quantized_ops, recurrent_ops, random_ops, sampling_ops}) {
       for (const OpInfo& info : family()) table.add(info.domain, info.type, info);
     }
     return table;

@@ -1,6 +1,7 @@
 #include "ops/windows.h"
 
 #include "base/text.h"
+#include "ops/families/sampling.h"
 
 namespace skewline {
 namespace {
@@ -203,7 +204,7 @@ std::vector<WindowAxis> window_axes(const OpView& op) {
       axis.pad_before = pads[i];
       axis.pad_after = pads[i + count];
     }
-    if (op.node.is("ConvTranspose") || op.node.is("MaxUnpool")) {
+    if (op.node.is("ConvTranspose") || op.node.is("MaxUnpool") || op.node.is(kOverlapAdd)) {
       std::optional<Dim> wanted = wanted_size(op.node, i, count);
       if (!wanted && is_same) wanted = axis.input * axis.stride;
       spread(axis, per_axis(op.node, "output_padding", count, 0)[i], wanted, mode == "SAME_UPPER");

@@ -38,8 +38,7 @@ def reason_to_fail(case):
 
 def with_marks(case):
     reason = reason_to_fail(case)
-    # Whether some pass depends on the machine's locales.
-    marks = [pytest.mark.xfail(reason=reason, strict="locale" not in reason)] if reason else []
+    marks = [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
     return pytest.param(case, id=case.name, marks=marks)
 
 
@@ -115,4 +114,8 @@ def test_every_native_kernel_passes_its_operator_tests():
         "RandomUniform",
         "RandomUniformLike",
     }
-    assert set(_native.native_operators()) - exercised == {"GlobalLpPool", *random}
+    assert set(_native.native_operators()) - exercised == {
+        "GlobalLpPool",
+        "SimplifiedLayerNormalization",
+        *random,
+    }

@@ -4,6 +4,7 @@
 #include "ir/dtype.h"
 #include "ir/wrap.h"
 #include "ops/axes.h"
+#include "ops/families/recode.h"
 
 namespace skewline {
 namespace {
@@ -120,6 +121,12 @@ void cast(const OpView& op, std::span<Facts> out) {
   (is_test ? following<cast_type, to_bool> : following<cast_type, same>)(op, out);
 }
 
+void bit_cast(const OpView& op, std::span<Facts> out) {
+  cast_type(op, out);
+  if (op[0].is_tensor() && bit_width(op[0].dtype) != bit_width(out[0].dtype))
+    fail("{} and {} differ in width", name_of(op[0].dtype), name_of(out[0].dtype));
+}
+
 void cast_like(const OpView& op, std::span<Facts> out) { out[0] = {{op[1].dtype, op[0].shape}}; }
 
 }  // namespace
@@ -175,7 +182,7 @@ std::vector<OpInfo> elementwise_ops() {
     ops.push_back({type, like_first});
   }
   for (OpInfo& info : ops) info.trait = Trait::Elementwise;
-  ops.push_back({"CastLike", cast_like});
+  ops.insert(ops.end(), {{"CastLike", cast_like}, {"BitCast", bit_cast}, {kRecode, cast_type}});
   return ops;
 }
 

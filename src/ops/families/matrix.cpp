@@ -78,6 +78,21 @@ Dim attention_flops(const OpView& op, const Facts& output) {
   return (product(*op[0].shape) + product(*output.shape)) * keys * 2;
 }
 
+/// The result has the sizes of the queries, but for the width of the values.
+void flex_attention(const OpView& op, std::span<Facts> out) {
+  out[0].dtype = op[0].dtype;
+  if (op[0].rank() == 4 && op[2].rank() == 4)
+    out[0].shape = {op[0].dim(0), op[0].dim(1), op[0].dim(2), op[2].dim(3)};
+}
+
+void determinant(const OpView& op, std::span<Facts> out) {
+  out[0] = {{op[0].dtype, op[0].shape}};
+  if (!op[0].shape) return;
+  if (op[0].rank() < 2 || op[0].dim(-1).differs_from(op[0].dim(-2)))
+    fail("{} is not square", op[0].to_string());
+  out[0].shape->resize(op[0].rank() - 2);
+}
+
 }  // namespace
 
 std::vector<OpInfo> matrix_ops() {
@@ -86,6 +101,8 @@ std::vector<OpInfo> matrix_ops() {
       {.type = "MatMulInteger", .infer = matmul, .flops = matmul_flops},
       {.type = "Gemm", .infer = gemm, .flops = gemm_flops},
       {.type = "Attention", .infer = attention, .flops = attention_flops},
+      {.type = "FlexAttention", .infer = flex_attention, .domain = "ai.onnx.preview"},
+      {"Det", determinant},
   };
 }
 

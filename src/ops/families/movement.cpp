@@ -215,6 +215,7 @@ std::vector<OpInfo> movement_ops() {
       {"Trilu", trilu},
       {"ScatterND", like_data},
       {"ScatterElements", like_data},
+      {"TensorScatter", like_data},
       {kPositiveSizes, like_data},
   };
 }

@@ -82,6 +82,7 @@ std::vector<OpInfo> reduction_ops() {
       {"GroupNormalization", like_data},
       {"MeanVarianceNormalization", like_data},
       {"CumSum", like_data},
+      {"CumProd", like_data},
       {"ArgMax", position_of_extreme},
       {"ArgMin", position_of_extreme},
       {"TopK", top_k, Trait::None, slots(1)},

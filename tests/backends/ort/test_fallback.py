@@ -128,11 +128,12 @@ def test_an_operator_that_onnx_does_not_define(draw):
     assert_same(skewline.InferenceSession(model).run(None, feed), oracle(model).run(None, feed))
 
 
-def test_an_opset_before_7_passes_through(draw):
+def test_an_opset_before_7_that_cannot_be_converted_passes_through(draw):
     feed = {"x": draw(2, 3)}
-    session = skewline.InferenceSession(parse("g (float[2,3] x) => (float[2,3] y) { y = Relu(x) }", opset=6))
-    assert "In ONNX Runtime: 1 Relu" in session.describe()
-    assert_same(session.run(None, feed), [np.maximum(feed["x"], 0)])
+    graph = "g (float[2,3] x) => (float[2,3] y) { r = Relu(x) y = Affine<alpha = 2.0>(r) }"
+    session = skewline.InferenceSession(parse(graph, opset=6))
+    assert "1 Relu" in session.describe().partition("In ONNX Runtime:")[2]
+    assert_same(session.run(None, feed), [2 * np.maximum(feed["x"], 0)])
 
 
 def test_an_opset_that_it_cannot_load_is_lowered_or_explained(draw):
@@ -141,8 +142,8 @@ def test_an_opset_that_it_cannot_load_is_lowered_or_explained(draw):
         skewline.InferenceSession(model_of("y = Asinh(x)", feed, opset=27)).run(None, feed),
         [np.arcsinh(feed["x"])],
     )
-    with pytest.raises(skewline.ModelError, match=r"CumProd .* needs opset 26"):
-        skewline.InferenceSession(model_of("y = CumProd(x, axis)", feed, opset=27, axis=np.int64(0)))
+    with pytest.raises(skewline.ModelError, match=r"Asinh .* loads none after 25"):
+        skewline.InferenceSession(model_of("y = Asinh(x)", feed, opset=99))
 
 
 SPELLED_OUT = """m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)  s = Mul(d, d)  v = ReduceMean<axes = [-1]>(s)
@@ -275,7 +276,7 @@ def test_its_own_layer_norms_keep_their_digits_far_from_zero(body, draw):
 def test_an_empty_input_that_it_would_crash_on_fails_the_request(body, shape, draw):
     feed = {"x": draw(*shape)}
     model = model_of(body, feed, dynamic=True, three=draw(1, 3, 1))
-    session = skewline.InferenceSession(model)
+    session = skewline.InferenceSession(model, backend="ort")
     with pytest.raises(skewline.Error, match=r"cannot run .* on an input of the shape \[.*0"):
         session.run(None, feed)
     feed = {"x": np.abs(draw(*(size or 2 for size in shape)))}

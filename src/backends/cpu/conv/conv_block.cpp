@@ -166,9 +166,12 @@ class ConvBlock {
 }  // namespace
 
 Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights) {
-  for (const ConvForm& form : forms)
-    (form.is_depthwise() ? DepthwiseRows::add_filters : PackedMatrix::add_filters)(weights,
-                                                                                   form.weights()->tensor);
+  for (const ConvForm& form : forms) {
+    if (form.is_depthwise())
+      DepthwiseRows::add_filters(weights, form.weights()->tensor);
+    else
+      PackedMatrix::add_filters(weights, form.weights()->tensor, DType::Float32);
+  }
   return {[=](const Shapes& shapes) -> Thunk { return ConvBlock(forms, shapes); }};
 }
 

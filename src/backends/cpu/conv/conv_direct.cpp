@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/matmul/half_weights.h"
+
 namespace skewline::cpu {
 namespace {
 
@@ -73,7 +75,7 @@ void DirectConv::convolve(const Frame& frame, int64_t row, PackedMatrix::Block b
 
 Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
   if (form.groups() != 1) return {};
-  PackedMatrix::add_filters(weights, form.weights()->tensor);
+  PackedMatrix::add_filters(weights, form.weights()->tensor, kept_type(*form.conv));
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     // Short rows would each read all the weights for a few pixels. Gaps between taps would be copied for
     // nothing.

@@ -1,5 +1,6 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "backends/cpu/matmul/packed_matrix.h"
 #include "backends/cpu/movement/strided_copy.h"
 
@@ -24,7 +25,7 @@ std::optional<StridedCopy> subsampling(const Window& window) {
 Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights) {
   if (!form.is_pointwise()) return {};
   const Sizes& sizes = form.weights()->tensor.shape();
-  PackedMatrix::add_filters(weights, form.weights()->tensor);
+  PackedMatrix::add_filters(weights, form.weights()->tensor, kept_type(*form.conv));
   const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Thunk {
     return [picker = subsampling(Window(*form.conv, shapes)),
             epilogue = Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),

@@ -117,6 +117,20 @@ void powers(const MapArguments& a) {
 
 float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
+/// Whole matrices of weights pass through this, and the compiler makes vectors of a loop of fixed length.
+void widen_bfloat16(const MapArguments& a) {
+  constexpr size_t kBlock = 16;
+  auto* out = static_cast<float*>(a.out);
+  const Stream in = a.in[0];
+  const size_t count = a.count;
+  size_t done = 0;
+  for (; done + kBlock <= count; done += kBlock) {
+    const auto* block = in.at<uint16_t>(done);
+    for (size_t i = 0; i < kBlock; ++i) out[done + i] = from_bfloat16(block[i]);
+  }
+  for (; done < count; ++done) out[done] = from_bfloat16(element<uint16_t>(in, done));
+}
+
 /// Rounds to the nearest, and a tie to even.
 uint16_t to_bfloat16(float x) {
   constexpr uint16_t kNan = 0x7fc0;
@@ -209,6 +223,8 @@ MapFunction find_own(std::string_view name, T) {
           {"Atan", unary<T, [](T a) { return std::atan(a); }>},
           {"Sinh", unary<T, [](T a) { return std::sinh(a); }>},
           {"Cosh", unary<T, [](T a) { return std::cosh(a); }>},
+          {"Acosh", unary<T, [](T a) { return std::acosh(a); }>},
+          {"Atanh", unary<T, [](T a) { return std::atanh(a); }>},
           {"Tanh", unary<T, [](T a) { return std::tanh(a); }>},
           {"Erf", unary<T, [](T a) { return std::erf(a); }>},
           {"Sigmoid", unary<T, [](T a) { return 1 / (1 + std::exp(-a)); }>},
@@ -247,7 +263,7 @@ MapFunction find_cast(DType from, DType to) {
   if (from == DType::Float32 && is_half(to))
     return to == DType::Float16 ? find_vector_map("ToFloat16") : unary<float, to_bfloat16>;
   if (is_half(from) && to == DType::Float32)
-    return from == DType::Float16 ? find_vector_map("FromFloat16") : unary<uint16_t, from_bfloat16>;
+    return from == DType::Float16 ? find_vector_map("FromFloat16") : widen_bfloat16;
   if (from == DType::Int32 && to == DType::Float32) return find_vector_map("FromInt32");
   MapFunction function = nullptr;
   visit_builtin(from, [&]<class From>(From) {

@@ -1,4 +1,5 @@
 #include "backends/cpu/conv/conv_form.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {
@@ -9,6 +10,9 @@ Kernel load_conv(Node& node, KernelWeights& weights) {
   if (forms.size() > 1) return load_conv_block(forms, weights);
   const ConvForm& form = forms.front();
   if (form.has_constant_weights()) {
+    // Winograd's weights would take up to eight times the room.
+    if (kept_type(*form.conv) != DType::Float32 && form.groups() == 1 && !form.is_pointwise())
+      return load_direct_conv(form, weights);
     for (const auto load : {load_pointwise_conv, load_depthwise_conv, load_winograd_conv,
                             load_line_winograd_conv, load_direct_conv}) {
       if (Kernel kernel = load(form, weights); kernel.plan) return kernel;

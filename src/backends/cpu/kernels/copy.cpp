@@ -1,5 +1,5 @@
-#include "backends/cpu/kernels/resample.h"
 #include "backends/cpu/movement/strided_copy.h"
+#include "backends/cpu/sampling/resample.h"
 #include "base/fail.h"
 #include "ir/dtype.h"
 #include "ops/axes.h"

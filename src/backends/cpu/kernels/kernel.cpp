@@ -2,12 +2,13 @@
 
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "ir/dtype.h"
+#include "ops/families/recode.h"
 #include "ops/fused.h"
 #include "ops/operator_table.h"
 
 namespace skewline::cpu {
 
-// The families, each in the file of its name under kernels/.
+// The families, each in the file of its name.
 std::vector<KernelInfo> elementwise_kernels();
 std::vector<KernelInfo> copy_kernels();
 std::vector<KernelInfo> gather_kernels();
@@ -25,6 +26,11 @@ std::vector<KernelInfo> selection_kernels();
 std::vector<KernelInfo> fourier_kernels();
 std::vector<KernelInfo> scatter_kernels();
 std::vector<KernelInfo> grid_sample_kernels();
+std::vector<KernelInfo> roi_align_kernels();
+std::vector<KernelInfo> deformed_window_kernels();
+std::vector<KernelInfo> overlap_add_kernels();
+std::vector<KernelInfo> determinant_kernels();
+std::vector<KernelInfo> recode_kernels();
 std::vector<KernelInfo> random_kernels();
 std::vector<KernelInfo> recurrent_kernels();
 
@@ -37,11 +43,30 @@ OpView Shapes::view(const Node& node) const {
 
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
-  for (const auto family :
-       {elementwise_kernels, quantized_kernels, copy_kernels, gather_kernels, generator_kernels,
-        reduction_kernels, normalization_kernels, matmul_kernels, conv_kernels, pool_kernels,
-        planar_pool_kernels, row_kernels, resize_kernels, selection_kernels, fourier_kernels, scatter_kernels,
-        grid_sample_kernels, random_kernels, recurrent_kernels}) {
+  for (const auto family : {elementwise_kernels,
+                            quantized_kernels,
+                            copy_kernels,
+                            gather_kernels,
+                            generator_kernels,
+                            reduction_kernels,
+                            normalization_kernels,
+                            matmul_kernels,
+                            conv_kernels,
+                            pool_kernels,
+                            planar_pool_kernels,
+                            row_kernels,
+                            resize_kernels,
+                            selection_kernels,
+                            fourier_kernels,
+                            scatter_kernels,
+                            grid_sample_kernels,
+                            roi_align_kernels,
+                            deformed_window_kernels,
+                            overlap_add_kernels,
+                            determinant_kernels,
+                            recode_kernels,
+                            random_kernels,
+                            recurrent_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;
@@ -57,9 +82,9 @@ const KernelInfo* find_kernel(const Node& node) {
   }();
   if (node.is(kFused)) return kTable.find("", fused_kind(node));
   const KernelInfo* info = kTable.find(node);
-  // Only a quantizer reads elements that are narrower than a byte.
+  // Only conversions read elements that are narrower than a byte.
   const bool is_typed =
-      node.is("QuantizeLinear") || node.is("DequantizeLinear") ||
+      node.is("QuantizeLinear") || node.is("DequantizeLinear") || node.is(kRecode) ||
       std::ranges::all_of(node.operands(), [](const Value* value) { return is_byte_sized(value->dtype); });
   return info && is_typed && info->accepts(node) ? info : nullptr;
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/matmul/batched_matmul.h"
 #include "backends/cpu/matmul/computed_matmul.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "backends/cpu/matmul/packed_matrix.h"
 #include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/vector/unpacked_gemm.h"
@@ -50,7 +51,7 @@ Kernel load_matmul(Node& node, KernelWeights& weights) {
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
   const Tensor& matrix = right.source->tensor;
-  (is_transposed ? PackedMatrix::add_filters : PackedMatrix::add)(weights, matrix);
+  (is_transposed ? PackedMatrix::add_filters : PackedMatrix::add)(weights, matrix, kept_type(*form.first));
   const auto plan = [&node, form,
                      columns = matrix.shape()[is_transposed ? 0 : 1]](const Shapes& shapes) -> Thunk {
     const Slot rows = shapes.slot(form.first->input(0));

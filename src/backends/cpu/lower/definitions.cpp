@@ -33,6 +33,10 @@ Value* size_of(Value* x, int64_t first, int64_t end, Builder& b) {
   return end - first == 1 ? sizes : b.reduce("ReduceProd", sizes, {0}, true);
 }
 
+Value* count_up_to(Value* end, Builder& b) {
+  return b.op("Range", {b.scalar(DType::Int64, 0), b.squeeze(end, {0}), b.scalar(DType::Int64, 1)});
+}
+
 Value* reshaped(Value* x, const std::vector<Value*>& sizes, Builder& b) {
   Value* target = sizes.empty() ? b.integers({}) : b.op("Concat", sizes, {{"axis", int64_t{0}}});
   return b.op("Reshape", {x, target}, {{"allowzero", int64_t{1}}});

@@ -33,6 +33,9 @@ Value* cast(Value* x, DType dtype, Builder& b);
 Value* size_of(Value* x, int64_t first, int64_t end, Builder& b);
 inline Value* size_of(Value* x, int64_t axis, Builder& b) { return size_of(x, axis, axis + 1, b); }
 
+/// The integers from 0 to before `end`, which is a list of one.
+Value* count_up_to(Value* end, Builder& b);
+
 /// Gives `x` the sizes in these lists. None is inferred or copied, so an empty tensor is no special case.
 Value* reshaped(Value* x, const std::vector<Value*>& sizes, Builder& b);
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/sinking.h"
 #include "backends/cpu/lower/transposed_conv.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "backends/cpu/quantized/quantized_rules.h"
 #include "backends/cpu/vector/gemm.h"
 #include "ops/axes.h"
@@ -20,6 +21,14 @@ std::vector<Lowering> einsum_lowerings();
 std::vector<Lowering> normalization_lowerings();
 std::vector<Lowering> reduction_lowerings();
 std::vector<Lowering> widening_lowerings();
+std::vector<Lowering> expansion_lowerings();
+std::vector<Lowering> microsoft_attention_lowerings();
+std::vector<Lowering> microsoft_layer_lowerings();
+std::vector<Lowering> narrow_type_lowerings();
+std::vector<Lowering> optimizer_lowerings();
+std::vector<Lowering> patch_lowerings();
+std::vector<Lowering> rearrangement_lowerings();
+std::vector<Lowering> rotary_lowerings();
 
 namespace {
 
@@ -76,7 +85,9 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
     const float factor = node.attributes.real(name, 1);
     return factor == 1 ? value : b.op("Mul", {value, b.scalar(value->dtype, factor)});
   };
-  Value* product = scaled(b.op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}), "alpha");
+  Attributes storage;
+  if (const Attribute* kept = node.attributes.find(kKeptAs)) storage.add(*kept);
+  Value* product = scaled(b.op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}, storage), "alpha");
   // As in BLAS, C is not read when beta is 0.
   if (!node.input(2) || node.attributes.real("beta", 1) == 0) return product;
   return b.op("Add", {product, scaled(node.input(2), "beta")});
@@ -90,8 +101,12 @@ std::vector<Lowering> window_lowerings() {
 const std::vector<Lowering>& all_lowerings() {
   static const auto kLowerings = [] {
     std::vector<Lowering> lowerings;
-    for (const auto family : {quantized_lowerings, window_lowerings, attention_lowerings, einsum_lowerings,
-                              normalization_lowerings, reduction_lowerings, widening_lowerings})
+    // The first that accepts a node rewrites it, so the last two, which are tried on any, come last.
+    for (const auto family :
+         {quantized_lowerings, window_lowerings, attention_lowerings, einsum_lowerings,
+          normalization_lowerings, reduction_lowerings, patch_lowerings, rearrangement_lowerings,
+          narrow_type_lowerings, optimizer_lowerings, rotary_lowerings, microsoft_layer_lowerings,
+          microsoft_attention_lowerings, widening_lowerings, expansion_lowerings})
       std::ranges::move(family(), std::back_inserter(lowerings));
     return lowerings;
   }();

@@ -49,6 +49,27 @@ Replacement spell_out_batch_norm(Node& node, Builder& b) {
   return scaled_and_shifted(node, centred, along_channels(scale, rank, b), b);
 }
 
+/// Older opsets, in which more outputs than one mean training, leave open which statistics those are.
+bool is_training_norm(const Node& node) {
+  return has_channels(node) && node.attributes.integer("training_mode", 0) != 0;
+}
+
+Replacement spell_out_training_norm(Node& node, Builder& b) {
+  Value* x = node.input(0);
+  Ints axes = axes_between(1, x->rank());
+  axes[0] = 0;
+  const Moments moments(x, axes, true, b);
+  const double momentum = node.attributes.real("momentum", 0.9F);
+  const auto running = [&](Value* old, Value* fresh) {
+    return b.op("Add", {b.op("Mul", {old, b.scalar(x->dtype, momentum)}),
+                        b.op("Mul", {b.reshape(fresh, {-1}), b.scalar(x->dtype, 1 - momentum)})});
+  };
+  Value* scale =
+      b.op("Div", {along_channels(node.input(1), x->rank(), b), deviation_of(node, moments.variance, b)});
+  return std::vector{scaled_and_shifted(node, moments.centred, scale, b),
+                     running(node.input(3), moments.mean), running(node.input(4), moments.variance)};
+}
+
 bool has_positions(const Node& node) { return has_channels(node) && node.input(0)->rank() > 2; }
 
 Replacement spell_out_instance_norm(Node& node, Builder& b) {
@@ -138,6 +159,7 @@ Replacement spell_out_local_response_norm(Node& node, Builder& b) {
 std::vector<Lowering> normalization_lowerings() {
   return {
       {"spell-out-batch-norm", {"BatchNormalization"}, is_inference_norm, spell_out_batch_norm},
+      {"spell-out-training-norm", {"BatchNormalization"}, is_training_norm, spell_out_training_norm},
       {"spell-out-instance-norm", {"InstanceNormalization"}, has_positions, spell_out_instance_norm},
       {"spell-out-group-norm", {"GroupNormalization"}, has_groups, spell_out_group_norm},
       {"spell-out-layer-norm",

@@ -4,6 +4,8 @@
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
 #include "backends/cpu/lower/lowering.h"
+#include "backends/cpu/matmul/half_weights.h"
+#include "ops/operator_table.h"
 
 // Narrow types are computed in a wider one, and each result is rounded back.
 namespace skewline::cpu {
@@ -11,38 +13,85 @@ namespace {
 
 DType widened(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
+/// Tied weights reach one of their products through a Transpose.
+const Value* constant_behind(const Value* value) {
+  if (const Node* transpose = value->producer("Transpose")) value = transpose->input(0);
+  return value->is_constant() && is_half(value->dtype) ? value : nullptr;
+}
+
+/// Small weights are faster in float32, and so are all but the largest that Winograd's algorithm could take.
+bool keeps_weights_narrow(const Node& node) {
+  constexpr int64_t kLeastWeights = 1 << 15;
+  constexpr int64_t kLeastInWindows = 1 << 19;
+  const Value* weights =
+      node.is("MatMul") || node.is("Gemm") || node.is("Conv") ? constant_behind(node.input(1)) : nullptr;
+  if (!weights) return false;
+  const bool has_window = node.is("Conv") && volume(weights->tensor.shape(), 2) > 1;
+  return weights->tensor.size() >= (has_window ? kLeastInWindows : kLeastWeights);
+}
+
 Operator widened_operator(const Node& node) {
   Operator wide = node;
-  if (node.is("Cast")) wide.attributes.set("to", static_cast<int64_t>(widened(node.output()->dtype)));
+  for (const char* name : {"to", "dtype", "output_dtype", "output_datatype"}) {
+    const auto* code = node.attributes.find<int64_t>(name);
+    if (code && is_half(static_cast<DType>(*code)))
+      wide.attributes.set(name, static_cast<int64_t>(DType::Float32));
+  }
+  if (keeps_weights_narrow(node)) wide.attributes.set(kKeptAs, static_cast<int64_t>(node.input(1)->dtype));
   return wide;
 }
 
-/// Products and convolutions are left out, since their weights would be converted for every request.
+/// It stays a recipe, so a weight is wide only while it is being packed.
+Tensor widened_constant(const Tensor& constant) {
+  if (!is_half(constant.dtype())) return constant;
+  const auto recipe = [constant] {
+    const Tensor halves = TensorStorage::transient(constant);
+    Tensor floats(DType::Float32, halves.shape());
+    widen_halves(halves.dtype(), TensorStorage::aligned(halves), halves.size(),
+                 floats.mutable_data<float>().data());
+    TensorStorage::release_pages(halves);
+    return floats;
+  };
+  return TensorStorage::deferred(DType::Float32, constant.shape(), recipe,
+                                 1 + TensorStorage::recipe_steps(constant));
+}
+
+Value* widened_operand(const Node& node, Value* operand, Builder& b) {
+  // A chain converts as it reads, so what is large need not be held twice.
+  constexpr int64_t kMostInChain = 1 << 15;
+  const Value* constant = constant_behind(operand);
+  if (!constant || (has_trait(node, Trait::Elementwise) && constant->tensor.size() > kMostInChain))
+    return cast(operand, widened(operand->dtype), b);
+  Value* wide = b.constant(widened_constant(constant->tensor));
+  return constant == operand ? wide : b.like(*operand->producer(), {wide});
+}
+
 bool runs_in_float32(const Node& node) {
   const auto holds_halves = [](const Value* value) { return is_half(value->dtype); };
-  const bool has_weights =
-      node.is("MatMul") || node.is("Gemm") || node.is("Conv") || node.is("ConvTranspose");
   if (std::ranges::none_of(node.operands(), holds_halves) &&
       std::ranges::none_of(node.outputs(), holds_halves))
     return false;
-  if (!node.subgraphs().empty() || has_weights || is_runnable(node)) return false;
+  if (!node.subgraphs().empty() || is_runnable(node)) return false;
   Graph trial;
   std::vector<Value*> inputs;
-  for (const Value* input : node.inputs())
-    inputs.push_back(input ? trial.add_input({input->name, {widened(input->dtype), input->shape}}) : nullptr);
+  for (const Value* input : node.inputs()) {
+    inputs.push_back(!input ? nullptr
+                     : input->is_constant()
+                         ? trial.add_constant(widened_constant(input->tensor))
+                         : trial.add_input({input->name, {widened(input->dtype), input->shape}}));
+  }
   const Node& wide = trial.add_node(widened_operator(node), inputs, node.output_count());
   for (size_t index = 0; index < node.output_count(); ++index) {
     const Value& result = *node.output(index);
     wide.output(index)->set_facts({{widened(result.dtype), result.shape}});
     if (result.is_used()) trial.add_output({result.name}, wide.output(index));
   }
-  return std::ranges::none_of(wide.outputs(), holds_halves) && (is_runnable(wide) || can_lower(wide));
+  return is_runnable(wide) || can_lower(wide);
 }
 
 Replacement compute_in_float32(Node& node, Builder& b) {
   std::vector<Value*> inputs;
-  for (Value* input : node.inputs())
-    inputs.push_back(input ? cast(input, widened(input->dtype), b) : nullptr);
+  for (Value* input : node.inputs()) inputs.push_back(input ? widened_operand(node, input, b) : nullptr);
   std::vector<Value*> results = b.node(widened_operator(node), inputs, node.output_count()).outputs();
   for (size_t index = 0; index < results.size(); ++index) {
     if (node.output(index)->is_used()) results[index] = cast(results[index], node.output(index)->dtype, b);
@@ -74,6 +123,7 @@ Replacement interpolate_in_floats(Node& node, Builder& b) {
 
 std::vector<Lowering> widening_lowerings() {
   return {{"compute-in-float32", {}, runs_in_float32, compute_in_float32},
+          {"compute-contributed-in-float32", {}, runs_in_float32, compute_in_float32, kMicrosoftDomain},
           {"interpolate-in-floats", {"Resize", "Upsample"}, interpolates_integers, interpolate_in_floats}};
 }
 

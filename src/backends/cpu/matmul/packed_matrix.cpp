@@ -1,6 +1,8 @@
 #include "backends/cpu/matmul/packed_matrix.h"
 
+#include "backends/cpu/matmul/half_weights.h"
 #include "backends/cpu/movement/strided_copy.h"
+#include "ir/dtype.h"
 
 namespace skewline::cpu {
 namespace {
@@ -13,56 +15,87 @@ constexpr int64_t kLeastBlockRows = 48;
 constexpr int64_t kLeastBlockColumns = 48;
 constexpr int64_t kMinTaskProducts = 1 << 17;
 
-/// With 0 `taps`, the source is not transposed.
-WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps) {
-  return {{"f32 panels"},
-          {depth, columns, panel_width(), taps},
-          depth * round_up(columns, panel_width()) * sizeof(float)};
+/// So many floats stay in the second-level cache, beside what they were made from.
+constexpr int64_t kFloatsAtOnce = 32768;
+
+constexpr decltype(WeightLayout::format) kFloatPanels{"f32 panels"};
+constexpr decltype(WeightLayout::format) kHalfPanels{"f16 panels"};
+constexpr decltype(WeightLayout::format) kBFloatPanels{"bf16 panels"};
+
+int64_t columns_at_once(int64_t depth) { return round_up(kFloatsAtOnce / (depth + 1) + 1, panel_width()); }
+
+/// For a few panels of half weights, while they are floats.
+float* room_for_panels(int64_t depth) {
+  thread_local Buffer room;
+  room.reserve(columns_at_once(depth) * depth * sizeof(float));
+  return room.as<float>();
 }
 
-void pack_in_parallel(const MatrixView& matrix, std::byte* panels, ThreadPool& pool) {
-  pool.run_ranges(matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
-                  [&](int64_t begin, int64_t end, int) {
-                    // A few panels at a time, which are then still in the cache.
-                    constexpr int64_t kFloatsPerTask = 65536;
-                    const int64_t step = round_up(kFloatsPerTask / (matrix.rows + 1) + 1, panel_width());
-                    for (int64_t first = begin; first < end; first += step) {
-                      MatrixView part = matrix;
-                      part.data += first * matrix.column_stride * sizeof(float);
-                      part.columns = std::min(step, end - first);
-                      float* packed = reinterpret_cast<float*>(panels) + first * matrix.rows;
-                      pack_panels(part, packed);
-                      for (int64_t column = 0; column < part.columns; column += panel_width())
-                        flush_dead_weights(packed + column * matrix.rows, matrix.rows * panel_width());
-                    }
-                  });
+/// With 0 `taps`, the source is not transposed.
+WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps, DType kept) {
+  return {kept == DType::Float32   ? kFloatPanels
+          : kept == DType::Float16 ? kHalfPanels
+                                   : kBFloatPanels,
+          {depth, columns, panel_width(), taps},
+          depth * round_up(columns, panel_width()) * element_size(kept)};
+}
+
+void pack_in_parallel(const MatrixView& matrix, DType kept, std::byte* panels, ThreadPool& pool) {
+  pool.run_ranges(
+      matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
+      [&](int64_t begin, int64_t end, int) {
+        // A few panels at a time, which are then still in the cache.
+        const int64_t step = columns_at_once(matrix.rows);
+        for (int64_t first = begin; first < end; first += step) {
+          MatrixView part = matrix;
+          part.data += first * matrix.column_stride * sizeof(float);
+          part.columns = std::min(step, end - first);
+          std::byte* place = panels + first * matrix.rows * element_size(kept);
+          float* packed =
+              kept == DType::Float32 ? reinterpret_cast<float*>(place) : room_for_panels(matrix.rows);
+          pack_panels(part, packed);
+          for (int64_t column = 0; column < part.columns; column += panel_width())
+            flush_dead_weights(packed + column * matrix.rows, matrix.rows * panel_width());
+          if (kept != DType::Float32)
+            narrow_to_halves(kept, packed, matrix.rows * round_up(part.columns, panel_width()), place);
+        }
+      });
 }
 
 }  // namespace
 
-void PackedMatrix::add(KernelWeights& weights, const Tensor& matrix) {
+PackedMatrix::PackedMatrix(const PackedWeight& packed)
+    : depth_(packed.layout.parameters[0]),
+      columns_(packed.layout.parameters[1]),
+      kept_(packed.layout.format == kHalfPanels     ? DType::Float16
+            : packed.layout.format == kBFloatPanels ? DType::BFloat16
+                                                    : DType::Float32),
+      panels_(packed.bytes.get()) {}
+
+void PackedMatrix::add(KernelWeights& weights, const Tensor& matrix, DType kept) {
   const int64_t depth = matrix.shape()[0];
   const int64_t columns = matrix.shape()[1];
-  weights.add(matrix, panel_layout(depth, columns, 0), [&](const Tensor& elements, std::byte* panels) {
-    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, panels, weights.pool());
+  weights.add(matrix, panel_layout(depth, columns, 0, kept), [&](const Tensor& elements, std::byte* panels) {
+    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, kept, panels, weights.pool());
   });
 }
 
-void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters) {
+void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters, DType kept) {
   const int64_t columns = filters.shape()[0];
   const int64_t taps = volume(filters.shape(), 2);
   const int64_t depth = taps * filters.shape()[1];
-  weights.add(filters, panel_layout(depth, columns, taps), [&](const Tensor& elements, std::byte* panels) {
-    Tensor by_taps = elements;
-    if (taps > 1) {
-      const Sizes sizes{columns, taps, filters.shape()[1]};
-      by_taps = Tensor(DType::Float32, sizes);
-      StridedCopy(sizes, {{depth, 1, taps}}, {dense_strides(sizes)}, sizeof(float))
-          .run(elements.bytes().data(), by_taps.mutable_bytes().data(), weights.pool());
-      TensorStorage::release_pages(elements);
-    }
-    pack_in_parallel({by_taps.bytes().data(), depth, columns, 1, depth}, panels, weights.pool());
-  });
+  weights.add(
+      filters, panel_layout(depth, columns, taps, kept), [&](const Tensor& elements, std::byte* panels) {
+        Tensor by_taps = elements;
+        if (taps > 1) {
+          const Sizes sizes{columns, taps, filters.shape()[1]};
+          by_taps = Tensor(DType::Float32, sizes);
+          StridedCopy(sizes, {{depth, 1, taps}}, {dense_strides(sizes)}, sizeof(float))
+              .run(elements.bytes().data(), by_taps.mutable_bytes().data(), weights.pool());
+          TensorStorage::release_pages(elements);
+        }
+        pack_in_parallel({by_taps.bytes().data(), depth, columns, 1, depth}, kept, panels, weights.pool());
+      });
 }
 
 void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
@@ -112,17 +145,31 @@ void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
 void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Block& block,
                                   const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
-  gemm({.a = rows.first,
-        .a_stride = rows.stride,
-        .panels = panels_ + block.column * depth_,
-        .c = result,
-        .c_stride = columns_,
-        .rows = block.rows,
-        .columns = block.columns,
-        .depth = depth_,
-        .finish = epilogue.finish(frame, offset, block.column),
-        .has_more_panels = block.column + block.columns < columns_,
-        .runs = rows.runs});
+  const auto multiply_columns = [&](int64_t first, int64_t count, const float* panels, bool has_more) {
+    gemm({.a = rows.first,
+          .a_stride = rows.stride,
+          .panels = panels,
+          .c = result + first,
+          .c_stride = columns_,
+          .rows = block.rows,
+          .columns = count,
+          .depth = depth_,
+          .finish = epilogue.finish(frame, offset + first, block.column + first),
+          .has_more_panels = has_more,
+          .runs = rows.runs});
+  };
+  if (kept_ == DType::Float32) {
+    multiply_columns(0, block.columns, reinterpret_cast<const float*>(panels_) + block.column * depth_,
+                     block.column + block.columns < columns_);
+  } else {
+    float* floats = room_for_panels(depth_);
+    for (int64_t first = 0, step = columns_at_once(depth_); first < block.columns; first += step) {
+      const int64_t count = std::min(step, block.columns - first);
+      widen_halves(kept_, panels_ + (block.column + first) * depth_ * element_size(kept_),
+                   depth_ * round_up(count, panel_width()), floats);
+      multiply_columns(first, count, floats, false);
+    }
+  }
   epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 

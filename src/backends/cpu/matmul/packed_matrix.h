@@ -8,16 +8,13 @@ namespace skewline::cpu {
 /// A view of a constant right factor that is packed into the panels that `gemm` reads.
 class PackedMatrix {
  public:
-  /// `matrix` is of [depth, columns].
-  static void add(KernelWeights& weights, const Tensor& matrix);
+  /// `matrix` is of [depth, columns]. Its floats are `kept` as that type, which must hold them.
+  static void add(KernelWeights& weights, const Tensor& matrix, DType kept);
   /// `filters` is of [columns, inputs, taps...]. The depth goes through all inputs for each tap, so without
   /// taps this packs a transposed matrix.
-  static void add_filters(KernelWeights& weights, const Tensor& filters);
+  static void add_filters(KernelWeights& weights, const Tensor& filters, DType kept);
 
-  explicit PackedMatrix(const PackedWeight& packed)
-      : depth_(packed.layout.parameters[0]),
-        columns_(packed.layout.parameters[1]),
-        panels_(packed.as<float>()) {}
+  explicit PackedMatrix(const PackedWeight& packed);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
@@ -53,7 +50,8 @@ class PackedMatrix {
  private:
   int64_t depth_;
   int64_t columns_;
-  const float* panels_;
+  DType kept_;
+  const std::byte* panels_;
 };
 
 }  // namespace skewline::cpu

@@ -12,24 +12,72 @@ namespace {
 
 using Values = std::unordered_set<const Value*>;
 
+/// An If comes after the nodes of its branches.
+void list_nodes(const Graph& graph, std::vector<Node*>& nodes) {
+  for (Node* node : graph.nodes()) {
+    if (node->is("If")) {
+      for (const Subgraph& branch : node->subgraphs()) list_nodes(*branch.graph, nodes);
+    }
+    nodes.push_back(node);
+  }
+}
+
+/// Follows the sizes that depend on data, for as long as some value has one.
+class VaryingSizes {
+ public:
+  explicit VaryingSizes(const std::vector<Node*>& nodes) {
+    for (const Node* node : nodes) {
+      for (const Value* value : values_read(*node)) last_readers_[value] = node;
+    }
+  }
+
+  bool are_gone() const { return alive_.empty(); }
+
+  /// What follows from a varying shape varies in its elements, whatever its own shape is.
+  void pass(const Node& node, bool is_source, bool follows_from_shapes) {
+    bool varies = is_source;
+    const std::vector<Value*> read = values_read(node);
+    for (const Value* value : read) {
+      varies = varies || alive_.contains(value);
+      if (!alive_.contains(value) && value->shape) steady_.insert(value->shape->begin(), value->shape->end());
+    }
+    for (const Value* value : read) {
+      if (last_readers_.at(value) == &node) alive_.erase(value);
+    }
+    for (const Value* output : node.outputs()) {
+      if (varies && last_readers_.contains(output) && (follows_from_shapes || !has_steady_shape(*output)))
+        alive_.insert(output);
+    }
+  }
+
+ private:
+  struct HashOfDim {
+    size_t operator()(const Dim& dim) const { return dim.hash(); }
+  };
+
+  bool has_steady_shape(const Value& value) const {
+    return value.shape && std::ranges::all_of(*value.shape, [&](const Dim& dim) {
+             return dim.is_constant() || steady_.contains(dim);
+           });
+  }
+
+  std::unordered_map<const Value*, const Node*> last_readers_;
+  Values alive_;
+  std::unordered_set<Dim, HashOfDim> steady_;
+};
+
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph) : graph_(graph) { add_nodes_of(graph); }
+  Cutter(const Graph& graph, const std::vector<Node*>& nodes) : graph_(graph), varying_(nodes) {
+    for (Node* node : nodes) add(*node);
+  }
 
   std::vector<Region> regions;
 
  private:
-  void add_nodes_of(const Graph& graph) {
-    for (Node* node : graph.nodes()) {
-      if (node->is("If")) {
-        for (const Subgraph& branch : node->subgraphs()) add_nodes_of(*branch.graph);
-      }
-      add(*node);
-    }
-  }
-
   /// A node that is planned on data stands alone. Its data may be new in each request, like the start of a
-  /// slice, and what follows it is then planned again only if the shape of its result is new too.
+  /// slice, and what follows it is then planned again only if the shape of its result is new too. Once no
+  /// value has such a shape any more, the rest is a region that need not be.
   void add(Node& node) {
     bool stands_alone = is_dynamic(node);
     for (size_t slot = 0; slot < node.inputs().size(); ++slot)
@@ -41,7 +89,6 @@ class Cutter {
       data_of_region_ = {};
     }
     regions.back().nodes.push_back(&node);
-    is_closed_ = stands_alone;
 
     const bool follows_from_shapes =
         has_trait(node, Trait::ReadsShape) ||
@@ -51,6 +98,9 @@ class Cutter {
       is_data_[output] = !follows_from_shapes;
       if (!follows_from_shapes) data_of_region_.insert(output);
     }
+    const bool had_varying_sizes = !varying_.are_gone();
+    varying_.pass(node, stands_alone, follows_from_shapes);
+    is_closed_ = stands_alone || (had_varying_sizes && varying_.are_gone());
   }
 
   /// Of a value from outside the graph, inference may know that it follows from shapes.
@@ -61,6 +111,7 @@ class Cutter {
   }
 
   const Graph& graph_;
+  VaryingSizes varying_;
   std::unordered_map<const Value*, bool> is_data_;
   Values data_of_region_;
   bool is_closed_ = true;
@@ -111,7 +162,9 @@ std::vector<Value*> values_read(const Node& node) {
 }
 
 std::vector<Region> cut_into_regions(const Graph& graph) {
-  std::vector<Region> regions = Cutter(graph).regions;
+  std::vector<Node*> nodes;
+  list_nodes(graph, nodes);
+  std::vector<Region> regions = Cutter(graph, nodes).regions;
   std::unordered_map<const Value*, int> readers;
   for (const Value* output : graph.outputs()) ++readers[output];
   for (Region& region : regions) {

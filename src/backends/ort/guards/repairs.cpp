@@ -55,6 +55,11 @@ void drop_coordinate_of_scalar(Node& node) {
   node.graph().erase(node);
 }
 
+/// The library's default is en_US.UTF-8, which many containers lack. This one has the same cases of letters.
+void choose_locale(Node& node) {
+  if (node.attributes.string("locale", "").empty()) node.attributes.set("locale", std::string("C.UTF-8"));
+}
+
 /// Makes the request fail unless the sizes in `list` are positive, from the one at `first`.
 Value* checked_sizes(const Node& node, Value* list, int64_t first, std::string_view what) {
   const std::string complaint = text("ONNX Runtime cannot run {} on {}", node.describe(), what);
@@ -86,7 +91,6 @@ void guard_sizes(Node& node) {
     refuse_if_empty(node, 0, 0);
   if (node.is("MatMulInteger") || node.is("QLinearMatMul"))
     refuse_if_empty(node, node.is("MatMulInteger") ? 1 : 3, 0);
-  if (node.is("Col2Im")) node.set_input(2, checked_sizes(node, node.input(2), 0, "blocks of"));
 }
 
 void repair(Node& node, int opset) {
@@ -98,6 +102,8 @@ void repair(Node& node, int opset) {
   guard_sizes(node);
   if (node.is("QuantizeLinear"))
     quantize_in_float32(node);
+  else if (node.is("StringNormalizer"))
+    choose_locale(node);
   else if (node.is("NonZero"))
     drop_coordinate_of_scalar(node);
   else if (node.is("Conv") || node.is("ConvTranspose") || node.is("ConvInteger") || node.is("QLinearConv") ||

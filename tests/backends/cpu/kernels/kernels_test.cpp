@@ -11,6 +11,8 @@
 #include "ir/copy.h"
 #include "ir/elements.h"
 #include "ops/checks.h"
+#include "ops/families/recode.h"
+#include "ops/families/sampling.h"
 #include "ops/fused.h"
 #include "ops/windows.h"
 
@@ -52,6 +54,8 @@ const std::vector<Case> kConvolutions{
     {"float[1, 17, 463] x, float[19, 17, 5] w", "y = Conv <dilations = [2], pads = [3, 5]> (x, w)"},
     {"float[1, 5, 3, 7] x, float[5, 3, 4, 4] w",
      "y = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)"},
+    {"float[2, 6, 3, 7] x, float[6, 5, 3, 2] w",
+     "y = ConvTranspose <group = 2, strides = [2, 3], dilations = [1, 2], pads = [1, 0, 2, 1]> (x, w)"},
 };
 
 const std::vector<Case> kOthers{
@@ -125,6 +129,14 @@ const std::vector<Case> kOthers{
     {"float[2, 19, 4] a, float[2, 3, 19] b",
      "s = NonMaxSuppression (a, b, most, overlap)  y = Cast <to = 1> (s)",
      "int64[1] most = {7}, float[1] overlap = {0.2}"},
+    {"float[2, 18, 15] a", "y = Col2Im <strides = [2, 1], pads = [1, 0, 1, 0]> (a, image, block)",
+     "int64[2] image = {5, 7}, int64[2] block = {2, 3}"},
+    {"float[2, 3, 5, 7] x, float[3, 4] boxes",
+     "y = RoiAlign <output_height = 3, output_width = 2, spatial_scale = 9.0> (x, boxes, owners)",
+     "int64[3] owners = {1, 0, 1}"},
+    {"float[3, 5, 5] a", "y = Det (a)"},
+    {"float[5, 7] a", "n = Cast <to = 17> (a)  y = Cast <to = 1> (n)"},
+    {"float[5, 7] a", "y = Elu (a)"},
 };
 
 void expect_close(const std::vector<float>& got, const std::vector<float>& want) {
@@ -208,6 +220,8 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
   // These have a test of their own, since the reference draws other numbers.
   kernels_run.insert({"RandomNormal", "Bernoulli", "Multinomial"});
+  // So have these, which the reference lacks.
+  kernels_run.insert({std::string(kDeformedWindows), "TensorScatter", "BitCast"});
   const Tensor sizes = int64_list({3, 1});
   EXPECT_TRUE(identical(run_internal(kPositiveSizes, {}, {sizes}), sizes));
   kernels_run.emplace(kPositiveSizes);
@@ -257,6 +271,58 @@ TEST_F(KernelsTest, RandomNumbersHaveTheirMeans) {
   const Tensor logarithms = Tensor::of<float>({1, 3}, {0, -INFINITY, std::log(3.0F)});
   EXPECT_NEAR(mean(run_internal("Multinomial", {seed, {"sample_size", int64_t{3001}}}, {logarithms})), 1.5,
               0.06);
+}
+
+TEST_F(KernelsTest, WindowsWithWholeOffsetsAreThoseOfAPlainConvolution) {
+  const Tensor x = random_floats({1, 2, 3, 5}, random);
+  // The first window is moved one place on, and the second out of the image.
+  const Tensor offsets = Tensor::of<float>({1, 2, 1, 2}, {0, 0, 1, 9});
+  const Tensor windows =
+      run_internal(kDeformedWindows, {{"kernel_shape", Ints{1, 1}}, {"strides", Ints{2, 2}}}, {x, offsets});
+  std::vector<float> want(10);
+  std::ranges::copy(x.data<float>().subspan(5, 5), want.begin());
+  EXPECT_EQ(floats_of(windows), want);
+}
+
+TEST_F(KernelsTest, ACacheIsWrittenAroundItsEnd) {
+  const Tensor cache =
+      run_internal("TensorScatter", {{"axis", int64_t{1}}, {"mode", std::string("circular")}},
+                   {Tensor::of<float>({2, 3}, {1, 2, 3, 4, 5, 6}),
+                    Tensor::of<float>({2, 2}, {-1, -2, -3, -4}), int64_list({2, 1})});
+  EXPECT_EQ(floats_of(cache), (std::vector<float>{-2, 2, -1, 4, -3, -4}));
+}
+
+TEST_F(KernelsTest, NarrowIntegersAndBitPatternsKeepTheirNumbers) {
+  const auto to = [](DType dtype) { return Attributes{{"to", static_cast<int64_t>(dtype)}}; };
+  const Tensor nibbles = run_internal(kRecode, to(DType::Int4), {Tensor::of<double>({3}, {-8, 7, 9})});
+  EXPECT_EQ(floats_of(run_internal(kRecode, to(DType::Float32), {nibbles})), (std::vector<float>{-8, 7, -7}));
+  EXPECT_EQ(floats_of(run_internal("BitCast", to(DType::Float32), {Tensor::of<int32_t>({1}, {0x40400000})})),
+            std::vector<float>{3});
+}
+
+TEST_F(KernelsTest, HalfWeightsTakeTwoBytesEach) {
+  const Tensor floats = random_floats({301, 275}, random);
+  const Tensor x = random_floats({7, 301}, random);
+  for (const DType half : {DType::Float16, DType::BFloat16}) {
+    const Tensor weights = run_internal("Cast", {{"to", static_cast<int64_t>(half)}}, {floats});
+    const std::string type = half == DType::Float16 ? "float16" : "bfloat16";
+    Module module = lowered_for_cpu(with_weights(
+        "g (float[7, 301] x, " + type +
+            "[301, 275] w) => (float[] y) { h = CastLike (x, w)  p = MatMul (h, w)  y = Cast <to = 1> (p) }",
+        {{"w", weights}}));
+    size_t bytes = 0;
+    for (const Node* node : module.graph->nodes()) {
+      std::vector<Value*> constants = node->operands();
+      std::erase_if(constants, [](const Value* value) { return !value->is_constant(); });
+      bytes += cpu_backend().loaded_bytes(*node, constants);
+    }
+    EXPECT_GE(bytes, weights.byte_size());
+    EXPECT_LT(bytes, weights.byte_size() * 9 / 8);
+    const std::vector<float> got =
+        floats_of(cpu_backend().compile(std::move(module), device, {})->run(std::vector<Datum>{x})[0]);
+    const std::vector<float> want = floats_of(run_internal("MatMul", {}, {x, floats}));
+    for (size_t index = 0; index < want.size(); ++index) ASSERT_NEAR(got[index], want[index], 0.2);
+  }
 }
 
 TEST_F(KernelsTest, ADropoutMaskDropsItsRatio) {

@@ -41,6 +41,15 @@ TEST(Regions, NewDataPlansOnlyTheNodeThatItShapes) {
   EXPECT_EQ(cache.size(), 5U);
 }
 
+TEST(Regions, WhatComesAfterTheLastVaryingSizeIsPlannedOnce) {
+  EXPECT_EQ(regions_of(R"(
+    g (float[n] x, bool[n] wanted) => (float[] y) {
+      found = NonZero (wanted)  at = Transpose (found)  some = GatherND (x, at)  e = Exp (some)
+      all = ScatterND (x, at, e)  a = Abs (all)  y = Softmax (a)
+    })"),
+            "NonZero | Transpose GatherND Exp ScatterND | Abs Softmax");
+}
+
 TEST(Regions, ALoopInABranchGathersRowsWithinTheBudget) {
   Device device({"test"}, std::make_shared<MemoryBudget>(1 << 16));
   const auto program = cpu_backend().compile(lowered_for_cpu(parse(R"(

@@ -111,6 +111,39 @@ Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
                            });
 }
 
+/// Each sample of the batch writes its update from a start of its own, along one axis.
+Thunk plan_tensor_scatter(const Node& node, const Shapes& shapes) {
+  const Sizes sizes = shapes.sizes(node.input(0));
+  const Sizes given = shapes.sizes(node.input(1));
+  const int64_t axis = resolve_axis(node.attributes.integer("axis", -2), std::ssize(sizes));
+  const int64_t room = sizes[axis];
+  Sizes wanted = sizes;
+  if (given.size() == sizes.size()) wanted[axis] = std::min(given[axis], room);
+  if (axis == 0 || given != wanted || (node.input(2) && shapes.sizes(node.input(2)) != Sizes{sizes[0]}))
+    fail("its update and indices do not fit {} along axis {}", shapes.facts(node.input(0)).to_string(), axis);
+  return [=, length = given[axis], lines = volume(sizes, 0, axis), per_sample = volume(sizes, 1, axis),
+          width = byte_count(node.output()->dtype, volume(sizes, axis + 1)),
+          wraps = node.attributes.string("mode", "linear") == "circular", source = shapes.slot(node.input(0)),
+          update = shapes.slot(node.input(1)), starts = shapes.slot(node.input(2)),
+          result = shapes.slot(node.output())](const Frame& frame) {
+    std::byte* cache = frame.write(result);
+    if (frame.bytes(source) != cache) std::memcpy(cache, frame.bytes(source), lines * room * width);
+    for (int64_t line = 0; line < lines; ++line) {
+      const int64_t start = starts == kNoSlot ? 0 : frame.read<int64_t>(starts)[line / per_sample];
+      if (start < 0 || (!wraps && start > room - length))
+        fail("{} positions from {} on do not fit into {}", length, start, room);
+      for (int64_t step = 0; step < length; ++step)
+        std::memcpy(cache + (line * room + (start % room + step) % room) * width,
+                    frame.bytes(update) + (line * length + step) * width, width);
+    }
+  };
+}
+
+bool has_known_mode(const Node& node) {
+  const std::string mode = node.attributes.string("mode", "linear");
+  return mode == "linear" || mode == "circular";
+}
+
 template <Thunk (*plan)(const Node&, const Shapes&)>
 Kernel load_over_data(Node& node, KernelWeights& weights) {
   return {.plan = load_nothing<plan>(node, weights).plan, .overwrites = node.input(0)};
@@ -141,6 +174,7 @@ Thunk plan_max_unpool(const Node& node, const Shapes& shapes) {
 std::vector<KernelInfo> scatter_kernels() {
   return {{{"ScatterElements"}, has_known_update, load_over_data<plan_scatter_elements>},
           {{"ScatterND"}, has_known_update, load_over_data<plan_scatter_nd>},
+          {{"TensorScatter"}, has_known_mode, load_over_data<plan_tensor_scatter>},
           {{"MaxUnpool"}, has_indices, load_nothing<plan_max_unpool>}};
 }
 

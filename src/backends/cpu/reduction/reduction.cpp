@@ -1,5 +1,5 @@
 #include "backends/cpu/kernels/element_types.h"
-#include "backends/cpu/kernels/scalar_reduction.h"
+#include "backends/cpu/reduction/scalar_reduction.h"
 #include "backends/cpu/vector/rows.h"
 #include "base/fail.h"
 #include "ops/axes.h"
@@ -100,22 +100,22 @@ Thunk plan_reduction(const Node& node, const Shapes& shapes) {
   };
 }
 
-template <class T>
+template <class Operation, class T>
 void accumulate(const Pass& pass, bool is_exclusive, bool is_reversed, const T* from, T* to) {
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
   for (int64_t line = 0; line < pass.outer * pass.inner; ++line) {
-    Wide total = 0;
+    Wide total = std::is_same_v<Operation, std::plus<>> ? 0 : 1;
     for (int64_t step = 0; step < pass.length; ++step) {
       const int64_t at =
           (line / pass.inner * pass.length + (is_reversed ? pass.length - 1 - step : step)) * pass.inner +
           line % pass.inner;
-      const Wide before = std::exchange(total, total + static_cast<Wide>(from[at]));
+      const Wide before = std::exchange(total, Operation()(total, static_cast<Wide>(from[at])));
       to[at] = static_cast<T>(is_exclusive ? before : total);
     }
   }
 }
 
-Thunk plan_cumulative_sum(const Node& node, const Shapes& shapes) {
+Thunk plan_accumulation(const Node& node, const Shapes& shapes) {
   if (shapes.count(node.input(1)) != 1)
     fail("its axis has {} elements, not one", shapes.count(node.input(1)));
   return [&node, sizes = shapes.sizes(node.output()), source = shapes.slot(node.input(0)),
@@ -124,9 +124,10 @@ Thunk plan_cumulative_sum(const Node& node, const Shapes& shapes) {
                                                                : *frame.read<int32_t>(axis_slot);
     const int64_t axis = resolve_axis(given, std::ssize(sizes));
     visit_numeric(node.output()->dtype, [&]<class T>(T) {
-      accumulate({volume(sizes, 0, axis), sizes[axis], volume(sizes, axis + 1)},
-                 node.attributes.integer("exclusive", 0) != 0, node.attributes.integer("reverse", 0) != 0,
-                 frame.read<T>(source), frame.write<T>(result));
+      const auto run = node.is("CumSum") ? accumulate<std::plus<>, T> : accumulate<std::multiplies<>, T>;
+      run({volume(sizes, 0, axis), sizes[axis], volume(sizes, axis + 1)},
+          node.attributes.integer("exclusive", 0) != 0, node.attributes.integer("reverse", 0) != 0,
+          frame.read<T>(source), frame.write<T>(result));
     });
   };
 }
@@ -140,7 +141,7 @@ std::vector<KernelInfo> reduction_kernels() {
       {{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"},
        is_reducible,
        load_nothing<plan_reduction>},
-      {{"CumSum"}, has_numeric_data, load_nothing<plan_cumulative_sum>},
+      {{"CumSum", "CumProd"}, has_numeric_data, load_nothing<plan_accumulation>},
   };
 }
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/resample.h"
+#include "backends/cpu/sampling/resample.h"
 
 #include <cstring>
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/element_types.h"
-#include "backends/cpu/kernels/resample.h"
 #include "backends/cpu/movement/strided_copy.h"
+#include "backends/cpu/sampling/resample.h"
 #include "base/fail.h"
 #include "ir/elements.h"
 

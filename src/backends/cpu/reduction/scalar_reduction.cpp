@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/scalar_reduction.h"
+#include "backends/cpu/reduction/scalar_reduction.h"
 
 #include <cmath>
 #include <limits>

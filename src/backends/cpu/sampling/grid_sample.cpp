@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/element_types.h"
-#include "backends/cpu/kernels/resample.h"
+#include "backends/cpu/sampling/resample.h"
 #include "base/fail.h"
 
 namespace skewline::cpu {
