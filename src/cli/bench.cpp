@@ -7,8 +7,8 @@
 #include "compiler/compile.h"
 #include "formats/json_file.h"
 #include "session/internals.h"
+#include "tools/costs/source_costs.h"
 #include "tools/sample_inputs.h"
-#include "tools/source_costs.h"
 
 namespace skewline::cli {
 namespace {

@@ -8,10 +8,10 @@
 #include "measure/device_speed.h"
 #include "measure/trial.h"
 #include "planner/plan_summary.h"
-#include "tools/forecast.h"
-#include "tools/plan_page.h"
+#include "tools/costs/typical_request.h"
+#include "tools/plan/forecast.h"
+#include "tools/plan/plan_page.h"
 #include "tools/sample_inputs.h"
-#include "tools/typical_request.h"
 
 namespace skewline::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "measure/node_timer.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
-#include "ops/size_table.h"
+#include "ops/shapes/size_table.h"
 #include "planner/inference_steps.h"
 #include "runtime/executable.h"
 

@@ -2,7 +2,7 @@
 
 #include "ops/fused.h"
 #include "ops/op_info.h"
-#include "ops/size_table.h"
+#include "ops/shapes/size_table.h"
 #include "skewline/error.h"
 
 namespace skewline {

@@ -5,9 +5,9 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "ops/calls.h"
-#include "ops/loop_body.h"
-#include "ops/reshape.h"
 #include "ops/schema.h"
+#include "ops/shapes/loop_body.h"
+#include "ops/shapes/reshape.h"
 
 namespace skewline {
 namespace {

@@ -2,11 +2,11 @@
 
 #include "base/fail.h"
 #include "ir/elements.h"
-#include "ops/einsum.h"
 #include "ops/families/families.h"
-#include "ops/fourier.h"
 #include "ops/operator_table.h"
-#include "ops/resize.h"
+#include "ops/shapes/einsum.h"
+#include "ops/shapes/fourier.h"
+#include "ops/shapes/resize.h"
 
 namespace skewline {
 

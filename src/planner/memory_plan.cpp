@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "compiler/assign_backends.h"
 #include "ir/tensor_storage.h"
-#include "ops/size_table.h"
+#include "ops/shapes/size_table.h"
 
 namespace skewline {
 namespace {

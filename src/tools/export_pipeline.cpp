@@ -10,7 +10,7 @@
 #include "partition/quantized_groups.h"
 #include "schedule/request_loop.h"
 #include "skewline/pipeline.h"
-#include "tools/source_costs.h"
+#include "tools/costs/source_costs.h"
 
 namespace skewline {
 namespace {

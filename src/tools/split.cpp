@@ -17,7 +17,7 @@
 #include "partition/quantized_groups.h"
 #include "partition/split_report.h"
 #include "partition/splitter.h"
-#include "tools/source_costs.h"
+#include "tools/costs/source_costs.h"
 
 namespace skewline {
 namespace {

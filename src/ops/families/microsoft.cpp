@@ -1,6 +1,6 @@
 // The activations, norms and products that ONNX Runtime's exporters and optimizers write.
-#include "ops/arity.h"
 #include "ops/axes.h"
+#include "ops/families/arity.h"
 #include "ops/operator_table.h"
 
 namespace skewline {

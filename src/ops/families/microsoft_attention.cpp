@@ -1,6 +1,6 @@
 // The attention operators that ONNX Runtime's exporters and optimizers write. Each release adds inputs and
 // attributes to them, so a cache's shape is told only for the forms that are known here.
-#include "ops/arity.h"
+#include "ops/families/arity.h"
 #include "ops/operator_table.h"
 
 namespace skewline {

@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "ir/dtype.h"
-#include "ops/arity.h"
 #include "ops/axes.h"
+#include "ops/families/arity.h"
 #include "ops/operator_table.h"
 #include "ops/windows.h"
 

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "ops/axes.h"
-#include "ops/reshape.h"
+#include "ops/shapes/reshape.h"
 
 namespace skewline {
 namespace {

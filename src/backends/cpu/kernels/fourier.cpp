@@ -1,4 +1,4 @@
-#include "ops/fourier.h"
+#include "ops/shapes/fourier.h"
 
 #include <bit>
 #include <complex>

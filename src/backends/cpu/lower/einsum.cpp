@@ -1,4 +1,4 @@
-#include "ops/einsum.h"
+#include "ops/shapes/einsum.h"
 
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/lower/definitions.h"

@@ -4,7 +4,7 @@
 #include "formats/costs_file.h"
 #include "partition/dataflow/chain.h"
 #include "partition/model_parts.h"
-#include "tools/typical_request.h"
+#include "tools/costs/typical_request.h"
 
 // Costs in terms of a file's own nodes, from what a session makes of them.
 namespace skewline {

@@ -1,4 +1,4 @@
-#include "tools/forecast.h"
+#include "tools/plan/forecast.h"
 
 #include <algorithm>
 #include <set>

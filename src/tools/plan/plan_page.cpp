@@ -1,4 +1,4 @@
-#include "tools/plan_page.h"
+#include "tools/plan/plan_page.h"
 
 #include <algorithm>
 

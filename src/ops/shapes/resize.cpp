@@ -1,4 +1,4 @@
-#include "ops/resize.h"
+#include "ops/shapes/resize.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "ops/loop_body.h"
+#include "ops/shapes/loop_body.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "ops/reshape.h"
+#include "ops/shapes/reshape.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tools/source_costs.h"
+#include "tools/costs/source_costs.h"
 
 #include <algorithm>
 #include <numeric>
@@ -9,7 +9,7 @@
 #include "measure/trial.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
-#include "ops/size_table.h"
+#include "ops/shapes/size_table.h"
 #include "partition/constant_nodes.h"
 #include "partition/dataflow/balance.h"
 #include "tools/sample_inputs.h"

@@ -1,4 +1,4 @@
-#include "ops/size_table.h"
+#include "ops/shapes/size_table.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "tools/typical_request.h"
+#include "tools/costs/typical_request.h"
 
 #include "base/fail.h"
 

@@ -1,4 +1,4 @@
-#include "ops/einsum.h"
+#include "ops/shapes/einsum.h"
 
 #include <map>
 

@@ -1,4 +1,4 @@
-#include "ops/fourier.h"
+#include "ops/shapes/fourier.h"
 
 #include "base/fail.h"
 #include "ops/axes.h"
