@@ -7,7 +7,8 @@
 #include "compiler/compile.h"
 #include "formats/json_file.h"
 #include "session/internals.h"
-#include "tools/costs/source_costs.h"
+#include "tools/costs/kernel_shares.h"
+#include "tools/costs/typical_request.h"
 #include "tools/sample_inputs.h"
 
 namespace skewline::cli {

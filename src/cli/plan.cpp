@@ -6,7 +6,8 @@
 #include "cli/sample.h"
 #include "formats/json_file.h"
 #include "measure/device_speed.h"
-#include "measure/trial.h"
+#include "measure/measured_plan.h"
+#include "planner/memory_plan.h"
 #include "planner/plan_summary.h"
 #include "tools/costs/typical_request.h"
 #include "tools/plan/forecast.h"
@@ -30,12 +31,9 @@ struct PlanFlags {
 
 Json figure_of(const Tally& tally) { return tally.at_least() ? Json(tally.known) : Json(); }
 
-std::string to_json(const PlanSummary& summary) {
-  Json plan{{"replicas", summary.replicas},
-            {"reason", summary.reason},
-            {"sizes", summary.sizes},
-            {"lost_sizes", summary.loss},
-            {"stages", Json::array()}};
+std::string to_json(const PlanSummary& summary, const std::vector<std::string>& guessed) {
+  Json plan{{"replicas", summary.replicas}, {"reason", summary.reason},   {"sizes", summary.sizes},
+            {"guessed", guessed},           {"lost_sizes", summary.loss}, {"stages", Json::array()}};
   for (const PlanSummary::Stage& stage : summary.stages) {
     Json unknown = Json::array();
     if (stage.flops.has_unknown) unknown.push_back("flops");
@@ -107,6 +105,20 @@ int forecast_ranks(const PlanFlags& flags, const SessionOptions& options, const 
   return 0;
 }
 
+ExecutionPlan plan_for(const TypicalRequest& request, const Prepared& prepared,
+                       const SessionOptions& options) {
+  DeviceLayout layout = measured_layout(prepared, options);
+  if (request.inputs) return plan_for_sample(prepared, options, *request.inputs, std::move(layout));
+  ExecutionPlan estimated = make_plan(prepared, options, request.sizes, std::move(layout));
+  if (!is_worth_a_trial(prepared, options, estimated.mapping) || has_unknown_sizes(estimated.mapping) ||
+      !std::ranges::all_of(prepared.signature.ports(), [](const Port& p) { return p.declared.is_tensor(); }))
+    return estimated;
+  // A session would time the devices on its first request, for which a drawn one stands in.
+  const Signature& signature = prepared.signature;
+  return after_trial(prepared, options, estimated,
+                     signature.bind(sample_inputs(signature, request.sizes, 0)));
+}
+
 int plan(const PlanFlags& flags) {
   const SessionOptions options = flags.session.options();
   choose_onnx_runtime(options.ort_library, options.ort_plugins);
@@ -118,10 +130,7 @@ int plan(const PlanFlags& flags) {
   const Signature& signature = prepared.signature;
   const TypicalRequest request(signature, options.hints,
                                flags.input.empty() ? Feed() : read_feed(flags.input, signature.inputs()));
-  const DeviceLayout layout = measured_layout(prepared, options);
-  const ExecutionPlan for_latency = request.inputs
-                                        ? plan_for_sample(prepared, options, *request.inputs, layout)
-                                        : make_plan(prepared, options, request.sizes, layout);
+  const ExecutionPlan for_latency = plan_for(request, prepared, options);
   const ExecutionPlan plan = flags.stream ? for_throughput(for_latency, options) : for_latency;
   const PlanSummary summary(plan.mapping);
   if (dump) dump->write("planning", ":\n\n" + summary.to_string() + "\n" + plan.timetable.to_string());
@@ -130,7 +139,8 @@ int plan(const PlanFlags& flags) {
     page.write(plan_page(plan, std::filesystem::path(flags.model).filename()));
     page.commit();
   }
-  print(flags.json ? to_json(summary) : summary.to_string() + "\n" + plan.timetable.chart());
+  print(flags.json ? to_json(summary, request.guessed)
+                   : summary.to_string() + note_on_guesses(request.guessed) + "\n" + plan.timetable.chart());
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "compiler/compile.h"
 
@@ -13,6 +14,13 @@ inline Argument sample_argument(std::string& path) {
 
 inline Argument estimate_argument(bool& only_estimates) {
   return {"--estimate", &only_estimates, "Never time the stages, so that every run gives the same cuts"};
+}
+
+/// A line about the sizes that nobody gave. Empty if there are none.
+inline std::string note_on_guesses(const std::vector<std::string>& names) {
+  if (names.empty()) return {};
+  return text("{} guessed: {}. Give --hint NAME=SIZE, or a typical request with --input.\n",
+              names.size() == 1 ? "This size was" : "These sizes were", join(names));
 }
 
 /// Empty if there is no path.

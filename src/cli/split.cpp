@@ -58,7 +58,12 @@ int run(const SplitFlags& flags) {
   const SplitReport report = while_showing("Splitting", [&] {
     return split(flags.input, writes ? std::optional(flags.folder) : std::nullopt, options);
   });
-  print(flags.json ? report.to_json() : report.to_string());
+  std::vector<std::string> guessed;
+  for (const auto& [name, size] : report.sizes) {
+    if (flags.sample.empty() && options.costs.empty() && !options.hints.contains(name))
+      guessed.push_back(name);
+  }
+  print(flags.json ? report.to_json() : report.to_string() + note_on_guesses(guessed));
   for (const std::string& warning : report.warnings) complain("warning: " + warning);
   return 0;
 }

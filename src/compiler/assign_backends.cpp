@@ -87,8 +87,9 @@ std::string why_it_falls_back(const Node& node, BackendChoice choice) {
   if (choice == BackendChoice::Ort) return "the options ask for it";
   if (!cpu_backend().supports(node))
     return "there is no native kernel for the operator with these types and attributes";
-  return node.type.ends_with("uantizeLinear") ? "it belongs to a quantized operator"
-                                              : "it would not pay to leave ONNX Runtime for it";
+  return node.type.ends_with("uantizeLinear")
+             ? "it belongs to a quantized operator"
+             : "leaving ONNX Runtime for it would not pay, or would pass a value of unknown type";
 }
 
 void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& costs) {

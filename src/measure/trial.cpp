@@ -5,11 +5,12 @@
 #include <cmath>
 #include <deque>
 
+#include "base/text.h"
 #include "compiler/assign_backends.h"
 #include "device/cores.h"
 #include "formats/onnx/onnx.h"
 #include "ir/copy.h"
-#include "measure/node_timer.h"
+#include "ir/elements.h"
 #include "ops/calls.h"
 #include "ops/infer.h"
 #include "ops/shapes/size_table.h"
@@ -19,6 +20,7 @@
 namespace skewline {
 namespace {
 
+using Topic = SizeTable::Question::Topic;
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) {
@@ -44,6 +46,18 @@ ExecutionPlan plan_on_one_thread(Module lowered, const NamedSizes& sizes) {
   return schedule_stages(std::move(mapping));
 }
 
+/// Makes a loop give a row for each of its trips.
+Value* add_row_for_each_trip(Node& loop) {
+  Graph& body = *loop.subgraph("body");
+  Value* counter = body.inputs().front();
+  const Type row{DType::Int64, counter->shape.value_or(Shape())};
+  body.add_output({"trip", row}, counter);
+  Value* rows = loop.add_output();
+  rows->dtype = row.dtype;
+  update_facts(loop);
+  return rows;
+}
+
 /// A copy of the module whose outputs are the answers, without the nodes that those do not need.
 Module asking(const Module& module, const std::vector<SizeTable::Question>& questions) {
   Module copy{.opsets = module.opsets, .ir_version = module.ir_version};
@@ -52,9 +66,10 @@ Module asking(const Module& module, const std::vector<SizeTable::Question>& ques
   Copier copier(graph);
   copier.copy_whole(*module.graph);
   graph.clear_outputs();
-  for (const auto& [value, is_about_elements] : questions) {
+  for (const auto& [value, topic] : questions) {
     Value* answer = copier[value];
-    if (!is_about_elements) {
+    if (topic == Topic::Trips) answer = add_row_for_each_trip(*answer->graph().owner());
+    if (topic != Topic::Elements) {
       Node& shape = graph.add_node({.type = "Shape", .version = module.opset()}, std::array{answer});
       shape.placement = answer->producer()->placement;
       update_facts(shape);
@@ -74,7 +89,8 @@ void answer(std::vector<SizeTable::Question> questions, const Module& module, Fo
             const NamedSizes& sizes, const Values& sample, Observations& observed) {
   // A sequence has no shape, and an input has shown all already.
   std::erase_if(questions, [&](const SizeTable::Question& question) {
-    return !question.value->container.empty() || !question.value->producer();
+    return question.topic != Topic::Trips &&
+           (!question.value->container.empty() || !question.value->producer());
   });
   if (questions.empty()) return;
   Module copy = asking(module, questions);
@@ -85,8 +101,10 @@ void answer(std::vector<SizeTable::Question> questions, const Module& module, Fo
   for (size_t index = 0; index < questions.size(); ++index) {
     const Facts given = Facts::of(answers[index].tensor());
     Facts& facts = observed[questions[index].value];
-    if (questions[index].is_about_elements)
+    if (questions[index].topic == Topic::Elements)
       facts = given;
+    else if (questions[index].topic == Topic::Trips)
+      facts = Facts::of(integer_tensor(DType::Int64, {}, {given.integers().value().front()}));
     else
       facts.shape = shape_from(given.integers().value());
   }
@@ -142,21 +160,28 @@ CostModel costs_of_request(const Module& module, Form form, const NamedSizes& si
   if (!sample || !costs.table() || !costs.table()->depends_on_data()) return costs;
   Observations observed = inputs_observed(graph, *sample);
   costs = costs.following(graph, backend_evaluator(), observed);
-  answer(costs.table()->questions(), module, form, sizes, *sample, observed);
+  try {
+    answer(costs.table()->questions(), module, form, sizes, *sample, observed);
+  } catch (const Error& error) {
+    fail("cannot run the typical request, to learn the sizes that follow from its values: {}", error.what());
+  }
   return costs.following(graph, backend_evaluator(), observed);
 }
 
-bool is_worth_timing(const Module& lowered, const CostModel& costs) {
+bool is_worth_timing(const Graph& lowered, const CostModel& costs, double cores) {
   constexpr double kLeastSeconds = 0.5e-3;
   constexpr double kMostSeconds = 1;
-  constexpr double kMostWeightBytes = 1 << 30;
   double seconds = 0;
-  for (const Node* node : lowered.graph->nodes()) {
+  for (const Node* node : lowered.nodes()) {
     // What a node costs for being one tells nothing of the kernels.
     seconds += costs.of(*node).seconds() - Cost().seconds();
   }
-  return seconds >= kLeastSeconds && seconds <= kMostSeconds &&
-         constant_bytes(*lowered.graph) <= kMostWeightBytes;
+  return seconds >= kLeastSeconds && seconds / cores <= kMostSeconds;
+}
+
+bool is_quick_to_load(const Module& module) {
+  constexpr double kMostWeightBytes = 512 << 20;
+  return constant_bytes(*module.graph) <= kMostWeightBytes;
 }
 
 std::vector<KernelTime> time_kernels(Module lowered, const NamedSizes& sizes, const Values& inputs) {
@@ -188,21 +213,6 @@ std::vector<double> time_parts(std::vector<Module> parts, Feed values) {
     }
   });
   return seconds;
-}
-
-ExecutionPlan plan_for_sample(const Prepared& prepared, const SessionOptions& options, const Values& sample,
-                              DeviceLayout layout) {
-  const NamedSizes sizes = prepared.signature.sizes_of(sample);
-  ExecutionPlan plan = make_plan(
-      prepared, options, sizes, std::move(layout),
-      [&](const Module& module, Form form) { return costs_of_request(module, form, sizes, &sample); });
-  const Mapping& mapping = plan.mapping;
-  const auto has_provider = [](const DeviceSpec& device) { return device.provider.has_value(); };
-  const bool may_recut = mapping.stages.size() > 1 && given_stages(prepared.module) == 0 &&
-                         mapping.carries.empty() && options.max_memory == 0 &&
-                         std::ranges::none_of(mapping.layout.devices, has_provider);
-  if (!may_recut || !is_worth_timing(*mapping.module, mapping.costs())) return plan;
-  return recut(plan, time_nodes(plan, sample)).value_or(plan);
 }
 
 }  // namespace skewline

@@ -10,12 +10,15 @@ namespace skewline {
 Module compile_copy(const Module& module, const NamedSizes& sizes);
 
 /// The costs of a request with these sizes. Where sizes follow from values, and there is a `sample`, the
-/// nodes that they need are run on it.
+/// nodes that they need are run on it, and this throws if they fail.
 CostModel costs_of_request(const Module& module, Form form, const NamedSizes& sizes, const Values* sample);
 
-/// Whether a model, whose nodes are lowered, takes long enough for its times to be told apart from noise, and
-/// is small enough to be run many times while its user waits.
-bool is_worth_timing(const Module& lowered, const CostModel& costs);
+/// Whether a lowered graph takes long enough for its times to be told apart from noise, and on that many
+/// `cores` so little that it can be run many times while its user waits.
+bool is_worth_timing(const Graph& lowered, const CostModel& costs, double cores = 1);
+
+/// Whether the weights can be packed several times over while the user waits.
+bool is_quick_to_load(const Module& module);
 
 /// Each kernel, with the least of a few times.
 std::vector<KernelTime> time_kernels(Module lowered, const NamedSizes& sizes, const Values& inputs);
@@ -23,9 +26,5 @@ std::vector<KernelTime> time_kernels(Module lowered, const NamedSizes& sizes, co
 /// Runs models that stand alone one after the other, each as a session of one thread, on the inputs and the
 /// earlier results that it names. Returns the least of a few times for each.
 std::vector<double> time_parts(std::vector<Module> parts, Feed values);
-
-/// The plan for a typical request, whose stages are cut by measured times where that is quick.
-ExecutionPlan plan_for_sample(const Prepared& prepared, const SessionOptions& options, const Values& sample,
-                              DeviceLayout layout);
 
 }  // namespace skewline

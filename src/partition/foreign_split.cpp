@@ -23,7 +23,8 @@ std::vector<std::string> names_of(const std::vector<int>& tensors, const Dataflo
 
 ForeignSplit split_foreign(ForeignModel model, const SplitOptions& options) {
   check_options(options);
-  if (!options.device_profile.empty() || !options.costs.empty() || !options.hints.empty())
+  if (!options.device_profile.empty() || !options.costs.empty() || !options.hints.empty() ||
+      !options.sample.empty())
     fail<OptionError>("device profiles, costs and hints are only for ONNX models");
   Assignment assignment = assign(model.flow, options);
   // Nothing here can compute such a node beforehand, so one that a rule places is placed.

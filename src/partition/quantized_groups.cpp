@@ -40,6 +40,14 @@ std::vector<Node*> group_of(Node& node) {
   return group;
 }
 
+/// The main node of any other group only reads what was quantized, or only makes it.
+bool computes_in_integers(const std::vector<Node*>& group) {
+  const auto dequantizers =
+      std::count_if(group.begin() + 1, group.end(), [](const Node* node) { return is_dequantizer(*node); });
+  return dequantizers > 1 ||
+         (dequantizers == 1 && (is_quantizer(*group.back()) || is_quantizer(*group.front())));
+}
+
 /// Of those that are given, each with its main node first. A node whose weights alone are quantized is in
 /// none.
 std::vector<std::vector<Node*>> groups_among(const std::vector<Node*>& nodes) {
@@ -58,12 +66,25 @@ std::vector<std::vector<Node*>> groups_among(const std::vector<Node*>& nodes) {
   return groups;
 }
 
+void keep_together(const std::vector<std::vector<Node*>>& groups, const std::vector<Node*>& nodes,
+                   Dataflow& flow) {
+  if (groups.empty()) return;
+  std::unordered_map<const Node*, int> places;
+  for (const Node* node : nodes) places.emplace(node, static_cast<int>(places.size()));
+  for (const std::vector<Node*>& group : groups) {
+    std::vector<int>& members = flow.together.emplace_back();
+    for (const Node* member : group) {
+      if (places.contains(member)) members.push_back(places[member]);
+    }
+  }
+}
+
 }  // namespace
 
-void separate_dequantizers(Module& module) {
-  Graph& graph = *module.graph;
-  if (std::ranges::none_of(graph.nodes(), [](const Node* node) { return is_dequantizer(*node); })) return;
-  for (Node* node : ConstantNodes(module).others) {
+void separate_dequantizers_among(const std::vector<Node*>& nodes) {
+  if (std::ranges::none_of(nodes, [](const Node* node) { return is_dequantizer(*node); })) return;
+  Graph& graph = nodes.front()->graph();
+  for (Node* node : nodes) {
     if (!is_dequantizer(*node)) continue;
     std::vector<Use> uses = node->output()->uses();
     std::erase_if(uses, [&](const Use& use) { return use.node->is_sink() || &use.node->graph() != &graph; });
@@ -78,6 +99,7 @@ void separate_dequantizers(Module& module) {
         const std::string suffix = text("_{}", ++copies);
         if (!node->name.empty()) own->name = node->name + suffix;
         own->origins = node->origins;
+        own->placement = node->placement;
         own->position = use.node->position;
         own->output()->name = node->output()->name + suffix;
         own->output()->set_facts(*node->output());
@@ -86,6 +108,16 @@ void separate_dequantizers(Module& module) {
     }
   }
   graph.sort();
+}
+
+void separate_dequantizers(Module& module, const std::vector<std::string>& cuts) {
+  if (std::ranges::none_of(module.graph->nodes(), [](const Node* node) { return is_dequantizer(*node); }))
+    return;
+  std::vector<Node*> nodes = ConstantNodes(module).others;
+  std::erase_if(nodes, [&](const Node* node) {
+    return !is_dequantizer(*node) || std::ranges::count(cuts, node->output()->name) > 0;
+  });
+  separate_dequantizers_among(nodes);
 }
 
 void place_quantized_groups(const Module& module, bool needs_all, Assignment& assignment) {
@@ -102,32 +134,29 @@ void place_quantized_groups(const Module& module, bool needs_all, Assignment& as
   }
 }
 
-void join_quantized_groups(ModelParts& parts) {
-  const std::vector<std::vector<Node*>> groups = groups_among(parts.nodes());
-  if (groups.empty()) return;
-  std::unordered_map<const Node*, int> places;
-  for (const Node* node : parts.nodes()) places.emplace(node, static_cast<int>(places.size()));
-  for (const std::vector<Node*>& group : groups) {
-    std::vector<int>& members = parts.flow().together.emplace_back();
-    for (const Node* member : group) {
-      if (places.contains(member)) members.push_back(places[member]);
-    }
-  }
+void join_quantized_groups(const std::vector<Node*>& nodes, FunctionRef<bool(const Node*)> is_meant,
+                           Dataflow& flow) {
+  std::vector<std::vector<Node*>> groups = groups_among(nodes);
+  std::erase_if(groups, [&](const std::vector<Node*>& group) { return !is_meant(group.front()); });
+  keep_together(groups, nodes, flow);
 }
 
-void refuse_cuts_in_quantized_groups(const ModelParts& parts, const std::vector<std::string>& cuts) {
-  if (cuts.empty()) return;
-  for (const std::vector<Node*>& group : groups_among(parts.nodes())) {
+void join_quantized_groups(ModelParts& parts, const std::vector<std::string>& cuts) {
+  std::vector<std::vector<Node*>> groups = groups_among(parts.nodes());
+  std::erase_if(groups, [&](const std::vector<Node*>& group) {
     const Node& last = *group.back();
     for (const Node* member : group) {
       const Value& result = *member->output();
       const bool is_inside = is_dequantizer(*member) || (is_quantizer(last) && !is_quantizer(*member));
-      if (is_inside && !parts.is_fixed(&result) && std::ranges::count(cuts, result.name) > 0)
-        fail<OptionError>("cannot cut at '{}': {} would no longer be computed in integers; cut at '{}'",
-                          result.name, group.front()->describe(),
-                          is_dequantizer(*member) ? member->input(0)->name : last.output()->name);
+      if (!is_inside || parts.is_fixed(&result) || std::ranges::count(cuts, result.name) == 0) continue;
+      if (!computes_in_integers(group)) return true;
+      fail<OptionError>("cannot cut at '{}': {} would no longer be computed in integers; cut at '{}'",
+                        result.name, group.front()->describe(),
+                        is_dequantizer(*member) ? member->input(0)->name : last.output()->name);
     }
-  }
+    return false;
+  });
+  keep_together(groups, parts.nodes(), parts.flow());
 }
 
 }  // namespace skewline

@@ -5,18 +5,22 @@
 #include "base/fail.h"
 #include "compiler/assign_backends.h"
 #include "partition/dataflow/balance.h"
+#include "partition/quantized_groups.h"
 
 namespace skewline {
 namespace {
 
 /// Gives nothing if the graph has too few places to cut.
 std::optional<std::vector<int>> balanced_stages(const Graph& graph, const CostModel& costs,
-                                                const Mapping& mapping) {
+                                                const Mapping& mapping, Form form) {
   const std::vector<Node*> nodes = graph.nodes();
   const std::vector<double> speeds = mapping.layout.speeds();
   if (speeds.size() == 1) return std::vector<int>(nodes.size());
   GraphFlow flow(nodes, costs);
   close_cycles(graph, mapping.carries, flow);
+  // Our own integer kernels are single nodes once they are lowered.
+  join_quantized_groups(
+      nodes, [&](const Node* node) { return form == Form::Checked || falls_back(node); }, flow.flow);
   if (Units(flow.flow).size() < speeds.size()) return std::nullopt;
   return balance(flow.flow, {speeds}, Effort::Quick);
 }
@@ -29,15 +33,17 @@ std::vector<int> placed_stages(const Graph& graph) {
 
 /// Puts the nodes into stages unless they are in some, and leaves to a provider all those of its stage.
 void cut_before_lowering(Module& module, const Mapping& mapping, const CostSource& costs_of) {
+  const bool is_uncut = given_stages(module) == 0;
+  if (is_uncut && mapping.layout.device_of_stage.size() > 1)
+    separate_dequantizers_among(module.graph->nodes());
   std::vector<Node*> nodes = module.graph->nodes();
-  if (given_stages(module) == 0) {
+  if (is_uncut) {
     const std::optional<std::vector<int>> stages =
-        balanced_stages(*module.graph, costs_of(module, Form::Checked), mapping);
+        balanced_stages(*module.graph, costs_of(module, Form::Checked), mapping, Form::Checked);
     if (!stages) {
       fail<OptionError>(
           "the model cannot be cut into {} stages: it has {} nodes once simplified, and too few places "
-          "between "
-          "them",
+          "between them",
           mapping.layout.device_of_stage.size(), nodes.size());
     }
     for (size_t index = 0; index < nodes.size(); ++index) nodes[index]->placement.stage = (*stages)[index];
@@ -72,8 +78,13 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
   for (const Carry& carry : mapping.carries)
     mapping.state_ports.push_back(prepared.module.graph->input_ports()[carry.input]);
   const auto compile_with = [&](const std::function<void(Module&)>& cut_stages) {
-    mapping.module = std::make_shared<Module>(
-        compile(prepared.module, choice, CostModel(sizes), prepared.dump, cut_stages));
+    Module module = compile(prepared.module, choice, CostModel(sizes), prepared.dump, cut_stages);
+    if (!cut_stages && mapping.layout.device_of_stage.size() > 1) {
+      std::vector<Node*> nodes = module.graph->nodes();
+      std::erase_if(nodes, [](const Node* node) { return !falls_back(node); });
+      separate_dequantizers_among(nodes);
+    }
+    mapping.module = std::make_shared<Module>(std::move(module));
     mapping.followed_costs = costs_of(*mapping.module, Form::Lowered);
   };
 
@@ -83,7 +94,7 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
   std::optional<std::vector<int>> stages;
   if (given_stages(prepared.module) == 0 && std::ranges::none_of(mapping.layout.devices, has_provider)) {
     compile_with({});
-    stages = balanced_stages(mapping.graph(), mapping.costs(), mapping);
+    stages = balanced_stages(mapping.graph(), mapping.costs(), mapping, Form::Lowered);
   }
   if (!stages) {
     compile_with([&](Module& module) { cut_before_lowering(module, mapping, costs_of); });
@@ -95,7 +106,8 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
 
 std::optional<Mapping> remap(Mapping mapping, DeviceLayout layout) {
   mapping.layout = std::move(layout);
-  std::optional<std::vector<int>> stages = balanced_stages(mapping.graph(), mapping.costs(), mapping);
+  std::optional<std::vector<int>> stages =
+      balanced_stages(mapping.graph(), mapping.costs(), mapping, Form::Lowered);
   if (!stages) return std::nullopt;
   mapping.assign(std::move(*stages));
   return mapping;

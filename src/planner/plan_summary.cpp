@@ -60,13 +60,19 @@ std::string counted(const std::map<std::string, int64_t>& operators) {
   return join(operators, [](const auto& entry) { return text("{} {}", entry.second, entry.first); });
 }
 
+std::string which_parts(const std::set<size_t>& parts) {
+  constexpr size_t kMostListed = 6;
+  if (parts.size() > kMostListed) return text("{} parts", parts.size());
+  return text("{} {}", parts.size() == 1 ? "part" : "parts", join(parts));
+}
+
 std::string describe_fallbacks(const std::vector<PlanSummary::Stage>& stages) {
   std::map<std::string, int64_t> all;
   std::string lines;
   for (size_t index = 0; index < stages.size(); ++index) {
     for (const auto& [reason, cause] : stages[index].causes) {
-      lines += text("  Stage {}, {} {}: {}, since {}.\n", index, cause.parts.size() == 1 ? "part" : "parts",
-                    join(cause.parts), counted(cause.operators), reason);
+      lines += text("  Stage {}, {}: {}, since {}.\n", index, which_parts(cause.parts),
+                    counted(cause.operators), reason);
     }
     for (const auto& [type, count] : stages[index].fallback) all[type] += count;
   }

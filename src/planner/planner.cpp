@@ -8,6 +8,7 @@
 #include "device/cores.h"
 #include "ops/op_info.h"
 #include "partition/dataflow/balance.h"
+#include "partition/quantized_groups.h"
 #include "planner/inference_steps.h"
 #include "planner/memory_plan.h"
 
@@ -119,10 +120,10 @@ ExecutionPlan for_throughput(const ExecutionPlan& plan, const SessionOptions& op
         "on shared memory, a replica for each thread never waits for another, and they share their weights";
     return schedule_stages(std::move(mapping));
   }
-  // Lone requests keep their own plan, so ONNX Runtime would hold its weights once more.
-  const bool has_room = copy <= (has_budget ? 0 : kMaxCopiedBytes);
-  if (std::optional<Mapping> staged =
-          has_room ? in_stages(mapping, threads, options.max_memory) : std::nullopt) {
+  // Lone requests keep their own plan, so ONNX Runtime holds its weights once more, and packs them too.
+  const int64_t room = has_budget ? options.max_memory - static_cast<int64_t>(2 * copy) : 0;
+  const bool has_room = has_budget ? room > 0 : copy <= kMaxCopiedBytes;
+  if (std::optional<Mapping> staged = has_room ? in_stages(mapping, threads, room) : std::nullopt) {
     staged->reason += ", but stages hold each weight once, and keep the threads as busy";
     return schedule_stages(std::move(*staged));
   }
@@ -134,6 +135,7 @@ std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds&
   const std::vector<Node*> nodes = plan.mapping.graph().nodes();
   const CostModel costs = plan.mapping.costs();
   Dataflow flow = GraphFlow(nodes, costs).flow;
+  join_quantized_groups(nodes, &falls_back, flow);
   for (size_t index = 0; index < nodes.size(); ++index)
     flow.nodes[index].cost = seconds.contains(nodes[index]) ? seconds.at(nodes[index]) : 0;
   const std::vector<double> speeds = plan.mapping.layout.speeds();

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/fork.h"
 #include "measure/device_speed.h"
+#include "measure/measured_plan.h"
 #include "measure/node_timer.h"
 #include "planner/plan_summary.h"
 #include "runtime/executable.h"
@@ -23,9 +24,11 @@ class LocalDispatcher final : public Dispatcher {
     const ExecutionPlan for_streams = for_throughput(plan, options_);
     stream_depth_ = for_streams.timetable.requests_in_flight();
     state_ = std::make_shared<CarriedState>(plan.mapping.state_ports);
-    // Where to cut depends on sizes, and the first request knows those better than any default.
+    // Where to cut depends on sizes, and the first request knows those better than any default. Unlike
+    // devices are timed on it.
     const bool has_cuts = plan.mapping.stages.size() > 1 || has_budget();
-    if (!has_cuts || sizes.size() == options.hints.size())
+    if ((!has_cuts || sizes.size() == options.hints.size()) &&
+        !is_worth_a_trial(prepared_, options_, plan.mapping))
       adopt(plan, for_streams);
     else
       description_ = PlanSummary(plan.mapping).to_string();
@@ -90,7 +93,7 @@ class LocalDispatcher final : public Dispatcher {
     const std::scoped_lock lock(mutex_);
     if (is_closed_) fail("the session was closed");
     if (process_.is_inherited()) restart_after_fork();
-    if (!main_ || has_budget()) make_room_for(signature().sizes_of(inputs));
+    if (!main_ || has_budget()) make_room_for(inputs);
     refine();
     if (goal == Goal::Latency || !stream_plan_) return main_;
     if (!for_streams_) for_streams_ = start(*stream_plan_);
@@ -116,7 +119,8 @@ class LocalDispatcher final : public Dispatcher {
 
   /// Under a budget, a request that is larger than the plan allows for gets a new plan. That is for all the
   /// sizes so far if they fit together, so that requests of two shapes do not take turns at planning.
-  void make_room_for(const NamedSizes& given) {
+  void make_room_for(const std::vector<Datum>& inputs) {
+    const NamedSizes given = signature().sizes_of(inputs);
     NamedSizes own = has_budget() ? given : options_.hints;
     own.merge(NamedSizes(has_budget() ? options_.hints : given));
     NamedSizes all = main_ ? main_->plan().mapping.sizes : options_.hints;
@@ -130,7 +134,7 @@ class LocalDispatcher final : public Dispatcher {
         return plan_for(own);
       }
     };
-    replace_plan(plan_for_either());
+    replace_plan(after_trial(prepared_, options_, plan_for_either(), inputs));
   }
 
   void replace_plan(const ExecutionPlan& plan) {

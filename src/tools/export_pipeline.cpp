@@ -10,7 +10,7 @@
 #include "partition/quantized_groups.h"
 #include "schedule/request_loop.h"
 #include "skewline/pipeline.h"
-#include "tools/costs/source_costs.h"
+#include "tools/costs/costed_parts.h"
 
 namespace skewline {
 namespace {
@@ -47,13 +47,13 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   const std::vector<Carry> carries = find_carries(*module.graph, options.carry);
   PassRunner run(module);
   run("give-states-nodes", give_states_nodes, carries);
-  run("separate-dequantizers", separate_dequantizers);
+  run("separate-dequantizers", separate_dequantizers, std::vector<std::string>());
   run("tidy", tidy_for_splitting);
 
   const TypicalRequest request(Signature(*module.graph), options.hints, options.sample);
   CostedParts costed(module, request);
   ModelParts& parts = costed.parts();
-  join_quantized_groups(parts);
+  join_quantized_groups(parts, {});
   close_cycles(*module.graph, carries, parts.graph_flow());
   const StageLimits stage_limits{std::vector<double>(options.stages, 1)};
   if (std::vector<std::string> warnings; options.stages > 1 && !options.only_estimates)

@@ -17,7 +17,7 @@
 #include "partition/quantized_groups.h"
 #include "partition/split_report.h"
 #include "partition/splitter.h"
-#include "tools/costs/source_costs.h"
+#include "tools/costs/costed_parts.h"
 
 namespace skewline {
 namespace {
@@ -140,15 +140,14 @@ SplitReport split(ModelSource model, const std::optional<std::filesystem::path>&
   const TypicalRequest request(Signature(*module.graph), hints, options.sample);
 
   PassRunner run(module);
-  run("separate-dequantizers", separate_dequantizers);
+  run("separate-dequantizers", separate_dequantizers, options.cuts);
   std::map<std::string, int64_t> rewritten;
   Assignment assignment = assign(module, options, rewritten);
   place_quantized_groups(module, !options.device_profile.empty(), assignment);
   run("fold-misplaced-constant-work", fold_misplaced_constant_work, assignment);
   CostedParts costed(module, request);
   ModelParts& parts = costed.parts();
-  refuse_cuts_in_quantized_groups(parts, options.cuts);
-  join_quantized_groups(parts);
+  join_quantized_groups(parts, options.cuts);
   assignment.narrow_to(parts.constant_work().others());
   if (has_training_info(module)) {
     assignment.warnings.emplace_back(

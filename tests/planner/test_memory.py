@@ -192,3 +192,23 @@ print(peak() - before)
     assert_same(
         list(np.load(files[2])[2]), oracle(files[0]).run(None, {"x0": np.load(files[1])["x0"][2]}), 1e-3
     )
+
+
+def test_a_stream_takes_stages_by_itself_where_the_weights_of_replicas_would_not_fit(encoder):
+    options = {"backend": "ort", "threads": 4}
+
+    def plan(budget):
+        flags = ("--backend", "ort", "--threads", 4, "--max-memory", budget, "--stream", "--json")
+        report = json.loads(command("plan", encoder, *flags).stdout)
+        return report["replicas"], len(report["stages"]), report["reason"]
+
+    assert plan("100MiB")[:2] == (4, 1)
+    replicas, stages, reason = plan("32MiB")
+    assert replicas == 1 < stages
+    assert "replicas would not fit into the memory, but stages" in reason
+    assert plan("16MiB") == (1, 1, "replicas would not fit into the memory")
+
+    feeds = [sentence(128, seed) for seed in range(6)]
+    with skewline.InferenceSession(encoder, max_memory="32MiB", **options) as session:
+        assert_same(list(session.map(feeds)), [oracle(encoder).run(None, feed) for feed in feeds])
+        assert f"A stream runs on {stages} stages" in session.describe()

@@ -1,6 +1,7 @@
 #include "ops/shapes/size_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -14,6 +15,7 @@ namespace skewline {
 namespace {
 
 using Cause = Loss::Cause;
+using Topic = SizeTable::Question::Topic;
 
 /// Shapes are computed in tensors far smaller than this. Older exports count positions with larger ones.
 constexpr int64_t kMaxComputed = 1 << 13;
@@ -39,6 +41,17 @@ Facts common_to(const Type& type, const Type& other) {
     if (type.dim(axis) != other.dim(axis)) (*common.shape)[axis] = Dim::unknown();
   }
   return common;
+}
+
+/// A size that has a symbol stays equal to its copies. Returns whether any lacked one.
+bool name_unknown_sizes(Facts& facts) {
+  bool has_any = false;
+  for (int axis = 0; axis < facts.rank(); ++axis) {
+    if (!facts.dim(axis).is_unknown()) continue;
+    (*facts.shape)[axis] = Dim::anonymous();
+    has_any = true;
+  }
+  return has_any;
 }
 
 Facts stacked(const Type& slice, int64_t axis, const Dim& count) {
@@ -92,7 +105,7 @@ class SizeTable::Walk {
       for (size_t index = 0; Value* output : node->outputs()) {
         if (settle(*output, std::move(results[index++])) || !output->is_used()) continue;
         is_lost = true;
-        if (!graph.owner()) table_.questions_.push_back({output, false});
+        if (!graph.owner()) table_.questions_.push_back({output, Topic::Shape});
       }
       if ((!is_lost && !node->opaque) || fused_body(*node)) continue;
       if (!is_lost) loss.cause = Cause::Work;
@@ -111,12 +124,7 @@ class SizeTable::Walk {
     }
     fill_in(facts, value);
     if (value.declared && value.producer() && value.producer()->opaque) fill_in(facts, *value.declared);
-    bool is_followed = facts.shape || !facts.container.empty();
-    for (int axis = 0; axis < facts.rank(); ++axis) {
-      if (!facts.dim(axis).is_unknown()) continue;
-      (*facts.shape)[axis] = Dim::anonymous();
-      is_followed = false;
-    }
+    const bool is_followed = !name_unknown_sizes(facts) && (facts.shape || !facts.container.empty());
     if (!facts.sizes()) facts.elements.reset();
     if (const auto integers = facts.elements && !facts.tensor ? facts.integers() : std::nullopt)
       facts.tensor = integer_tensor(facts.dtype, facts.sizes().value(), *integers);
@@ -143,9 +151,14 @@ class SizeTable::Walk {
     if (const Graph* body = fused_body(node)) return call(*body, operands_from(node, 0));
     if (node.subgraphs().empty()) return inferred(node);
     std::vector<Facts> results;
-    if (node.is("If")) results = branch(node);
-    if (node.is("Loop")) results = loop(node);
-    if (node.is("Scan") && node.version >= kFirstScanWithoutBatch) results = scan(node);
+    if (node.is("If"))
+      results = branch(node);
+    else if (node.is("Loop"))
+      results = loop(node);
+    else if (node.is("Scan") && node.version >= kFirstScanWithoutBatch)
+      results = scan(node);
+    else
+      table_.losses_.push_back({Cause::Trips, node.describe()});
     forget_symbols(results);
     return results;
   }
@@ -199,21 +212,15 @@ class SizeTable::Walk {
     return results;
   }
 
-  /// The number in an operand that steers a node. If there is none, a request is asked for it.
-  std::optional<double> steering(const Node& node, size_t slot) {
-    const std::optional<double> number = number_in(table_[*node.input(slot)]);
-    if (!number && !node.graph().owner()) table_.questions_.push_back({node.input(slot), true});
-    return number;
-  }
-
   std::vector<Facts> branch(const Node& node) {
     const Graph& first = *node.subgraph("then_branch");
     const Graph& second = *node.subgraph("else_branch");
-    if (const std::optional<double> condition = steering(node, 0)) {
+    if (const std::optional<double> condition = number_in(table_[*node.input(0)])) {
       table_.runs_[&first] = *condition != 0 ? 1 : 0;
       table_.runs_[&second] = *condition != 0 ? 0 : 1;
       return call(*condition != 0 ? first : second, {});
     }
+    if (!node.graph().owner()) table_.questions_.push_back({node.input(0), Topic::Elements});
     std::vector<Facts> results = call(first, {});
     const std::vector<Facts> others = call(second, {});
     for (size_t index = 0; index < results.size(); ++index)
@@ -221,34 +228,58 @@ class SizeTable::Walk {
     return results;
   }
 
-  /// The body is followed through its first trip. A carried value keeps the sizes which that leaves alone.
-  std::vector<Facts> loop(const Node& node) {
+  /// The results of any trip of a body, whose outputs from `given` on are the next trip's inputs from `taken`
+  /// on. Those keep only the sizes that a trip leaves alone.
+  std::vector<Facts> any_trip(const Node& node, std::vector<Facts> arguments, size_t taken, size_t given,
+                              size_t carried) {
     const Graph& body = *node.subgraph("body");
-    const std::optional<double> most = node.input(0) ? steering(node, 0) : std::nullopt;
-    const std::optional<double> starts = node.input(1) ? steering(node, 1) : 1;
-    std::vector<Facts> arguments{{{DType::Int64, Shape{}}}, Facts::of(integer_tensor(DType::Bool, {}, {1}))};
-    for (const Facts& initial : operands_from(node, 2))
-      arguments.push_back({static_cast<const Type&>(initial)});
     std::vector<Facts> results = call(body, arguments);
-    const bool goes_on = !node.input(1) || number_in(results.at(0)) == 1.0;
-    results.erase(results.begin());
-
-    const size_t carried = arguments.size() - 2;
-    Dim trips = results.size() > carried ? observed_length(*node.output(carried)) : Dim::unknown();
-    if (starts == 0.0) trips = 0;
-    if (starts == 1.0 && goes_on && most && *most <= limits::kTensorElements)
-      trips = static_cast<int64_t>(std::max(*most, 0.0));
-    count_trips(node, trips);
-    for (size_t index = 0; index < results.size(); ++index) {
-      results[index] = index < carried ? common_to(results[index], arguments[index + 2])
-                                       : stacked(results[index], 0, trips);
+    if (results.size() < given + carried) fail("{} does not fit its body", node.describe());
+    bool has_changed = false;
+    for (size_t index = 0; index < carried; ++index) {
+      Facts& argument = arguments[taken + index];
+      has_changed = has_changed || (argument.shape && argument.shape != results[given + index].shape);
+      argument = common_to(argument, results[given + index]);
+      name_unknown_sizes(argument);
     }
+    if (has_changed) table_.losses_.push_back({Cause::Growth, node.describe()});
+    // Were the loops inside followed twice again, the time would double with each level.
+    if (has_changed && !std::exchange(is_repeating_, true)) {
+      results = call(body, arguments);
+      is_repeating_ = false;
+    }
+    for (size_t index = 0; index < carried; ++index)
+      results[given + index] = common_to(results[given + index], arguments[taken + index]);
     return results;
   }
 
-  Dim observed_length(const Value& value) const {
-    const auto seen = observed_.find(&value);
-    return seen != observed_.end() && seen->second.rank() > 0 ? seen->second.dim(0) : Dim::unknown();
+  std::vector<Facts> loop(const Node& node) {
+    const std::optional<double> most = node.input(0) ? number_in(table_[*node.input(0)]) : std::nullopt;
+    const std::optional<double> starts = node.input(1) ? number_in(table_[*node.input(1)]) : 1;
+    std::vector<Facts> arguments{{{DType::Int64, Shape{}}}, Facts::of(integer_tensor(DType::Bool, {}, {1}))};
+    for (const Facts& initial : operands_from(node, 2))
+      arguments.push_back({static_cast<const Type&>(initial)});
+    const size_t carried = arguments.size() - 2;
+    std::vector<Facts> results = any_trip(node, std::move(arguments), 2, 1, carried);
+    const bool goes_on = !node.input(1) || number_in(results.front()) == 1.0;
+    results.erase(results.begin());
+
+    Dim trips = 0;
+    if (starts == 1.0 && goes_on && most && *most <= limits::kTensorElements)
+      trips = static_cast<int64_t>(std::max(*most, 0.0));
+    else if (starts != 0.0)
+      trips = observed_trips(node);
+    count_trips(node, trips);
+    for (Facts& row : std::span(results).subspan(carried)) row = stacked(row, 0, trips);
+    return results;
+  }
+
+  Dim observed_trips(const Node& loop) {
+    Value* counter = loop.subgraph("body")->inputs().front();
+    if (const auto seen = observed_.find(counter); seen != observed_.end())
+      return seen->second.integers().value().front();
+    if (!loop.graph().owner()) table_.questions_.push_back({counter, Topic::Trips});
+    return Dim::unknown();
   }
 
   std::vector<Facts> scan(const Node& node) {
@@ -270,12 +301,10 @@ class SizeTable::Walk {
       if (!trips.is_constant()) trips = *axis;
       shape->erase(axis);
     }
-    std::vector<Facts> results = call(*node.subgraph("body"), arguments);
+    std::vector<Facts> results = any_trip(node, std::move(arguments), 0, 0, carried);
     count_trips(node, trips);
-    for (size_t index = 0; index < results.size(); ++index) {
-      results[index] = index < carried ? common_to(results[index], arguments[index])
-                                       : stacked(results[index], axis_of("scan_output_axes", index), trips);
-    }
+    for (size_t index = carried; index < results.size(); ++index)
+      results[index] = stacked(results[index], axis_of("scan_output_axes", index), trips);
     return results;
   }
 
@@ -292,6 +321,7 @@ class SizeTable::Walk {
   FunctionRef<int64_t(const std::string&)> size_of_;
   const Evaluator& evaluator_;
   const Observations& observed_;
+  bool is_repeating_ = false;
 };
 
 SizeTable::SizeTable(const Graph& graph, FunctionRef<int64_t(const std::string&)> size_of,
@@ -325,6 +355,8 @@ std::string explain_loss(const SizeTable* table) {
     case Cause::Trips:
       return text("Sizes are lost at {}, whose number of trips follows from the values of a request.{}",
                   loss.place, help);
+    case Cause::Growth:
+      return text("Sizes are lost at {}, which carries a value whose shape changes.", loss.place);
     case Cause::Operator:
       return text("Sizes are lost at {}, whose operator is not known here.{}", loss.place, help);
     case Cause::Work:

@@ -21,6 +21,8 @@ struct Loss {
     Values,
     /// So does the number of a loop's trips.
     Trips,
+    /// A loop carries a value whose shape changes from trip to trip.
+    Growth,
     /// The meaning of a node is not known, and so the sizes of its results.
     Operator,
     /// The same where the sizes are known, which leaves only its work open.
@@ -38,11 +40,17 @@ struct Loss {
 /// computes the small tensors on the way, so it follows any arithmetic on shapes.
 class SizeTable {
  public:
-  /// Something that only running a request can tell of a value of the main graph.
+  /// Something that only running a request can tell of the main graph.
   struct Question {
+    enum class Topic : uint8_t {
+      Shape,
+      Elements,
+      /// The value is the counter in a loop's body, and the answer is the number that it ends at.
+      Trips,
+    };
+
     Value* value;
-    /// The elements are wanted, and not only the shape.
-    bool is_about_elements;
+    Topic topic;
   };
 
   /// The graph must stay as it is while the table is in use. `size_of` gives the named sizes, and -1 for a

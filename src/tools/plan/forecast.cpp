@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/fail.h"
+#include "measure/measured_plan.h"
 #include "measure/node_timer.h"
-#include "measure/trial.h"
 #include "planner/memory_plan.h"
 
 namespace skewline {

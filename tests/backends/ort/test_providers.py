@@ -74,6 +74,18 @@ def test_nothing_runs_on_the_cpu_in_place_of_what_was_asked(options, message):
         skewline.InferenceSession(MODEL, **options)
 
 
+def test_unlike_devices_are_timed_on_the_first_request(tmp_path, draw):
+    layers = " ".join(f"p{n} = MatMul(h{n}, w{n})  h{n + 1} = Tanh(p{n})" for n in range(6))
+    weights = {f"w{n}": draw(128, 128) / 11 for n in range(6)}
+    model = parse(f"g (float[400, 128] h0) => (float[400, 128] h6) {{ {layers} }}", **weights)
+    feed = {"h0": draw(400, 128)}
+    with skewline.InferenceSession(model, devices="cpu:0,ort:cpu", stages=2) as session:
+        assert_same(session.run(None, feed), oracle(model).run(None, feed))
+        assert "follows the times of its part" in session.describe()
+    onnx.save(model, path := tmp_path / "m.onnx")
+    assert "times of its part" in command("plan", path, "--devices", "cpu:0,ort:cpu", "--stages", 2).stdout
+
+
 def test_a_users_own_library_is_used_and_must_be_one(tmp_path):
     onnx.save(MODEL, model := tmp_path / "m.onnx")
     library = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))

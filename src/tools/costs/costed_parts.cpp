@@ -1,4 +1,4 @@
-#include "tools/costs/source_costs.h"
+#include "tools/costs/costed_parts.h"
 
 #include <algorithm>
 #include <numeric>
@@ -10,35 +10,12 @@
 #include "ops/calls.h"
 #include "ops/infer.h"
 #include "ops/shapes/size_table.h"
-#include "partition/constant_nodes.h"
 #include "partition/dataflow/balance.h"
+#include "tools/costs/kernel_shares.h"
 #include "tools/sample_inputs.h"
 
 namespace skewline {
 namespace {
-
-/// Each of the `nodes` gets a share, by its estimate, of each kernel that does its work. A kernel that does
-/// the work of none, such as a change of layout, counts with the next.
-std::vector<double> shares_of(const std::vector<KernelTime>& kernels, const std::vector<Node*>& nodes,
-                              const std::vector<double>& estimates) {
-  std::unordered_map<int32_t, std::vector<size_t>> by_origin;
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    if (!nodes[index]->origins.empty()) by_origin[nodes[index]->origins.front()].push_back(index);
-  }
-  std::vector<double> seconds(nodes.size());
-  double unshared = 0;
-  for (const KernelTime& kernel : kernels) {
-    std::vector<size_t> members;
-    for (const int32_t origin : kernel.origins)
-      std::ranges::copy(by_origin[origin], std::back_inserter(members));
-    double total = 0;
-    for (const size_t member : members) total += estimates[member];
-    unshared += kernel.seconds;
-    for (const size_t member : members) seconds[member] += unshared * estimates[member] / total;
-    if (!members.empty()) unshared = 0;
-  }
-  return seconds;
-}
 
 std::vector<KernelTime> estimated_kernels(const Module& lowered, const CostModel& costs) {
   std::vector<KernelTime> kernels;
@@ -55,7 +32,6 @@ bool may_draw_inputs(const Module& lowered, const CostModel& costs) {
   for (const Loss::Cause cause : {Loss::Cause::Rank, Loss::Cause::Trips, Loss::Cause::Misfit}) {
     if (std::ranges::count(losses, cause, &Loss::cause) > 0) return false;
   }
-  if (losses.front().cause != Loss::Cause::Values) return true;
   double all = 0;
   double guessed = 0;
   for (const Node* node : lowered.graph->nodes()) {
@@ -73,7 +49,23 @@ std::vector<double> costs_in(const Dataflow& flow) {
   return costs;
 }
 
+void set_costs(const std::vector<double>& costs, Dataflow& flow) {
+  for (size_t node = 0; node < costs.size(); ++node)
+    flow.nodes[node].cost = std::max(costs[node], Cost().seconds());
+}
+
 double sum_of(const std::vector<double>& numbers) { return std::reduce(numbers.begin(), numbers.end()); }
+
+/// The slowest over the mean.
+double unevenness(const std::vector<double>& seconds) {
+  return std::ranges::max(seconds) / sum_of(seconds) * static_cast<double>(seconds.size());
+}
+
+Feed named(const Signature& signature, const Values& inputs) {
+  Feed feed;
+  for (size_t index = 0; index < inputs.size(); ++index) feed[signature.ports()[index].name] = inputs[index];
+  return feed;
+}
 
 std::vector<Module> stages_as_models(ModelParts& parts, const std::vector<int>& stage_of) {
   Partition partition(parts.flow());
@@ -91,27 +83,13 @@ void scale_to(const std::vector<double>& seconds, const std::vector<int>& stage_
   std::vector<double> expected(seconds.size());
   for (size_t node = 0; node < stage_of.size(); ++node) expected[stage_of[node]] += flow.nodes[node].cost;
   const double unit = sum_of(expected) / sum_of(seconds);
+  std::vector<double> costs = costs_in(flow);
   for (size_t node = 0; node < stage_of.size(); ++node)
-    flow.nodes[node].cost *= seconds[stage_of[node]] * unit / expected[stage_of[node]];
+    costs[node] *= seconds[stage_of[node]] * unit / expected[stage_of[node]];
+  set_costs(costs, flow);
 }
 
 }  // namespace
-
-MeasuredCosts attribute_costs(const Module& module, const NamedSizes& sizes,
-                              const std::vector<KernelTime>& kernels) {
-  const CostModel costs = costs_of_request(module, Form::Checked, sizes, nullptr);
-  // What depends only on weights is done before any request.
-  const std::vector<Node*> nodes = ConstantNodes(module).others;
-  std::vector<double> estimates;
-  estimates.reserve(nodes.size());
-  for (const Node* node : nodes) estimates.push_back(costs.of(*node).seconds());
-  const std::vector<double> shares = shares_of(kernels, nodes, estimates);
-  MeasuredCosts measured{sizes, {}};
-  for (size_t index = 0; index < nodes.size(); ++index) {
-    if (nodes[index]->output_count() > 0) measured.seconds[nodes[index]->output()->name] = shares[index];
-  }
-  return measured;
-}
 
 CostedParts::CostedParts(const Module& module, const TypicalRequest& request)
     : module_(module),
@@ -149,9 +127,7 @@ void CostedParts::count_work_of_calls() {
 }
 
 void CostedParts::share_out(const std::vector<KernelTime>& kernels) {
-  const std::vector<double> shares = shares_of(kernels, parts_.nodes(), costs_in(parts_.flow()));
-  for (size_t node = 0; node < shares.size(); ++node)
-    parts_.flow().nodes[node].cost = std::max(shares[node], Cost().seconds());
+  set_costs(shares_of(kernels, parts_.nodes(), costs_in(parts_.flow())), parts_.flow());
 }
 
 void CostedParts::estimate_kernels() {
@@ -185,59 +161,65 @@ std::vector<double> CostedParts::measure_stages(const StageLimits& limits,
                                                 std::vector<std::string>& warnings) {
   const Module lowered = compile_copy(module_, request_.sizes);
   const CostModel costs = costs_of_request(lowered, Form::Lowered, request_.sizes, request_.given_inputs());
-  const bool is_known = request_.inputs || (request_.guessed.empty() && may_draw_inputs(lowered, costs));
-  std::optional<Feed> feed;
-  std::vector<KernelTime> kernels = estimated_kernels(lowered, costs);
-  if (is_known && is_worth_timing(lowered, costs)) {
-    try {
-      const Signature signature(*module_.graph);
-      const Values inputs =
-          request_.inputs ? *request_.inputs : signature.bind(sample_inputs(signature, request_.sizes, 0));
-      kernels = time_kernels(clone(lowered), request_.sizes, inputs);
-      feed.emplace();
-      for (size_t index = 0; index < inputs.size(); ++index)
-        (*feed)[signature.ports()[index].name] = inputs[index];
-    } catch (const Error& error) {
-      warnings.push_back(text("the stages follow estimates, since the model does not run here on {}: {}",
-                              request_.inputs ? "the request" : "drawn inputs (--input gives others)",
-                              error.what()));
-    }
-  }
-  share_out(kernels);
+  const std::vector<double> unfused = costs_in(parts_.flow());
+  share_out(estimated_kernels(lowered, costs));
   discourage_bad_cuts(lowered);
-  return feed ? settle_stages(limits, *feed) : std::vector<double>();
+  const bool is_known = request_.inputs || (request_.guessed.empty() && may_draw_inputs(lowered, costs));
+  if (!is_known || !is_quick_to_load(lowered) || !is_worth_timing(*lowered.graph, costs)) return {};
+
+  const std::vector<double> estimates = costs_in(parts_.flow());
+  const std::vector<int> stage_of = balance(parts_.flow(), limits, Effort::Thorough);
+  try {
+    const Signature signature(*module_.graph);
+    const Values inputs =
+        request_.inputs ? *request_.inputs : signature.bind(sample_inputs(signature, request_.sizes, 0));
+    const Feed feed = named(signature, inputs);
+    // The estimate's cuts are the same on every run, so they stand unless others are clearly better.
+    constexpr double kEvenEnough = 1.06;
+    constexpr double kClearly = 1.03;
+    std::vector<double> seconds = time_parts(stages_as_models(parts_, stage_of), feed);
+    if (unevenness(seconds) <= kEvenEnough) return seconds;
+
+    std::vector<double> times =
+        shares_of(time_kernels(clone(lowered), request_.sizes, inputs), parts_.nodes(), unfused);
+    // Transfers are still in the estimate's seconds.
+    const double unit = sum_of(estimates) / sum_of(times);
+    for (double& time : times) time *= unit;
+    set_costs(times, parts_.flow());
+    std::vector<double> settled = settle_stages(limits, feed);
+    if (unevenness(settled) * kClearly < unevenness(seconds)) return settled;
+    set_costs(estimates, parts_.flow());
+    return seconds;
+  } catch (const Error& error) {
+    warnings.push_back(text("the stages follow estimates, since the model does not run here on {}: {}",
+                            request_.inputs ? "the request" : "drawn inputs (--input gives others)",
+                            error.what()));
+    set_costs(estimates, parts_.flow());
+    return {};
+  }
 }
 
 // A stage that stands alone differs from its kernels' sum: it changes layouts at its ends, and knows less of
 // its sizes. ONNX Runtime times only whole parts. So the stages are timed as they would be written, and cut
 // again.
 std::vector<double> CostedParts::settle_stages(const StageLimits& limits, const Feed& feed) {
-  constexpr size_t kMostRounds = 6;
+  constexpr size_t kMostRounds = 5;
   constexpr double kEvenEnough = 1.04;
-  const auto unevenness = [](const std::vector<double>& seconds) {
-    return seconds.empty()
-               ? HUGE_VAL
-               : std::ranges::max(seconds) / sum_of(seconds) * static_cast<double>(seconds.size());
-  };
   Dataflow& flow = parts_.flow();
-  std::vector<double> best_costs = costs_in(flow);
+  std::vector<double> best_costs;
   std::vector<double> best;
   std::set<std::vector<int>> tried;
-  while (tried.size() < kMostRounds && unevenness(best) > kEvenEnough) {
+  do {
     const std::vector<int> stage_of = balance(flow, limits, Effort::Thorough);
     if (!tried.insert(stage_of).second) break;
-    std::vector<double> seconds;
-    try {
-      seconds = time_parts(stages_as_models(parts_, stage_of), feed);
-    } catch (const Error&) {
-      // The kernels' times stand.
-      break;
+    const std::vector<double> seconds = time_parts(stages_as_models(parts_, stage_of), feed);
+    if (best.empty() || unevenness(seconds) < unevenness(best)) {
+      best = seconds;
+      best_costs = costs_in(flow);
     }
-    if (unevenness(seconds) < unevenness(best))
-      std::tie(best, best_costs) = std::pair(seconds, costs_in(flow));
     scale_to(seconds, stage_of, flow);
-  }
-  for (size_t node = 0; node < best_costs.size(); ++node) flow.nodes[node].cost = best_costs[node];
+  } while (tried.size() < kMostRounds && unevenness(best) > kEvenEnough);
+  set_costs(best_costs, flow);
   return best;
 }
 

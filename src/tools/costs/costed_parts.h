@@ -6,12 +6,7 @@
 #include "partition/model_parts.h"
 #include "tools/costs/typical_request.h"
 
-// Costs in terms of a file's own nodes, from what a session makes of them.
 namespace skewline {
-
-/// Shares each kernel's time among the nodes of `module` whose work it did, by their estimated costs.
-MeasuredCosts attribute_costs(const Module& module, const NamedSizes& sizes,
-                              const std::vector<KernelTime>& kernels);
 
 /// A tidied model as a dataflow, with the costs of a typical request. Both must outlive it.
 class CostedParts {
@@ -26,8 +21,8 @@ class CostedParts {
   /// The same, with times from a file. Throws if those are of another model.
   void adopt(const MeasuredCosts& measured, std::vector<std::string>& warnings);
 
-  /// The same with times that are measured here, if the request is known and that is quick. The stages that
-  /// `balance` then gives have been timed too, and these are their times. It is empty after an estimate.
+  /// The same as `estimate_kernels`, and if the request is known and that is quick, times the stages here and
+  /// corrects the costs. Returns the times of the stages that `balance` then gives, or else nothing.
   std::vector<double> measure_stages(const StageLimits& limits, std::vector<std::string>& warnings);
 
   ModelParts& parts() { return parts_; }
