@@ -236,7 +236,8 @@ void CostedParts::discourage_bad_cuts(const Module& lowered) {
   const double all_work = sum_of(costs_in(flow));
   for (int tensor = 0; tensor < std::ssize(flow.tensors); ++tensor) {
     const Value* value = parts_.value_of(tensor);
-    if (!value || flow.tensors[tensor].producer == Dataflow::kNone) continue;
+    // A carried input has a producer only in the dataflow.
+    if (!value || !value->producer() || flow.tensors[tensor].producer == Dataflow::kNone) continue;
     const int64_t kernel = kernel_of(value->producer());
     const auto is_fused = [&](const Use& use) {
       // Shape arithmetic is not run with any kernel.
