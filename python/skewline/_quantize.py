@@ -71,7 +71,5 @@ def quantize(  # noqa: PLR0913
         source: Any = os.fsdecode(data)
     else:
         source = None if data is None else _reader([data] if isinstance(data, Mapping) else data)
-    before, after, errors, layers = _native.quantize(
-        to_source(model), output, to, source, max_error, listed(keep)
-    )
+    before, after, errors, layers = _native.quantize(to_source(model), output, to, source, max_error, listed(keep))
     return QuantizeReport(before, after, errors, [QuantizedLayer(*layer) for layer in layers])

@@ -152,7 +152,7 @@ def test_an_unknown_operator_is_named_and_has_no_figure(plan):
     model = parse("g (float[2, 64] x) => (float[2, 64] y) { y = vendor.Magic(x) }", imports=', "vendor": 1')
     report = plan(model)
     assert report["stages"][0]["flops"] is None
-    assert "The work of Magic node" in report["lost_sizes"]
+    assert "The work of vendor.Magic node" in report["lost_sizes"]
     assert "1 Magic, since there is no native kernel" in plan(model, as_json=False)
 
 

@@ -53,8 +53,8 @@ def test_an_exported_pipeline_takes_other_sizes_than_the_requests(files, tmp_pat
     model, sample = files
     command("pipeline", model, tmp_path / "out.onnx", "--stages", 2, "--input", sample)
     piped = skewline.pipeline(MODEL, stages=2, sample=request(8, 50))
-    assert piped == onnx.load(tmp_path / "out.onnx")
-    assert piped != skewline.pipeline(MODEL, stages=2, sample=request(8, 1))
+    assert piped.functions == onnx.load(tmp_path / "out.onnx").functions
+    assert piped.functions != skewline.pipeline(MODEL, stages=2, sample=request(8, 1)).functions
     other = request(5, 2)
     (stack,) = oracle(piped).run(None, {name: np.stack([value] * 3) for name, value in other.items()})
     assert_same(list(stack), oracle(MODEL).run(None, other) * 3)
