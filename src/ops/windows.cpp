@@ -100,7 +100,7 @@ void require_image(const Facts& data) {
 void conv(const OpView& op, std::span<Facts> out) {
   const Facts& data = op[0];
   const Facts& weights = op[1];
-  out[0].dtype = op.node.is("ConvInteger") ? DType::Int32 : data.dtype;
+  out[0].dtype = data.dtype;
   if (!weights.shape) return;
   require_image(weights);
   if (!data.shape) {
@@ -114,7 +114,7 @@ void conv(const OpView& op, std::span<Facts> out) {
       (weights.dim(0).is_constant() && weights.dim(0).value() % groups != 0)) {
     fail("weights {} in {} groups do not fit {}", weights.to_string(), groups, data.to_string());
   }
-  const bool has_bias = op.has(2) && op[2].shape && !op.node.is("ConvInteger");
+  const bool has_bias = op.has(2) && op[2].shape;
   if (has_bias && (op[2].rank() != 1 || op[2].dim(0).differs_from(weights.dim(0)))) {
     fail("bias {} does not fit weights {}", op[2].to_string(), weights.to_string());
   }
@@ -221,7 +221,6 @@ std::vector<WindowAxis> window_axes(const OpView& op) {
 std::vector<OpInfo> window_ops() {
   return {
       {.type = "Conv", .infer = conv, .flops = conv_flops},
-      {.type = "ConvInteger", .infer = conv, .flops = conv_flops},
       {.type = kChannelsLastConv, .infer = conv, .flops = conv_flops},
       {.type = "ConvTranspose", .infer = transposed_conv, .flops = transposed_conv_flops},
       {"MaxPool", pool},

@@ -11,7 +11,7 @@ void require_same_depth(const OpView& op, const Dim& left, const Dim& right) {
 void matmul(const OpView& op, std::span<Facts> out) {
   const Facts& a = op[0];
   const Facts& b = op[1];
-  out[0].dtype = op.node.is("MatMulInteger") ? DType::Int32 : a.dtype;
+  out[0].dtype = a.dtype;
   if (a.rank() == 0 || b.rank() == 0) fail("a scalar is not a matrix");
   if (!a.shape || !b.shape) return;
   require_same_depth(op, a.dim(-1), b.dim(b.rank() == 1 ? 0 : -2));
@@ -98,7 +98,6 @@ void determinant(const OpView& op, std::span<Facts> out) {
 std::vector<OpInfo> matrix_ops() {
   return {
       {.type = "MatMul", .infer = matmul, .flops = matmul_flops},
-      {.type = "MatMulInteger", .infer = matmul, .flops = matmul_flops},
       {.type = "Gemm", .infer = gemm, .flops = gemm_flops},
       {.type = "Attention", .infer = attention, .flops = attention_flops},
       {.type = "FlexAttention", .infer = flex_attention, .domain = "ai.onnx.preview"},

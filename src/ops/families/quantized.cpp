@@ -101,6 +101,26 @@ Facts window_like(std::string_view type, const OpView& op, Operands operands, DT
   return result;
 }
 
+void integer_conv(const OpView& op, std::span<Facts> out) {
+  out[0] = result_like("Conv", op, {&op[0], &op[1]}, DType::Int32);
+  require_single(op, {2});
+  if (op[1].rank() > 0) require_per_channel(op, {3}, op[1].dim(0));
+}
+
+/// A list in a grid has an element for each row of the data, or for each column of the weights.
+void require_fitting_lists(const OpView& op, size_t factor, std::initializer_list<size_t> slots) {
+  for (const size_t slot : slots) {
+    if (op.has(slot) && op[slot].rank() == 1 && op[factor].rank() > 1)
+      require_per_channel(op, {slot}, op[factor].dim(factor == 0 ? -2 : -1));
+  }
+}
+
+void integer_matmul(const OpView& op, std::span<Facts> out) {
+  out[0] = result_like("MatMul", op, {&op[0], &op[1]}, DType::Int32);
+  require_fitting_lists(op, 0, {2});
+  require_fitting_lists(op, 1, {3});
+}
+
 void linear_conv(const OpView& op, std::span<Facts> out) {
   require_signature(op, {0, 1, 2, 3, 4, 5, 6, 7}, 9);
   require_single(op, {1, 2, 6, 7});
@@ -110,6 +130,8 @@ void linear_conv(const OpView& op, std::span<Facts> out) {
 
 void linear_matmul(const OpView& op, std::span<Facts> out) {
   out[0] = result_like("MatMul", op, {&op[0], &op[3]}, op[7].dtype);
+  require_fitting_lists(op, 0, {1, 2});
+  require_fitting_lists(op, 3, {4, 5});
 }
 
 void linear_gemm(const OpView& op, std::span<Facts> out) {
@@ -123,11 +145,14 @@ void linear_gemm(const OpView& op, std::span<Facts> out) {
 void dynamic_matmul(const OpView& op, std::span<Facts> out) {
   require_signature(op, {0, 1, 2}, 5);
   out[0] = result_like("MatMul", op, {&op[0], &op[1]}, op[0].dtype);
+  require_fitting_lists(op, 1, {2, 3});
 }
 
 void matmul_to_float(const OpView& op, std::span<Facts> out) {
   require_signature(op, {0, 1, 2, 3}, 7);
   out[0] = result_like("MatMul", op, {&op[0], &op[1]}, op[2].dtype);
+  require_fitting_lists(op, 0, {2, 4});
+  require_fitting_lists(op, 1, {3, 5});
 }
 
 void linear_binary(const OpView& op, std::span<Facts> out) {
@@ -265,6 +290,8 @@ std::vector<OpInfo> quantized_ops() {
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", dynamic_quantize},
       {.type = "QLinearConv", .infer = linear_conv, .flops = conv_flops<3>},
+      {.type = "ConvInteger", .infer = integer_conv, .flops = conv_flops<1>},
+      {.type = "MatMulInteger", .infer = integer_matmul, .flops = flops_as_matmul},
       {.type = "QLinearMatMul", .infer = linear_matmul, .flops = flops_as_matmul},
       {kQuantize, converted<DType::UInt8>, Trait::Elementwise},
       {kDequantize, converted<DType::Float32>, Trait::Elementwise},

@@ -1,5 +1,5 @@
 #include "backends/cpu/elementwise/element_ops.h"
-#include "backends/cpu/quantized/integer_epilogue.h"
+#include "backends/cpu/quantized/product/integer_epilogue.h"
 #include "backends/cpu/quantized/product_builder.h"
 #include "backends/cpu/quantized/quantized_rules.h"
 #include "ops/axes.h"

@@ -145,10 +145,15 @@ std::optional<Factor> activation_of(Value* value, Builder& b) {
   return factor;
 }
 
+/// Sums of int32 wrap around, which a product of real numbers must not.
+bool may_overflow(const Dim& depth) { return depth.at_least(INT32_MAX / (UINT8_MAX * UINT8_MAX) + 1); }
+
 Replacement quantized_conv(Node& node, Builder& b) {
   const auto data = activation_of(node.input(0), b);
   const auto weights = data ? factor_of(node.input(1), 0, b) : std::nullopt;
-  if (!data || !weights || !can_convolve(*data, *weights)) return {};
+  if (!data || !weights || !can_convolve(*data, *weights) ||
+      may_overflow(product(std::span(*weights->codes->shape).subspan(1))))
+    return {};
   return convolve(*data, *weights, nullptr, node.input(2), b);
 }
 
@@ -167,7 +172,8 @@ Replacement quantized_matmul(Node& node, Builder& b) {
   if (!weights || !can_multiply(*data, *weights)) return {};
   if (node.attributes.integer("transA", 0) != 0) data->codes = b.transpose(data->codes, {1, 0});
   // Floats are faster than the integers that serve any shapes.
-  if (!suits_integer_kernel(*data, *weights)) return {};
+  if (!suits_integer_kernel(*data, *weights) || may_overflow(weights->codes->dim(is_transposed ? -1 : -2)))
+    return {};
 
   const auto scaled = [&](Value* value, const char* name) {
     const float factor = node.attributes.real(name, 1);

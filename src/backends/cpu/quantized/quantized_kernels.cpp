@@ -1,6 +1,7 @@
-#include "backends/cpu/quantized/integer_product.h"
+#include "backends/cpu/quantized/product/integer_product.h"
 #include "backends/cpu/quantized/quantized_pools.h"
 #include "backends/cpu/quantized/quantizers.h"
+#include "ops/operator_table.h"
 #include "ops/quantized.h"
 
 namespace skewline::cpu {
@@ -44,6 +45,7 @@ std::vector<KernelInfo> quantized_kernels() {
   return {{{kQuantizedMatMul, kQuantizedConv, kQuantizedProductKind}, always, load_product},
           {{"QuantizeLinear", "DequantizeLinear"}, is_plain_quantizer, load_nothing<plan_plain_quantizer>},
           {{"DynamicQuantizeLinear"}, has_only_float32, load_nothing<plan_dynamic_quantizer>},
+          {{"DynamicQuantizeLSTM"}, is_quantized_lstm, load_quantized_lstm, false, kMicrosoftDomain},
           {{kQuantizedAdd}, always, load_nothing<plan_add>, true},
           {{kQuantizedMaxPool, kQuantizedAveragePool}, always, load_nothing<plan_quantized_pool>},
           {{kQuantizedMean}, always, load_nothing<plan_quantized_mean>}};

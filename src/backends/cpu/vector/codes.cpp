@@ -108,26 +108,6 @@ HWY_INLINE void with_columns(int64_t columns, Body body) {
     body(static_cast<size_t>(columns));
 }
 
-template <int kRows>
-HWY_INLINE void interleave(const QuadLine& line) {
-  const auto channels = static_cast<size_t>(line.channels);
-  std::array<QuadLine::Row, kRows> rows;
-  for (size_t index = 0; index < kRows; ++index)
-    rows[index] = line.rows[std::min(index, line.rows.size() - 1)];
-  auto* out = reinterpret_cast<int32_t*>(line.quads);
-  with_columns(channels, [&, pixels = line.pixels](auto columns) HWY_ATTR {
-    for (int64_t pixel = 0; pixel < pixels; ++pixel, out += kStripColumns) {
-      for_each_vector(columns, [&](size_t channel, auto io) HWY_ATTR {
-        const auto row = [&](size_t index) HWY_ATTR { return load_codes(rows[index].codes + channel, io); };
-        Ints quads = hn::Or3(row(0), hn::ShiftLeft<8>(row(1)), hn::ShiftLeft<16>(row(2)));
-        if constexpr (kRows > 3) quads = hn::Or(quads, hn::ShiftLeft<24>(row(3)));
-        hn::StoreU(quads, Words(), out + channel);
-      });
-      for (QuadLine::Row& row : rows) row.codes += row.step;
-    }
-  });
-}
-
 }  // namespace
 
 HWY_FLATTEN void finish_reals(const SumStrip& given, const Finish& wanted, float* out) {
@@ -293,7 +273,29 @@ HWY_FLATTEN void sum_of(std::span<const uint8_t* const> pixels, int64_t offset, 
 }
 
 HWY_FLATTEN void interleave_line(const QuadLine& line) {
-  line.rows.size() > 3 ? interleave<4>(line) : interleave<3>(line);
+  // A row that is not there has weights of 0.
+  const auto row_at = [&](size_t index) { return line.rows[std::min(index, line.rows.size() - 1)]; };
+  const std::array rows{row_at(0), row_at(1), row_at(2), row_at(3)};
+  const int64_t pixels = line.pixels;
+  for_each_byte_vector(line.channels, [&](size_t channel, size_t count) HWY_ATTR {
+    auto* out = reinterpret_cast<uint8_t*>(line.quads + channel);
+    const auto interleave = [&](auto bytes, auto load) HWY_ATTR {
+      for (int64_t pixel = 0; pixel < pixels; ++pixel, out += 4 * kStripColumns) {
+        const auto row = [&](size_t index) HWY_ATTR {
+          return load(bytes, rows[index].codes + pixel * rows[index].step + channel);
+        };
+        hn::StoreInterleaved4(row(0), row(1), row(2), row(3), bytes, out);
+      }
+    };
+    const auto whole = [](auto bytes, const uint8_t* from) HWY_ATTR { return hn::LoadU(bytes, from); };
+    if (count == hn::Lanes(Bytes()))
+      interleave(Bytes(), whole);
+    else if (2 * count == hn::Lanes(Bytes()))
+      interleave(hn::Half<Bytes>(), whole);
+    else
+      interleave(Bytes(),
+                 [&](auto bytes, const uint8_t* from) HWY_ATTR { return hn::LoadN(bytes, from, count); });
+  });
 }
 
 }  // namespace skewline::cpu::HWY_NAMESPACE

@@ -1,10 +1,12 @@
+// The microkernels that have a dot product of quads, and the choice among all.
+
 #include "backends/cpu/vector/integer_tiles.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
-// A tile is an array of vectors, which SVE's cannot be. NEON has the same dot product.
+// Arm's dot product comes with a target that the float kernels do not need. A tile is an array of vectors,
+// which SVE's cannot be.
 #ifdef __aarch64__
 #undef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS HWY_ALL_SVE
@@ -24,29 +26,13 @@ using Words = hn::ScalableTag<int32_t>;
 using Quads = hn::Vec<Words>;
 constexpr int64_t kLanes = hn::MaxLanes(Words());
 constexpr int64_t kVectorBytes = 4 * kLanes;
-
-template <class T>
-HWY_INLINE auto as(Quads quads) {
-  return hn::BitCast(hn::Repartition<T, Words>(), quads);
-}
-
-/// Highway's dot product, which is one or two instructions on Arm.
-struct Portable {
-  static constexpr int kRows = 4;
-  static constexpr int kVectors = 2;
-  static constexpr bool kSaturates = false;
-  static HWY_INLINE void add(Quads& sum, Quads codes, Quads weights) {
-    sum = hn::SumOfMulQuadAccumulate(Words(), as<uint8_t>(codes), as<int8_t>(weights), sum);
-  }
-};
+constexpr int kTileRows = 6;
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 // In assembly, since no target is built with VNNI, and since GCC would spill the sums to load ahead.
 template <bool kHasVexForm>
 struct Vnni {
-  static constexpr int kRows = 6;
   static constexpr int kVectors = kLanes / 4;
-  static constexpr bool kSaturates = false;
   static HWY_INLINE void add(Quads& sum, Quads codes, Quads weights) {
     if constexpr (kHasVexForm)
       asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(codes.raw), "x"(weights.raw));
@@ -54,18 +40,14 @@ struct Vnni {
       asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(weights.raw));
   }
 };
-
-/// Adds pairs of products in 16 bits first, which is exact only for weights that are known to be small
-/// enough.
-struct Pairs {
-  static constexpr int kRows = kLanes == 8 ? 4 : 6;
-  static constexpr int kVectors = 2;
-  static constexpr bool kSaturates = true;
+#else
+/// Highway's dot product, which is one or two instructions on Arm. The tile is that of AVX-512, so any
+/// processor tests all that VNNI's microkernels do but the instruction itself.
+struct Portable {
+  static constexpr int kVectors = 4;
   static HWY_INLINE void add(Quads& sum, Quads codes, Quads weights) {
-    Quads pairs;
-    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-                 : "+v"(sum.raw), "=&v"(pairs.raw)
-                 : "v"(codes.raw), "v"(weights.raw), "v"(hn::Set(Words(), 0x10001).raw));
+    sum = hn::SumOfMulQuadAccumulate(Words(), hn::BitCast(hn::Repartition<uint8_t, Words>(), codes),
+                                     hn::BitCast(hn::Repartition<int8_t, Words>(), weights), sum);
   }
 };
 #endif
@@ -81,16 +63,11 @@ struct Tile {
     return hn::Set(Words(), quad);
   }
 
-  /// Takes only the bytes of each quad of weights that are in `kMask`.
-  template <uint32_t kMask = UINT32_MAX>
   HWY_INLINE void add(int64_t offset, const int8_t* panel) {
     Quads weights[kVectors];
     HWY_UNROLL(4)
-    for (int vector = 0; vector < kVectors; ++vector) {
+    for (int vector = 0; vector < kVectors; ++vector)
       weights[vector] = hn::Load(Words(), reinterpret_cast<const int32_t*>(panel) + vector * kLanes);
-      if constexpr (kMask != UINT32_MAX)
-        weights[vector] = hn::And(weights[vector], hn::Set(Words(), static_cast<int32_t>(kMask)));
-    }
     HWY_UNROLL(6)
     for (int row = 0; row < kRows; ++row) {
       const Quads first = codes_at(row, offset, 0);
@@ -101,55 +78,13 @@ struct Tile {
     }
   }
 
-  /// One product alone always fits 16 bits.
-  HWY_INLINE void add_exactly(int64_t offset, const int8_t* panel) {
-    if constexpr (Dot::kSaturates) {
-      add<0x00ff00ff>(offset, panel);
-      add<0xff00ff00>(offset, panel);
-    } else {
-      add(offset, panel);
-    }
-  }
-
-  /// The safe quads go first and then the risky ones, so that no branch depends on a single quad.
-  HWY_INLINE void add_by_risk(const IntegerTiles& job, int64_t offset, int64_t first,
-                              const int8_t*& upcoming) {
-    constexpr int64_t kBitsAtOnce = 56;
-    for (int64_t done = 0; done < job.quads; done += kBitsAtOnce) {
-      const auto quad = static_cast<uint64_t>(first + done);
-      uint64_t bits;
-      std::memcpy(&bits, job.risks + quad / 8, sizeof(bits));
-      bits >>= quad % 8;
-      const uint64_t all = (uint64_t{1} << std::min(kBitsAtOnce, job.quads - done)) - 1;
-      const int8_t* panel = job.panel + quad * kStep;
-      for (uint64_t left = ~bits & all; left != 0; left &= left - 1, upcoming += job.fetch_step) {
-        const int64_t at = std::countr_zero(left);
-        __builtin_prefetch(upcoming, 0, 2);
-        add(offset + 4 * (done + at), panel + at * kStep);
-      }
-      for (uint64_t left = bits & all; left != 0; left &= left - 1) {
-        const int64_t at = std::countr_zero(left);
-        add_exactly(offset + 4 * (done + at), panel + at * kStep);
-      }
-    }
-  }
-
   HWY_INLINE void add_segments(const IntegerTiles& job, const int8_t*& upcoming) {
     const int8_t* panel = job.panel;
-    for (int64_t first = 0; const int64_t segment : job.segments) {
-      if constexpr (kColumnwise) {
-        add_exactly(segment, panel);
-        panel += kStep;
-      } else if constexpr (Dot::kSaturates) {
-        add_by_risk(job, segment, first, upcoming);
-        first += job.quads;
-      } else {
-        const int64_t end = segment + 4 * job.quads;
-        for (int64_t offset = segment; offset < end;
-             offset += 4, panel += kStep, upcoming += job.fetch_step) {
-          __builtin_prefetch(upcoming, 0, 2);
-          add(offset, panel);
-        }
+    for (const int64_t segment : job.segments) {
+      const int64_t end = segment + 4 * (kColumnwise ? 1 : job.quads);
+      for (int64_t offset = segment; offset < end; offset += 4, panel += kVectors * kVectorBytes) {
+        if constexpr (!kColumnwise) __builtin_prefetch(upcoming += job.fetch_step, 0, 2);
+        add(offset, panel);
       }
     }
   }
@@ -161,7 +96,6 @@ struct Tile {
       visit(sums[index / kVectors][index % kVectors], index / kVectors, index % kVectors * kLanes);
   }
 
-  static constexpr int64_t kStep = kVectors * kVectorBytes;
   const uint8_t* rows[kRows];
   Quads sums[kRows][kVectors];
 };
@@ -191,7 +125,7 @@ void multiply(const IntegerTiles& job) {
     if (job.vectors < kVectors) return multiply<Dot, kColumnwise, kVectors - 1>(job);
   }
   const auto rows = std::ssize(job.rows);
-  int64_t row = rows < Dot::kRows ? 0 : multiply_tiles<Dot, Dot::kRows, kVectors, kColumnwise>(job, 0);
+  int64_t row = rows < kTileRows ? 0 : multiply_tiles<Dot, kTileRows, kVectors, kColumnwise>(job, 0);
   if constexpr (!kColumnwise) {
     if (row + 1 < rows) row = multiply_tiles<Dot, 2, kVectors, false>(job, row);
   }
@@ -200,15 +134,13 @@ void multiply(const IntegerTiles& job) {
 
 template <class Dot>
 HWY_FLATTEN void spin(int64_t products) {
-  constexpr int kSums = Dot::kRows * Dot::kVectors;
-  Tile<Dot, Dot::kRows, Dot::kVectors, false> tile;
+  Tile<Dot, kTileRows, Dot::kVectors, false> tile;
   tile.for_each_sum([](Quads& sum, int row, int64_t column)
-                        HWY_ATTR { sum = hn::Iota(Words(), row + column); });
+                        HWY_ATTR { sum = hn::Iota(Words(), row + column * kTileRows); });
   const Quads weights = hn::Iota(Words(), static_cast<int32_t>(products));
-  for (; products > 0; products -= kSums * kVectorBytes)
-    tile.for_each_sum([&](Quads& sum, int, int64_t) HWY_ATTR {
-      Dot::add(sum, std::is_same_v<Dot, Portable> ? sum : weights, weights);
-    });
+  // Each sum is its own factor, so that the compiler can share no work between them.
+  for (; products > 0; products -= kTileRows * Dot::kVectors * kVectorBytes)
+    tile.for_each_sum([&](Quads& sum, int, int64_t) HWY_ATTR { Dot::add(sum, sum, weights); });
   [[maybe_unused]] volatile int32_t kept = 0;
   tile.for_each_sum([&](Quads& sum, int, int64_t) HWY_ATTR { kept = hn::ReduceSum(Words(), sum); });
 }
@@ -216,25 +148,23 @@ HWY_FLATTEN void spin(int64_t products) {
 template <class Dot>
 const IntegerMicrokernel* microkernel(std::string_view name) {
   static const IntegerMicrokernel kMicrokernel{
-      name,     kLanes, Dot::kRows, Dot::kVectors, Dot::kSaturates, multiply<Dot, false>, multiply<Dot, true>,
-      spin<Dot>};
+      name, kLanes, kTileRows, Dot::kVectors, multiply<Dot, false>, multiply<Dot, true>, spin<Dot>};
   return &kMicrokernel;
 }
 
 }  // namespace
 
-void list_microkernels(std::vector<const IntegerMicrokernel*>& found) {
+/// Null where the processor lacks the instruction.
+const IntegerMicrokernel* dot_microkernel() {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) found.push_back(microkernel<Vnni<false>>("AVX-512 VNNI"));
-  found.push_back(microkernel<Pairs>("AVX-512"));
+  return __builtin_cpu_supports("avx512vnni") ? microkernel<Vnni<false>>("AVX-512 VNNI") : nullptr;
 #elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
-  if (__builtin_cpu_supports("avxvnni")) found.push_back(microkernel<Vnni<true>>("AVX-VNNI"));
+  if (__builtin_cpu_supports("avxvnni")) return microkernel<Vnni<true>>("AVX-VNNI");
   // The same tile in another encoding, by which a processor with only AVX-512's VNNI tests it.
-  else if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl"))
-    found.push_back(microkernel<Vnni<false>>("AVX-VNNI"));
-  found.push_back(microkernel<Pairs>("AVX2"));
+  const bool has_other = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl");
+  return has_other ? microkernel<Vnni<false>>("AVX-VNNI") : nullptr;
 #else
-  found.push_back(microkernel<Portable>("portable"));
+  return microkernel<Portable>("portable");
 #endif
 }
 
@@ -245,7 +175,7 @@ HWY_AFTER_NAMESPACE();
 namespace skewline::cpu {
 namespace {
 
-HWY_EXPORT(list_microkernels);
+HWY_EXPORT(dot_microkernel);
 
 std::string& forced_name() {
   static std::string name;
@@ -255,8 +185,8 @@ std::string& forced_name() {
 }  // namespace
 
 std::vector<const IntegerMicrokernel*> integer_microkernels() {
-  std::vector<const IntegerMicrokernel*> found;
-  HWY_DYNAMIC_DISPATCH(list_microkernels)(found);
+  std::vector found{HWY_DYNAMIC_DISPATCH(dot_microkernel)(), pair_microkernel()};
+  std::erase(found, nullptr);
   return found;
 }
 

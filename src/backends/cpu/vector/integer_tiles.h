@@ -14,25 +14,54 @@ namespace skewline::cpu {
 /// Sums are made, and then finished, in strips of this many columns.
 inline constexpr int64_t kStripColumns = 64;
 
+/// Without VNNI, x86 adds each *pair* of products in 16 bits, and saturates. So packing cuts each segment of
+/// a panel into runs, and proves for each the fastest way that is exact whatever the codes are.
+struct PairRun {
+  enum class Kind : uint8_t {
+    /// No pair can saturate, and in each *span* the weights that meet in a 16-bit lane have magnitudes of 255
+    /// at most in all. Their products with codes less 128 then fit that lane, which is widened once a span.
+    Narrow,
+    /// No pair can saturate.
+    Pairs,
+    /// The same, since the weights of each window were put in another order, which the codes must follow.
+    Shuffled,
+    /// Each product is widened alone.
+    Split,
+  };
+  /// Spans and runs are made of *windows* of this many quads. What is left of a segment is pairs, or split.
+  static constexpr int64_t kWindowQuads = 4;
+  static constexpr int64_t kWindowBytes = 4 * kWindowQuads;
+  /// So the weights of a run stay in the first-level cache while all rows pass.
+  static constexpr int64_t kMostQuads = 128;
+
+  Kind kind;
+  uint8_t quads;
+  uint8_t span_quads;
+};
+
 /// sums = initial + rows times one panel of weights.
 struct IntegerTiles {
   /// A row is some segments of `quads` quads each, at these offsets from its start.
-  std::span<const uint8_t* const> rows;
-  std::span<const int64_t> segments;
-  int64_t quads;
+  std::span<const uint8_t* const> rows{};
+  std::span<const int64_t> segments{};
+  int64_t quads = 0;
   /// For each quad of the depth, `vectors` vectors that hold a quad for each column.
-  const int8_t* panel;
-  int64_t vectors;
-  /// For a microkernel that `adds_pairs_in_16_bits`: a bit for each quad of the depth, set if some pair of
-  /// its weights could overflow that. Eight more bytes may be read.
-  const uint8_t* risks;
+  const int8_t* panel = nullptr;
+  int64_t vectors = 0;
   /// One for each column.
-  const int32_t* initial;
+  const int32_t* initial = nullptr;
   /// Its rows are kStripColumns apart.
-  int32_t* sums;
+  int32_t* sums = nullptr;
   /// Weights to fetch meanwhile, and by how many bytes that moves on with each quad of each tile.
   const int8_t* upcoming = nullptr;
   int64_t fetch_step = 0;
+
+  // The rest is for microkernels that add pairs.
+  const PairRun* runs = nullptr;
+  /// For each window of the shuffled runs, which of its codes goes to each place.
+  const uint8_t* orders = nullptr;
+  /// From `centre`. Without them, narrow runs are done as pairs.
+  const int16_t* offsets = nullptr;
 };
 
 struct IntegerMicrokernel {
@@ -42,13 +71,17 @@ struct IntegerMicrokernel {
   /// A tile has this many rows, and the vectors of one panel. The last panel may have fewer.
   int64_t tile_rows;
   int64_t panel_vectors;
-  bool adds_pairs_in_16_bits;
   void (*multiply)(const IntegerTiles&);
   /// For depthwise convolutions: a segment holds one quad for each column, which meets only that column's.
   void (*multiply_columnwise)(const IntegerTiles&);
   /// Does this many multiply-adds of bytes, in registers alone: the peak that `multiply` is measured against.
   void (*spin)(int64_t products);
+  /// Only for one that adds pairs. Writes what the lanes of each narrow span start from, two for each column,
+  /// so that they sum codes less 128, and adds to `initial` what that leaves out. It takes as long as one
+  /// row.
+  void (*centre)(const IntegerTiles&, int16_t* offsets, int32_t* initial) = nullptr;
 
+  bool adds_pairs() const { return centre != nullptr; }
   int64_t panel_columns() const { return lanes * panel_vectors; }
 };
 
@@ -59,5 +92,8 @@ const IntegerMicrokernel& integer_microkernel();
 
 /// For tests and benchmarks, like `force_vector_target`. With an empty name it is the best one again.
 void force_integer_microkernel(const std::string& name);
+
+/// The one that adds pairs on the vector target in use, or null.
+const IntegerMicrokernel* pair_microkernel();
 
 }  // namespace skewline::cpu

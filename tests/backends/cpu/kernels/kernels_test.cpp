@@ -139,6 +139,31 @@ const std::vector<Case> kOthers{
     {"float[5, 7] a", "y = Elu (a)"},
 };
 
+/// With these scales, no sum is rounded.
+constexpr const char* kGrids = "float s = {0.0078125}, float t = {0.0625}, uint8 z = {131}, int8 wz = {-2}";
+const std::vector<Case> kQuantized{
+    {"float[2, 19, 7, 9] x, float[19, 19, 3, 3] w, float[19, 1, 3, 3] wd",
+     "q = QuantizeLinear (x, s, z)  f = DequantizeLinear (q, s, z)"
+     "  k = QuantizeLinear (w, s, wz)  v = DequantizeLinear (k, s, wz)  c = Conv <pads = [1, 1, 1, 1]> (f, v)"
+     "  cq = QuantizeLinear (c, t, z)  cf = DequantizeLinear (cq, t, z)"
+     "  kd = QuantizeLinear (wd, s, wz)  vd = DequantizeLinear (kd, s, wz)"
+     "  d = Conv <group = 19, pads = [1, 1, 1, 1]> (cf, vd)"
+     "  dq = QuantizeLinear (d, t, z)  df = DequantizeLinear (dq, t, z)"
+     "  a = Add (df, f)  aq = QuantizeLinear (a, t, z)  y = DequantizeLinear (aq, t, z)",
+     kGrids},
+    {"float[2, 19, 7, 9] x",
+     "q = QuantizeLinear (x, s, z)  f = DequantizeLinear (q, s, z)"
+     "  a = Add (f, f)  aq = QuantizeLinear (a, t, z)  af = DequantizeLinear (aq, t, z)"
+     "  m = MaxPool <kernel_shape = [3, 2], pads = [1, 1, 1, 0]> (af)"
+     "  p = AveragePool <kernel_shape = [2, 2]> (m)  pq = QuantizeLinear (p, t, z)"
+     "  pf = DequantizeLinear (pq, t, z)  y = GlobalAveragePool (pf)",
+     kGrids},
+    {"float[3, 7, 19] a, float[3, 19, 5] b",
+     "q, qs, qz = DynamicQuantizeLinear (a)  k = QuantizeLinear (b, s, wz)  p = MatMulInteger (q, k, qz, wz)"
+     "  y = DequantizeLinear (p, qs)",
+     kGrids},
+};
+
 void expect_close(const std::vector<float>& got, const std::vector<float>& want) {
   ASSERT_EQ(got.size(), want.size());
   ASSERT_FALSE(want.empty());
@@ -216,6 +241,9 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   EXPECT_EQ(formats,
             (std::set<std::string>{"f32 depthwise", "f32 line", "f32 panels", "f32 winograd", "oneDNN"}));
   for (const Case& given : kOthers) check(given);
+  for (const Case& given : kQuantized) check(given);
+  // quantized_test.cpp has the model that imports its domain.
+  kernels_run.emplace("DynamicQuantizeLSTM");
   // Only training makes the first two, and the third is a name for a loop that Swish shares.
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
   // These have a test of their own, since the reference draws other numbers.

@@ -1,4 +1,4 @@
-#include "backends/cpu/quantized/integer_product.h"
+#include "backends/cpu/quantized/product/integer_product.h"
 
 namespace skewline::cpu {
 namespace {
@@ -25,7 +25,10 @@ struct QuantizedMatMul {
   void operator()(const Frame& frame) const {
     const IntegerEpilogue epilogue = plan.bind(frame);
     const int64_t depth = matrix.order().depth();
-    const size_t packed_bytes = weights != kNoSlot && batches == 1 ? matrix.byte_size() : 0;
+    // With few batches all threads work on each, and with many each has batches of its own.
+    const bool shares_batches = batches > 1 && batches >= frame.pool().size();
+    const size_t packed_bytes =
+        weights == kNoSlot ? 0 : matrix.byte_size() * (shares_batches ? frame.pool().size() : 1);
     const size_t copied_bytes = depth % 4 == 0 ? 0 : batches * rows * depth + kRowSlack;
     auto* scratch = frame.device().shared_scratch<std::byte>(packed_bytes + copied_bytes);
     const std::byte* source = frame.bytes(data);
@@ -33,18 +36,21 @@ struct QuantizedMatMul {
       std::copy_n(source, copied_bytes - kRowSlack, scratch + packed_bytes);
       source = scratch + packed_bytes;
     }
-    const auto* codes = reinterpret_cast<const uint8_t*>(source);
-    if (batches == 1) {
-      if (weights != kNoSlot) matrix.pack(frame.bytes(weights), epilogue.weight_type, scratch, &frame.pool());
-      const std::byte* packed = weights == kNoSlot ? frame.weights()[0].as<std::byte>() : scratch;
-      return multiply_dense(codes, 0, rows, matrix, packed, epilogue, &frame.pool());
-    }
-    const std::byte* matrices = frame.bytes(weights);
-    frame.pool().run(batches, [&](int64_t batch, int worker) {
-      auto* packed = frame.device().scratch<std::byte>(worker, matrix.byte_size());
-      matrix.pack(matrices + batch * depth * epilogue.columns, epilogue.weight_type, packed, nullptr);
-      multiply_dense(codes + batch * rows * depth, batch * rows, rows, matrix, packed, epilogue, nullptr);
-    });
+    const auto multiply_batch = [&](int64_t batch, std::optional<int> worker) {
+      const std::byte* packed = nullptr;
+      if (weights == kNoSlot) {
+        packed = frame.weights()[0].as<std::byte>() + batch * matrix.byte_size();
+      } else {
+        std::byte* room = scratch + worker.value_or(0) * matrix.byte_size();
+        matrix.pack(frame.bytes(weights) + batch * depth * epilogue.columns, epilogue.weight_type, room,
+                    worker ? nullptr : &frame.pool());
+        packed = room;
+      }
+      multiply_dense(reinterpret_cast<const uint8_t*>(source) + batch * rows * depth, batch * rows, rows,
+                     matrix, packed, epilogue, {frame.device(), worker});
+    };
+    if (shares_batches) return frame.pool().run(batches, multiply_batch);
+    for (int64_t batch = 0; batch < batches; ++batch) multiply_batch(batch, std::nullopt);
   }
 };
 
@@ -52,21 +58,22 @@ struct QuantizedMatMul {
 
 Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights) {
   const IntegerMicrokernel& kernel = integer_microkernel();
-  const bool is_packed = form.weights()->is_constant() && form.weights()->rank() == 2;
-  if (const Tensor& source = form.weights()->tensor; is_packed)
-    IntegerMatrix(matmul_order(*form.product, source.shape()), kernel).add_to(weights, source);
-  const auto plan = [form, is_packed, &kernel](const Shapes& shapes) -> Thunk {
+  if (const Tensor& source = form.weights()->tensor) {
+    IntegerMatrix(matmul_order(*form.product, source.shape()), kernel)
+        .add_to(weights, source, form.weight_zeros(), volume(source.shape(), 0, source.shape().size() - 2));
+  }
+  const auto plan = [form, &kernel](const Shapes& shapes) -> Thunk {
     const Sizes sizes = shapes.sizes(form.weights());
     const MatrixOrder order = matmul_order(*form.product, sizes);
     const int64_t batches = volume(sizes, 0, sizes.size() - 2);
     return QuantizedMatMul{IntegerMatrix(order, kernel),
                            EpiloguePlan(form, shapes),
                            shapes.slot(form.data()),
-                           is_packed ? kNoSlot : shapes.slot(form.weights()),
+                           form.weights()->is_constant() ? kNoSlot : shapes.slot(form.weights()),
                            batches,
                            shapes.count(form.result) / order.columns / batches};
   };
-  return {plan, form.addend};
+  return {plan, form.overwritten()};
 }
 
 }  // namespace skewline::cpu

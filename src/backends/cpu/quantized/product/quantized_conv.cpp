@@ -1,7 +1,8 @@
-#include <cstring>
+#include <algorithm>
 
 #include "backends/cpu/conv/window.h"
-#include "backends/cpu/quantized/integer_product.h"
+#include "backends/cpu/quantized/product/integer_product.h"
+#include "base/fail.h"
 
 namespace skewline::cpu {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 /// A row of taps is one segment where its pixels follow each other in memory.
 MatrixOrder conv_order(const Node& conv, const Sizes& filters) {
   const int64_t groups = conv.attributes.integer("group", 1);
+  if (groups < 1 || filters[0] % groups != 0)
+    fail<ModelError>("{} cannot have {} groups for {} filters", conv.describe(), groups, filters[0]);
   const int64_t taps = volume(filters, 2);
   const Ints dilations = conv.attributes.integers("dilations", {1});
   const bool joins_rows = groups == 1 && !dilations.empty() && dilations.back() == 1 && taps > 0;
@@ -47,21 +50,24 @@ class QuantizedConv {
     const IntegerEpilogue epilogue = plan_.bind(frame);
     const int64_t pixels = pixel_at(window_.batch, 0, 0, 0);
     const size_t packed_bytes = weights_ == kNoSlot ? 0 : matrix_.byte_size();
-    const size_t sum_bytes =
-        epilogue.has_weight_zeros() ? pixels * matrix_.order().groups * sizeof(int32_t) : 0;
-    const size_t image_start = round_up(packed_bytes + sum_bytes, kCacheLine);
+    const size_t sum_bytes = round_up(pixels * matrix_.order().groups * sizeof(int32_t), kCacheLine);
+    const std::byte* packed = weights_ == kNoSlot ? frame.weights()[0].as<std::byte>() : nullptr;
+    const bool needs_sums = !packed || epilogue.has_weight_zeros(IntegerMatrix::shift(packed));
+    const size_t image_start = packed_bytes + (needs_sums ? sum_bytes : 0);
     auto* scratch = frame.device().shared_scratch<std::byte>(
         image_start + (is_copied_ ? pixels * window_.input_channels + kRowSlack : 0));
-    if (weights_ != kNoSlot)
+    if (!packed) {
       matrix_.pack(frame.bytes(weights_), epilogue.weight_type, scratch, &frame.pool());
-    auto* sums = sum_bytes > 0 ? reinterpret_cast<int32_t*>(scratch + packed_bytes) : nullptr;
+      packed = scratch;
+    }
+    auto* sums = needs_sums ? reinterpret_cast<int32_t*>(scratch + packed_bytes) : nullptr;
     const uint8_t* image =
         stage(frame, epilogue.data_zero, reinterpret_cast<uint8_t*>(scratch + image_start), sums);
 
     const auto locate_rows = [&](int64_t group, int64_t first, std::span<const uint8_t*> starts,
                                  int32_t* row_sums) { locate(image, sums, group, first, starts, row_sums); };
-    multiply({0, window_.output_rows() * window_.width().output, segments_, locate_rows}, matrix_,
-             weights_ == kNoSlot ? frame.weights()[0].as<std::byte>() : scratch, epilogue, &frame.pool());
+    multiply({0, window_.output_rows() * window_.width().output, segments_, locate_rows}, matrix_, packed,
+             epilogue, {frame.device()});
   }
 
  private:
@@ -147,9 +153,10 @@ Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights) {
   if (Kernel depthwise = load_quantized_depthwise(form, weights); depthwise.plan) return depthwise;
   const IntegerMicrokernel& kernel = integer_microkernel();
   if (const Tensor& filters = form.weights()->tensor)
-    IntegerMatrix(conv_order(*form.product, filters.shape()), kernel).add_to(weights, filters);
+    IntegerMatrix(conv_order(*form.product, filters.shape()), kernel)
+        .add_to(weights, filters, form.weight_zeros());
   return {[form, &kernel](const Shapes& shapes) -> Thunk { return QuantizedConv(form, kernel, shapes); },
-          form.addend};
+          form.overwritten()};
 }
 
 }  // namespace skewline::cpu

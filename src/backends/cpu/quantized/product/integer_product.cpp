@@ -1,4 +1,4 @@
-#include "backends/cpu/quantized/integer_product.h"
+#include "backends/cpu/quantized/product/integer_product.h"
 
 #include <algorithm>
 
@@ -10,6 +10,8 @@ constexpr int64_t kChunkRows = 24;
 constexpr int64_t kMaxBlockRows = 10 * kChunkRows;
 /// Smaller blocks would spend their time on reading the weights.
 constexpr int64_t kLeastBlockRows = 2 * kChunkRows;
+/// For fewer, narrow runs save less than it takes to centre them.
+constexpr int64_t kLeastCentredRows = 6;
 constexpr int64_t kTasksPerThread = 12;
 constexpr int64_t kMinTaskProducts = 1 << 18;
 /// Finishing a sum takes about as long as this many of its products.
@@ -24,26 +26,47 @@ struct Block {
 };
 
 struct Product {
+  /// A panel has at least 16 columns.
+  using Panels = std::array<IntegerTiles, kStripColumns / 16>;
+
   const IntegerRows& rows;
   const IntegerMatrix& matrix;
   const std::byte* packed;
   const IntegerEpilogue& epilogue;
-  bool has_weight_zeros = epilogue.has_weight_zeros();
+  Device& device;
+  bool has_weight_zeros = epilogue.has_weight_zeros(IntegerMatrix::shift(packed));
 
-  void run(const Block& block) const {
+  void run(const Block& block, int worker) const {
     std::array<const uint8_t*, kMaxBlockRows> starts;
     std::array<int32_t, kMaxBlockRows> row_sums;
     alignas(kCacheLine) std::array<int32_t, kChunkRows * kStripColumns> sums;
     rows.locate(block.group, block.row, std::span(starts).first(block.rows),
                 has_weight_zeros ? row_sums.data() : nullptr);
     const MatrixOrder& order = matrix.order();
+    const IntegerMicrokernel& kernel = matrix.kernel();
+    int16_t* offsets = kernel.adds_pairs() && block.rows >= kLeastCentredRows
+                           ? device.scratch<int16_t>(worker, 2 * kStripColumns * matrix.windows())
+                           : nullptr;
+    Panels room;
     for (int64_t column = block.column; column < block.column_end; column += kStripColumns) {
-      const IntegerEpilogue::Strip strip = epilogue.strip(
+      IntegerEpilogue::Strip strip = epilogue.strip(
           block.group * order.columns + column, std::min(kStripColumns, order.columns - column),
-          matrix.column_sums(packed, block.group, column), order.depth());
+          matrix.column_sums(packed, block.group, column), order.depth(), IntegerMatrix::shift(packed));
+      const std::span panels(room.data(), divide_up(strip.columns, kernel.panel_columns()));
+      for (int64_t done = 0; IntegerTiles& tiles : panels) {
+        tiles = panel_at(block, column + done);
+        tiles.initial = strip.initial.data() + done;
+        tiles.sums = sums.data() + done;
+        if (offsets) {
+          int16_t* own = offsets + 2 * done * matrix.windows();
+          kernel.centre(tiles, own, strip.initial.data() + done);
+          tiles.offsets = own;
+        }
+        done += kernel.panel_columns();
+      }
       for (int64_t row = 0; row < block.rows; row += kChunkRows) {
         const int64_t count = std::min(kChunkRows, block.rows - row);
-        multiply_chunk(block, std::span(starts).subspan(row, count), row, column, strip, sums.data());
+        multiply_chunk(panels, std::span(starts).subspan(row, count));
         if (has_weight_zeros)
           subtract_weight_zeros(sums.data(), std::span(row_sums).subspan(row, count),
                                 strip.weight_zeros.data());
@@ -52,27 +75,26 @@ struct Product {
     }
   }
 
-  /// While the block's rows pass a strip of weights, the next is fetched at the pace that just gets all of
-  /// it.
-  void multiply_chunk(const Block& block, std::span<const uint8_t* const> starts, int64_t row, int64_t column,
-                      const IntegerEpilogue::Strip& strip, int32_t* sums) const {
+  /// While the block's rows pass a panel, its fellow in the next strip is fetched at the pace that just gets
+  /// all of it.
+  IntegerTiles panel_at(const Block& block, int64_t column) const {
     const IntegerMicrokernel& kernel = matrix.kernel();
-    IntegerTiles tiles{};
-    tiles.rows = starts;
+    IntegerTiles tiles = matrix.panel(packed, block.group, column);
     tiles.segments = rows.segments;
-    const bool fetches = column + kStripColumns < matrix.order().columns;
-    if (fetches) {
+    if (column + kStripColumns < matrix.order().columns) {
       const int64_t tile_count = std::max<int64_t>(block.rows / kernel.tile_rows, 1);
       tiles.fetch_step = std::min<int64_t>(divide_up(4 * kernel.panel_columns(), tile_count), kCacheLine);
+      tiles.upcoming = tiles.panel + 4 * kStripColumns * matrix.depth_quads();
     }
-    for (int64_t done = 0; done < strip.columns; done += kernel.panel_columns()) {
-      matrix.select_panel(packed, block.group, column + done, tiles);
-      tiles.initial = strip.initial.data() + done;
-      tiles.sums = sums + done;
-      if (fetches)
-        tiles.upcoming = tiles.panel + matrix.depth_quads() *
-                                           (4 * kStripColumns + row / kernel.tile_rows * tiles.fetch_step);
-      kernel.multiply(tiles);
+    return tiles;
+  }
+
+  void multiply_chunk(std::span<IntegerTiles> panels, std::span<const uint8_t* const> starts) const {
+    const int64_t quads = kChunkRows / matrix.kernel().tile_rows * matrix.depth_quads();
+    for (IntegerTiles& tiles : panels) {
+      tiles.rows = starts;
+      matrix.kernel().multiply(tiles);
+      if (tiles.upcoming) tiles.upcoming += quads * tiles.fetch_step;
     }
   }
 };
@@ -80,10 +102,10 @@ struct Product {
 }  // namespace
 
 void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::byte* packed,
-              const IntegerEpilogue& epilogue, ThreadPool* pool) {
+              const IntegerEpilogue& epilogue, const Crew& crew) {
   const MatrixOrder& order = matrix.order();
   const int64_t depth = order.depth();
-  const int64_t threads = pool ? pool->size() : 1;
+  const int64_t threads = crew.only_worker ? 1 : crew.device.pool().size();
   const int64_t worthwhile =
       rows.count * order.columns / divide_up(kMinTaskProducts, depth + kProductsPerFinish);
   const int64_t tasks =
@@ -101,8 +123,8 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
         units, round_up(std::max({row_blocks, std::min(tasks, rows.count / kLeastBlockRows)}), threads));
   const int64_t column_blocks = std::min(strips, divide_up(tasks, std::max<int64_t>(row_blocks, 1)));
 
-  const Product product{rows, matrix, packed, epilogue};
-  const auto run_block = [&](int64_t task, int) {
+  const Product product{rows, matrix, packed, epilogue, crew.device};
+  const auto run_block = [&](int64_t task, int worker) {
     const auto row_at = [&](int64_t block) {
       return std::min(rows.count, units * block / row_blocks * unit);
     };
@@ -110,15 +132,16 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
     const int64_t across = splits_rows ? task % column_blocks : task / row_blocks % column_blocks;
     const int64_t down = splits_rows ? task / column_blocks % row_blocks : task % row_blocks;
     product.run({task / (row_blocks * column_blocks), rows.first + row_at(down),
-                 row_at(down + 1) - row_at(down), column_at(across), column_at(across + 1)});
+                 row_at(down + 1) - row_at(down), column_at(across), column_at(across + 1)},
+                worker);
   };
   const int64_t blocks = order.groups * row_blocks * column_blocks;
-  if (pool) return pool->run(blocks, run_block);
-  for (int64_t task = 0; task < blocks; ++task) run_block(task, 0);
+  if (!crew.only_worker) return crew.device.pool().run(blocks, run_block);
+  for (int64_t task = 0; task < blocks; ++task) run_block(task, *crew.only_worker);
 }
 
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
-                    const std::byte* packed, const IntegerEpilogue& epilogue, ThreadPool* pool) {
+                    const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew) {
   static constexpr std::array<int64_t, 1> kOneSegment{0};
   const int64_t depth = matrix.order().depth();
   const auto locate = [&](int64_t, int64_t row, std::span<const uint8_t*> starts, int32_t* sums) {
@@ -126,7 +149,7 @@ void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const In
     if (sums) sum_runs(start, std::ssize(starts), depth, sums);
     for (const uint8_t*& each : starts) each = std::exchange(start, start + depth);
   };
-  multiply({first, count, kOneSegment, locate}, matrix, packed, epilogue, pool);
+  multiply({first, count, kOneSegment, locate}, matrix, packed, epilogue, crew);
 }
 
 }  // namespace skewline::cpu

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/window.h"
-#include "backends/cpu/quantized/integer_product.h"
+#include "backends/cpu/quantized/product/integer_product.h"
 
 namespace skewline::cpu {
 namespace {
@@ -70,7 +70,8 @@ class QuantizedDepthwise {
           image_(reinterpret_cast<const uint8_t*>(frame.bytes(conv.data_))),
           packed_(frame.weights()[0].as<std::byte>()),
           strip_(epilogue.strip(column, std::min(kStripColumns, epilogue.columns - column),
-                                conv.matrix_.column_sums(packed_, 0, column), conv.window_.taps())),
+                                conv.matrix_.column_sums(packed_, 0, column), conv.window_.taps(),
+                                IntegerMatrix::shift(packed_))),
           rows_(conv.window_rows()) {
       const int64_t line_quads = conv.lines() * conv.line_pixels_ * kStripColumns;
       const bool has_zeros =
@@ -138,13 +139,12 @@ class QuantizedDepthwise {
       const IntegerMicrokernel& kernel = conv_.matrix_.kernel();
       const int64_t step = conv_.window_.width().stride * kPixelBytes;
       std::array<const uint8_t*, kChunkPixels> starts;
-      IntegerTiles tiles{};
-      tiles.rows = std::span(starts).first(count);
-      tiles.segments = conv_.segments_;
       for (int64_t done = 0; done < strip_.columns; done += kernel.panel_columns()) {
         for (int64_t pixel = 0; pixel < count; ++pixel)
           starts[pixel] = reinterpret_cast<const uint8_t*>(lines_ + done) + pixel * step;
-        conv_.matrix_.select_panel(packed_, 0, strip_.column + done, tiles);
+        IntegerTiles tiles = conv_.matrix_.panel(packed_, 0, strip_.column + done);
+        tiles.rows = std::span(starts).first(count);
+        tiles.segments = conv_.segments_;
         tiles.initial = ones ? kZeros.data() : strip_.initial.data() + done;
         tiles.sums = sums + done;
         if (ones) {
@@ -196,9 +196,9 @@ Kernel load_quantized_depthwise(const ProductForm& form, KernelWeights& weights)
       filters.shape()[1] != 1)
     return {};
   const IntegerMatrix matrix(depthwise_order(filters.shape()));
-  matrix.add_to(weights, filters);
+  matrix.add_to(weights, filters, form.weight_zeros());
   return {[form, matrix](const Shapes& shapes) -> Thunk { return QuantizedDepthwise(form, matrix, shapes); },
-          form.addend};
+          form.overwritten()};
 }
 
 }  // namespace skewline::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/quantized/integer_epilogue.h"
-#include "backends/cpu/quantized/integer_matrix.h"
+#include "backends/cpu/quantized/product/integer_epilogue.h"
+#include "backends/cpu/quantized/product/integer_matrix.h"
 
 namespace skewline::cpu {
 
@@ -19,14 +19,19 @@ struct IntegerRows {
   Locate locate;
 };
 
-/// The one integer product: it shares out blocks, runs the microkernel and finishes its sums. Without a pool
-/// it works on the calling thread.
+/// All threads of a device, or one of its workers alone. A product uses their scratch memory.
+struct Crew {
+  Device& device;
+  std::optional<int> only_worker{};
+};
+
+/// The one integer product: it shares out blocks, runs the microkernel and finishes its sums.
 void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::byte* packed,
-              const IntegerEpilogue& epilogue, ThreadPool* pool);
+              const IntegerEpilogue& epilogue, const Crew& crew);
 
 /// The same for `count` rows that follow each other, of which the first gives row `first` of the result.
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
-                    const std::byte* packed, const IntegerEpilogue& epilogue, ThreadPool* pool);
+                    const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew);
 
 /// How many bytes may be read past the last row.
 inline constexpr int64_t kRowSlack = 3;
@@ -35,5 +40,9 @@ Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights);
 Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights);
 /// Empty unless the convolution is depthwise, with constant weights.
 Kernel load_quantized_depthwise(const ProductForm& form, KernelWeights& weights);
+
+/// For Microsoft's DynamicQuantizeLSTM.
+bool is_quantized_lstm(const Node& node);
+Kernel load_quantized_lstm(Node& node, KernelWeights& weights);
 
 }  // namespace skewline::cpu

@@ -3,6 +3,7 @@
 #include "backends/cpu/elementwise/epilogue.h"
 #include "backends/cpu/quantized/grid.h"
 #include "backends/cpu/vector/integer_tiles.h"
+#include "ops/quantized.h"
 
 namespace skewline::cpu {
 
@@ -29,9 +30,9 @@ struct IntegerEpilogue {
     std::array<float, kStripColumns> offsets;
   };
 
-  /// Whether the packed weights have a zero point other than 0, so that the rows' sums are needed.
-  bool has_weight_zeros() const;
-  Strip strip(int64_t column, int64_t count, const int32_t* column_sums, int64_t depth) const;
+  /// Whether a zero point differs from the shift of the packed weights, so that the rows' sums are needed.
+  bool has_weight_zeros(int32_t shift) const;
+  Strip strip(int64_t column, int64_t count, const int32_t* column_sums, int64_t depth, int32_t shift) const;
   void store(const Strip& strip, const int32_t* sums, int64_t row, int64_t rows) const;
 
   uint8_t data_zero = 0;
@@ -59,6 +60,9 @@ struct ProductForm {
 
   const Value* data() const { return product->input(0); }
   const Value* weights() const { return product->input(1); }
+  const Value* weight_zeros() const { return product->input(ProductSlot::kWeightZero); }
+  /// The operand whose place the result may take. The data is read long after a result is written.
+  const Value* overwritten() const { return addend == data() || addend == weights() ? nullptr : addend; }
 
   const Node* product;
   std::vector<const Node*> rest;

@@ -30,40 +30,55 @@ struct MatrixOrder {
 };
 
 /// The right factor of an integer product, packed for one microkernel. It takes a byte for each weight, as
-/// int8: those of uint8 are 128 less.
+/// int8, after a *shift* is taken from all of them.
 class IntegerMatrix {
  public:
   explicit IntegerMatrix(const MatrixOrder& order, const IntegerMicrokernel& kernel = integer_microkernel());
 
   const MatrixOrder& order() const { return order_; }
   const IntegerMicrokernel& kernel() const { return *kernel_; }
-  size_t byte_size() const { return order_.groups * group_bytes_; }
+  size_t byte_size() const { return kHeaderBytes + order_.groups * group_bytes_; }
 
-  void add_to(KernelWeights& weights, const Tensor& source) const;
-  /// Without a pool it packs on the calling thread.
+  /// Packs the `count` matrices of the source, one after another. Where their zero points are constant, it
+  /// shifts by their mean as far as int8 allows. That makes the weights small, and spares the sums of the
+  /// rows.
+  void add_to(KernelWeights& weights, const Tensor& source, const Value* zeros, int64_t count = 1) const;
+  /// Shifts uint8 by 128. Without a pool it packs on the calling thread.
   void pack(const std::byte* source, DType dtype, std::byte* packed, ThreadPool* pool) const;
+
+  static int32_t shift(const std::byte* packed) { return *reinterpret_cast<const int32_t*>(packed); }
 
   /// The sums of the columns of a strip, from `column` on.
   const int32_t* column_sums(const std::byte* packed, int64_t group, int64_t column) const {
-    return reinterpret_cast<const int32_t*>(packed + group * group_bytes_ + panel_bytes_) + column;
+    return reinterpret_cast<const int32_t*>(group_start(packed, group) + panel_bytes_) + column;
   }
 
-  /// Fills in the weights of the panel that starts at `column`.
-  void select_panel(const std::byte* packed, int64_t group, int64_t column, IntegerTiles& tiles) const;
+  /// The weights of the panel that starts at `column`.
+  IntegerTiles panel(const std::byte* packed, int64_t group, int64_t column) const;
 
   /// How many quads each column has.
   int64_t depth_quads() const { return order_.segments * order_.quads(); }
+  /// The most runs that a panel may have.
+  int64_t windows() const {
+    return kernel_->adds_pairs() ? order_.segments * divide_up(order_.quads(), PairRun::kWindowQuads) : 0;
+  }
 
  private:
-  void pack_panel(const uint8_t* source, uint8_t flip, std::span<const int64_t> sources, int64_t group,
-                  int64_t column, std::byte* packed) const;
+  static constexpr int64_t kHeaderBytes = kCacheLine;
+
+  const std::byte* group_start(const std::byte* packed, int64_t group) const {
+    return packed + kHeaderBytes + group * group_bytes_;
+  }
+  void pack_shifted(const std::byte* source, int32_t shift, std::byte* packed, ThreadPool* pool) const;
+  void pack_panel(const uint8_t* source, std::span<const int64_t> sources, int64_t group, int64_t column,
+                  std::byte* packed) const;
 
   MatrixOrder order_;
   const IntegerMicrokernel* kernel_;
-  // A group is its panels, the sums of its columns, and the risks of each panel.
+  // A group is its panels, the sums of its columns, and the runs and orders of each panel.
   int64_t panel_bytes_;
   int64_t sum_bytes_;
-  int64_t risk_bytes_per_panel_;
+  int64_t plan_bytes_per_panel_;
   int64_t group_bytes_;
 };
 

@@ -1,9 +1,9 @@
-#include "backends/cpu/quantized/integer_epilogue.h"
+#include "backends/cpu/quantized/product/integer_epilogue.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ops/fused.h"
-#include "ops/quantized.h"
 
 namespace skewline::cpu {
 namespace {
@@ -20,21 +20,22 @@ std::array<T, kStripColumns> spread(const PerColumn<T>& given, int64_t column, i
   return values;
 }
 
-uint8_t packed_zero(DType weight_type) { return weight_type == DType::UInt8 ? 0x80 : 0; }
+/// What makes a zero point of this type one of uint8, by exclusive or, and by how much that raises it.
+uint8_t sign_flip(DType weight_type) { return weight_type == DType::Int8 ? 0x80 : 0; }
 
 }  // namespace
 
-bool IntegerEpilogue::has_weight_zeros() const {
-  const uint8_t neutral = packed_zero(weight_type);
-  if (!weight_zeros.values) return neutral != 0;
-  uint8_t differences = 0;
-  for (const uint8_t zero : std::span(weight_zeros.values, weight_zeros.is_single ? 1 : columns))
-    differences |= zero ^ neutral;
-  return differences != 0;
+bool IntegerEpilogue::has_weight_zeros(int32_t shift) const {
+  if (!weight_zeros.values) return shift != 0;
+  const uint8_t flip = sign_flip(weight_type);
+  const std::span zeros(weight_zeros.values, weight_zeros.is_single ? 1 : columns);
+  // They are all equal if each equals the next.
+  return (zeros[0] ^ flip) - flip != shift ||
+         std::memcmp(zeros.data(), zeros.data() + 1, zeros.size() - 1) != 0;
 }
 
 IntegerEpilogue::Strip IntegerEpilogue::strip(int64_t column, int64_t count, const int32_t* column_sums,
-                                              int64_t depth) const {
+                                              int64_t depth, int32_t shift) const {
   Strip strip{column,
               count,
               spread(integer_bias, column, count, 0),
@@ -42,15 +43,19 @@ IntegerEpilogue::Strip IntegerEpilogue::strip(int64_t column, int64_t count, con
               spread(weight_scales, column, count, 1.0F),
               spread(bias, column, count, 0.0F)};
   const auto zeros = spread<uint8_t>(weight_zeros, column, count, 0);
-  const uint8_t flip = packed_zero(weight_type);
+  const uint8_t flip = sign_flip(weight_type);
   const float divisor = grid ? grid->scale : 1;
+  const float scale = data_scale;
+  const uint32_t code_of_zero = data_zero;
+  // Without signs, since sums may wrap around. The copy lets the compiler make vector code.
+  std::array<uint32_t, kStripColumns> totals;
+  std::memcpy(totals.data(), column_sums, sizeof(totals));
   for (size_t index = 0; index < kStripColumns; ++index) {
-    const int32_t zero = static_cast<int8_t>(zeros[index] ^ flip);
+    const int32_t zero = (zeros[index] ^ flip) - flip - shift;
     strip.weight_zeros[index] = zero;
-    // Without signs, since sums may wrap around.
-    const uint32_t excess = static_cast<uint32_t>(column_sums[index]) - static_cast<uint32_t>(depth) * zero;
-    strip.initial[index] = static_cast<int32_t>(strip.initial[index] - data_zero * excess);
-    strip.factors[index] = data_scale * strip.factors[index] / divisor;
+    const uint32_t excess = totals[index] - static_cast<uint32_t>(depth) * zero;
+    strip.initial[index] = static_cast<int32_t>(strip.initial[index] - code_of_zero * excess);
+    strip.factors[index] = scale * strip.factors[index] / divisor;
     strip.offsets[index] /= divisor;
   }
   return strip;

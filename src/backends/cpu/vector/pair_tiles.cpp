@@ -1,0 +1,389 @@
+// The microkernel of AVX2, and of AVX-512 without VNNI. See PairRun for how it stays exact.
+
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/vector/integer_tiles.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/pair_tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace skewline::cpu::HWY_NAMESPACE {
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Words = hn::ScalableTag<int32_t>;
+using Halves = hn::Repartition<int16_t, Words>;
+using Quads = hn::Vec<Words>;
+using Raw = decltype(Quads::raw);
+using Kind = PairRun::Kind;
+constexpr int64_t kLanes = hn::MaxLanes(Words());
+constexpr int64_t kVectorBytes = 4 * kLanes;
+constexpr int64_t kWindowBytes = PairRun::kWindowBytes;
+constexpr int kTileRows = 6;
+constexpr int kPanelVectors = 2;
+
+HWY_INLINE Quads ones() { return hn::Set(Words(), 0x10001); }
+HWY_INLINE Quads load(const void* from) { return hn::Load(Words(), static_cast<const int32_t*>(from)); }
+
+HWY_INLINE Quads broadcast(const uint8_t* codes) {
+  int32_t quad;
+  std::memcpy(&quad, codes, sizeof(quad));
+  return hn::Set(Words(), quad);
+}
+
+HWY_INLINE Quads widened(Quads halves) {
+  return hn::WidenMulPairwiseAdd(Words(), hn::BitCast(Halves(), halves), hn::BitCast(Halves(), ones()));
+}
+
+// These are in assembly, since a tile needs every register, and GCC would spill the sums to load ahead.
+HWY_INLINE void add_in_16_bits(Quads& sum, Quads codes, Quads weights) {
+  Quads pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(pairs.raw)
+               : "v"(codes.raw), "v"(weights.raw));
+}
+
+HWY_INLINE void add_in_32_bits(Quads& sum, Quads codes, const int8_t* weights) {
+  Quads pairs;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(pairs.raw)
+               : "v"(codes.raw), "m"(*reinterpret_cast<const Raw*>(weights)), "v"(ones().raw));
+}
+
+/// One run of a panel, for the rows that are left.
+struct RunJob {
+  std::span<const uint8_t* const> rows;
+  /// These count bytes of a row.
+  int64_t start;
+  int64_t length;
+  int64_t span;
+  const int8_t* panel;
+  const uint8_t* orders;
+  const int16_t* offsets;
+  /// Null unless it is the first run.
+  const int32_t* initial;
+  int32_t* sums;
+  const int8_t* upcoming;
+  /// For each window.
+  int64_t fetch_step;
+};
+
+/// Where a tile is in a run, and in what it fetches.
+struct Cursor {
+  int64_t offset;
+  const int8_t* panel;
+  const int8_t* upcoming;
+  int64_t fetch_step;
+};
+
+template <int kRows, int kVectors>
+struct Tile {
+  using Rows = const uint8_t* [kRows];
+  static constexpr int64_t kStep = kVectors * kVectorBytes;
+
+  template <class Visit>
+  HWY_INLINE void for_each_sum(Visit visit) {
+    HWY_UNROLL(12)
+    for (int index = 0; index < kRows * kVectors; ++index)
+      visit(sums[index / kVectors][index % kVectors], index / kVectors, index % kVectors);
+  }
+
+  /// Calls add(offset, panel) for each quad of the next window.
+  template <class Add>
+  static HWY_INLINE void add_window(Cursor& at, Add add) {
+    __builtin_prefetch(at.upcoming += at.fetch_step, 0, 2);
+    HWY_UNROLL(4)
+    for (int64_t quad = 0; quad < PairRun::kWindowQuads; ++quad)
+      add(at.offset + 4 * quad, at.panel + quad * kStep);
+    at.offset += kWindowBytes;
+    at.panel += PairRun::kWindowQuads * kStep;
+    // Otherwise GCC works out anew after each loop where these have got to, which takes as long as a quad.
+    asm("" : "+r"(at.offset), "+r"(at.panel), "+r"(at.upcoming));
+  }
+
+  HWY_INLINE void sum_span(const Rows& rows, Cursor& at, int64_t span, const int16_t* offsets) {
+    for_each_sum([&](Quads& sum, int, int vector) HWY_ATTR { sum = load(offsets + 2 * kLanes * vector); });
+    const auto add = [&](int64_t offset, const int8_t* panel) HWY_ATTR {
+      Quads weights[kVectors];
+      HWY_UNROLL(2)
+      for (int vector = 0; vector < kVectors; ++vector) weights[vector] = load(panel + vector * kVectorBytes);
+      HWY_UNROLL(6)
+      for (int row = 0; row < kRows; ++row) {
+        const Quads codes = broadcast(rows[row] + offset);
+        HWY_UNROLL(2)
+        for (int vector = 0; vector < kVectors; ++vector)
+          add_in_16_bits(sums[row][vector], codes, weights[vector]);
+      }
+    };
+    do {
+      add_window(at, add);
+    } while ((span -= kWindowBytes) > 0);
+    for_each_sum([](Quads& sum, int, int) HWY_ATTR { sum = widened(sum); });
+  }
+
+  /// `codes_of` gives the codes that a row has for a vector.
+  template <class CodesOf>
+  HWY_INLINE void add_quad(const int8_t* panel, CodesOf codes_of) {
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row) {
+      Quads codes;
+      HWY_UNROLL(2)
+      for (int vector = 0; vector < kVectors; ++vector) {
+        codes_of(row, vector, codes);
+        add_in_32_bits(sums[row][vector], codes, panel + vector * kVectorBytes);
+      }
+    }
+  }
+
+  HWY_INLINE void add_pairs(const Rows& rows, Cursor& at, int64_t end) {
+    const auto add = [&](int64_t offset, const int8_t* panel) HWY_ATTR {
+      add_quad(panel, [&](int row, int vector, Quads& codes) HWY_ATTR {
+        if (vector == 0) codes = broadcast(rows[row] + offset);
+      });
+    };
+    while (at.offset + kWindowBytes <= end) add_window(at, add);
+    for (; at.offset < end; at.offset += 4, at.panel += kStep) add(at.offset, at.panel);
+  }
+
+  /// With one code of each pair at 0, the other's product always fits.
+  HWY_INLINE void add_split(const Rows& rows, Cursor& at, int64_t end) {
+    for (; at.offset < end; at.offset += 4, at.panel += kStep) {
+      for (const int32_t mask : {0x00ff00ff, ~0x00ff00ff}) {
+        add_quad(at.panel, [&](int row, int vector, Quads& codes) HWY_ATTR {
+          if (vector == 0) codes = hn::And(broadcast(rows[row] + at.offset), hn::Set(Words(), mask));
+        });
+      }
+    }
+  }
+
+  HWY_INLINE void clear() {
+    for_each_sum([](Quads& sum, int, int) HWY_ATTR { sum = hn::Zero(Words()); });
+  }
+
+  /// Adds the sums to those in `out`, or to `initial` unless that is null.
+  HWY_INLINE void flush(const int32_t* initial, int32_t* out) {
+    const auto add = [&](const int32_t* earlier, int64_t stride) HWY_ATTR {
+      for_each_sum([&](Quads& sum, int row, int vector) HWY_ATTR {
+        hn::StoreU(hn::Add(sum, hn::LoadU(Words(), earlier + row * stride + vector * kLanes)), Words(),
+                   out + row * kStripColumns + vector * kLanes);
+      });
+    };
+    HWY_UNLIKELY(initial) ? add(initial, 0) : add(out, kStripColumns);
+  }
+
+  Quads sums[kRows][kVectors];
+};
+
+template <int kRows>
+using ShuffledRows = uint8_t[kRows][4 * PairRun::kMostQuads];
+
+/// Copies the codes of a run in the order of its weights, and points `rows` to the copies.
+template <int kRows>
+HWY_INLINE void shuffle_rows(const uint8_t* (&rows)[kRows], const uint8_t* orders, int64_t length,
+                             ShuffledRows<kRows>& copies) {
+  const auto shuffle = [&](auto bytes, int64_t first) HWY_ATTR {
+    const auto order = hn::LoadU(bytes, orders + first);
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row)
+      hn::Store(hn::TableLookupBytes(hn::LoadU(bytes, rows[row] + first), order), bytes, copies[row] + first);
+  };
+  int64_t done = 0;
+  for (; done + 2 * kWindowBytes <= length; done += 2 * kWindowBytes)
+    shuffle(hn::FixedTag<uint8_t, 2 * kWindowBytes>(), done);
+  if (done < length) shuffle(hn::FixedTag<uint8_t, kWindowBytes>(), done);
+  HWY_UNROLL(6)
+  for (int row = 0; row < kRows; ++row) rows[row] = copies[row];
+}
+
+/// Does as many whole tiles as there are, and takes their rows off the job. With `kIsShort`, a span is a
+/// window.
+template <Kind kKind, bool kIsShort, int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN void add_tiles(RunJob& job) {
+  for (; job.rows.size() >= kRows; job.rows = job.rows.subspan(kRows), job.sums += kRows * kStripColumns) {
+    const uint8_t* rows[kRows];
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row) rows[row] = job.rows[row] + job.start;
+    Cursor at{0, job.panel, job.upcoming, job.fetch_step};
+    const int64_t length = job.length;
+    int32_t* sums = job.sums;
+    Tile<kRows, kVectors> tile;
+    if constexpr (kKind == Kind::Narrow) {
+      const int16_t* offsets = job.offsets;
+      for (const int32_t* initial = job.initial; at.offset < length; initial = nullptr) {
+        tile.sum_span(rows, at, kIsShort ? kWindowBytes : job.span, offsets);
+        tile.flush(initial, sums);
+        offsets += 2 * kLanes * kVectors;
+      }
+    } else {
+      HWY_ALIGN ShuffledRows<kRows> copies;
+      if constexpr (kKind == Kind::Shuffled) shuffle_rows(rows, job.orders, length, copies);
+      tile.clear();
+      if constexpr (kKind == Kind::Split)
+        tile.add_split(rows, at, length);
+      else
+        tile.add_pairs(rows, at, length);
+      tile.flush(job.initial, sums);
+    }
+    job.upcoming = at.upcoming;
+  }
+}
+
+template <int kVectors, Kind kKind, bool kIsShort = false>
+void add_run(RunJob& job) {
+  if (job.rows.size() >= kTileRows) add_tiles<kKind, kIsShort, kTileRows, kVectors>(job);
+  if (job.rows.size() >= 2) add_tiles<kKind, false, 2, kVectors>(job);
+  if (!job.rows.empty()) add_tiles<kKind, false, 1, kVectors>(job);
+}
+
+/// Each segment is one quad, and so one run.
+template <int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN int64_t multiply_columns(const IntegerTiles& given, int64_t row) {
+  const IntegerTiles job = given;
+  for (; row + kRows <= std::ssize(job.rows); row += kRows) {
+    Tile<kRows, kVectors> tile;
+    tile.for_each_sum([&](Quads& sum, int, int vector)
+                          HWY_ATTR { sum = hn::LoadU(Words(), job.initial + vector * kLanes); });
+    const int8_t* panel = job.panel;
+    for (const PairRun* run = job.runs; const int64_t segment : job.segments) {
+      const auto codes_at = [&](int index, int vector) HWY_ATTR {
+        return load(job.rows[row + index] + segment + vector * kVectorBytes);
+      };
+      if (run++->kind == Kind::Split) {
+        for (const int32_t mask : {0x00ff00ff, ~0x00ff00ff}) {
+          tile.add_quad(panel, [&](int index, int vector, Quads& codes) HWY_ATTR {
+            codes = hn::And(codes_at(index, vector), hn::Set(Words(), mask));
+          });
+        }
+      } else {
+        tile.add_quad(panel,
+                      [&](int index, int vector, Quads& codes) HWY_ATTR { codes = codes_at(index, vector); });
+      }
+      panel += kVectors * kVectorBytes;
+    }
+    tile.for_each_sum([&](Quads& sum, int index, int vector) HWY_ATTR {
+      hn::StoreU(sum, Words(), job.sums + (row + index) * kStripColumns + vector * kLanes);
+    });
+  }
+  return row;
+}
+
+template <int kVectors = kPanelVectors>
+void multiply(const IntegerTiles& job) {
+  if constexpr (kVectors > 1) {
+    if (job.vectors < kVectors) return multiply<kVectors - 1>(job);
+  }
+  RunJob next{job.rows,
+              0,
+              0,
+              0,
+              job.panel,
+              job.orders,
+              job.offsets,
+              job.initial,
+              job.sums,
+              job.upcoming ? job.upcoming : job.panel,
+              job.fetch_step * PairRun::kWindowQuads};
+  // With no depth, the sums are the initial ones.
+  if (job.segments.empty() || job.quads == 0) return add_run<kVectors, Kind::Pairs>(next);
+  const PairRun* run = job.runs;
+  for (const int64_t segment : job.segments) {
+    for (next.start = segment; next.start < segment + 4 * job.quads; next.start += next.length, ++run) {
+      next.length = int64_t{4} * run->quads;
+      next.span = int64_t{4} * run->span_quads;
+      if (run->kind == Kind::Narrow && next.offsets) {
+        next.span == kWindowBytes ? add_run<kVectors, Kind::Narrow, true>(next)
+                                  : add_run<kVectors, Kind::Narrow>(next);
+        next.offsets += 2 * kLanes * kVectors * (run->quads / run->span_quads);
+      } else if (run->kind == Kind::Shuffled) {
+        add_run<kVectors, Kind::Shuffled>(next);
+        next.orders += next.length;
+      } else {
+        run->kind == Kind::Split ? add_run<kVectors, Kind::Split>(next)
+                                 : add_run<kVectors, Kind::Pairs>(next);
+      }
+      next.rows = job.rows;
+      next.panel += kVectorBytes * kVectors * run->quads;
+      next.initial = nullptr;
+      next.sums = job.sums;
+    }
+  }
+}
+
+template <int kVectors = kPanelVectors>
+void multiply_columnwise(const IntegerTiles& job) {
+  if constexpr (kVectors > 1) {
+    if (job.vectors < kVectors) return multiply_columnwise<kVectors - 1>(job);
+  }
+  const int64_t row = multiply_columns<kTileRows, kVectors>(job, 0);
+  if (row < std::ssize(job.rows)) multiply_columns<1, kVectors>(job, row);
+}
+
+void centre(const IntegerTiles& job, int16_t* offsets, int32_t* initial) {
+  const Quads middle = hn::BitCast(Words(), hn::Set(hn::Repartition<uint8_t, Words>(), 128));
+  const int64_t vectors = job.vectors;
+  const int64_t step = vectors * kVectorBytes;
+  const int8_t* end = job.panel + std::ssize(job.segments) * job.quads * step;
+  const PairRun* next = job.runs;
+  for (const int8_t* panel = job.panel; panel < end;) {
+    const PairRun run = *next++;
+    const int8_t* weights = std::exchange(panel, panel + run.quads * step);
+    for (; run.kind == Kind::Narrow && weights < panel; weights += run.span_quads * step) {
+      for (int64_t vector = 0; vector < vectors; ++vector, offsets += 2 * kLanes) {
+        Quads sum = hn::Zero(Words());
+        for (int64_t window = 0; window < run.span_quads; window += PairRun::kWindowQuads) {
+          HWY_UNROLL(4)
+          for (int64_t quad = 0; quad < PairRun::kWindowQuads; ++quad)
+            add_in_16_bits(sum, middle, load(weights + (window + quad) * step + vector * kVectorBytes));
+        }
+        hn::Store(hn::Neg(hn::BitCast(Halves(), sum)), Halves(), offsets);
+        int32_t* totals = initial + vector * kLanes;
+        hn::StoreU(hn::Add(hn::LoadU(Words(), totals), widened(sum)), Words(), totals);
+      }
+    }
+  }
+}
+
+/// The peak is that of the sequence which other runtimes use, and which saturates.
+HWY_FLATTEN void spin(int64_t products) {
+  HWY_ALIGN static constexpr int8_t kWeights[kPanelVectors * kVectorBytes]{};
+  Tile<kTileRows, kPanelVectors> tile;
+  tile.clear();
+  for (; products > 0; products -= kVectorBytes * kTileRows * kPanelVectors)
+    tile.add_quad(kWeights, [](int, int, Quads& codes) HWY_ATTR { codes = ones(); });
+}
+
+}  // namespace
+
+const IntegerMicrokernel* find_pair_microkernel() {
+  static const IntegerMicrokernel kMicrokernel{kLanes == 8 ? "AVX2" : "AVX-512",
+                                               kLanes,
+                                               kTileRows,
+                                               kPanelVectors,
+                                               multiply<>,
+                                               multiply_columnwise<>,
+                                               spin,
+                                               centre};
+  return &kMicrokernel;
+}
+#else
+const IntegerMicrokernel* find_pair_microkernel() { return nullptr; }
+#endif
+
+}  // namespace skewline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace skewline::cpu {
+
+HWY_EXPORT(find_pair_microkernel);
+
+const IntegerMicrokernel* pair_microkernel() { return HWY_DYNAMIC_DISPATCH(find_pair_microkernel)(); }
+
+}  // namespace skewline::cpu
+#endif
