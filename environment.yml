@@ -41,4 +41,5 @@ dependencies:
   - pillow
   - scikit-learn
   - huggingface_hub
+  - jinja2
   - tokenizers

@@ -49,8 +49,9 @@ add_layer(distributed ABOVE runtime USES ${XXHASH_LIBRARY})
 add_layer(measure ABOVE runtime)
 add_layer(session ABOVE distributed measure)
 add_layer(training ABOVE session)
+add_layer(generation ABOVE session USES nlohmann_json::nlohmann_json)
 add_layer(quantize ABOVE compiler USES hwy::hwy)
-add_layer(tools ABOVE training)
+add_layer(tools ABOVE training generation)
 # All others know the quantizer by its public header alone.
 target_link_libraries(skewline_tools INTERFACE $<LINK_ONLY:skewline_quantize>)
 add_library(skewline::skewline ALIAS skewline_tools)
@@ -82,7 +83,7 @@ set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows
 
 # The sanitizers' builds are unoptimized, which halves their time, but vector code is then too slow to test.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
-  file(GLOB vector_sources backends/cpu/vector/*.cpp)
+  file(GLOB vector_sources backends/cpu/vector/*.cpp backends/cpu/blocked/*_tiles.cpp backends/cpu/decoding/*_tiles.cpp)
   set_property(SOURCE ${vector_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 

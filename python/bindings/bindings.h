@@ -36,6 +36,7 @@ void bind_pipeline(nb::module_& module);
 void bind_foreign_split(nb::module_& module);
 void bind_datum(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_language_model(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_onnxruntime(nb::module_& module);

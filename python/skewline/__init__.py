@@ -1,6 +1,7 @@
 """Skewline compiles ONNX models and runs them as pipelines."""
 
 from skewline._functions import inline, outline
+from skewline._language_model import Generation, LanguageModel
 from skewline._native import Error, InputError, ModelError, OptionError
 from skewline._native import version as __version__
 from skewline._optimize import Verdict, optimize, verify
@@ -12,8 +13,10 @@ from skewline._trainer import Trainer, grad
 
 __all__ = [
     "Error",
+    "Generation",
     "InferenceSession",
     "InputError",
+    "LanguageModel",
     "ModelError",
     "OptionError",
     "QuantizeReport",

@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
 #include "formats/arrays/array_streams.h"
 #include "session/options.h"
@@ -112,6 +114,15 @@ Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs) {
   for (auto& [name, tensor] : read_arrays(path))
     feed.emplace(input_named(name, path, inputs), std::move(tensor));
   return feed;
+}
+
+void become_python(const std::string& module, std::vector<std::string> words, std::string_view why) {
+  const char* python = std::getenv("SKEWLINE_PYTHON");
+  words.insert(words.begin(), {python ? python : "python3", "-P", "-m", module});
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  fail("{}, and {} cannot be run: {}", why, words.front(), last_system_error());
 }
 
 }  // namespace skewline::cli

@@ -72,8 +72,14 @@ std::string input_named(const std::string& array, const std::string& path,
                         const std::vector<ValueInfo>& inputs);
 Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs);
 
+/// Replaces this process with Python, which runs a module of the package. `why` starts the error if it
+/// cannot.
+[[noreturn]] void become_python(const std::string& module, std::vector<std::string> words,
+                                std::string_view why);
+
 // Each is in the file of its name.
 Command run_command();
+Command generate_command();
 Command plan_command();
 Command bench_command();
 Command optimize_command();

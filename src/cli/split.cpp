@@ -1,7 +1,5 @@
 #include "skewline/split.h"
 
-#include <unistd.h>
-
 #include "base/text.h"
 #include "cli/sample.h"
 
@@ -24,12 +22,7 @@ struct SplitFlags {
   if (!options.device_profile.empty() || !options.costs.empty() || !flags.hints.empty() ||
       !flags.sample.empty())
     fail<OptionError>("device profiles, costs, hints and typical requests are only for ONNX models");
-  const char* python = std::getenv("SKEWLINE_PYTHON");
-  std::vector<std::string> words{python ? python : "python3",
-                                 "-P",
-                                 "-m",
-                                 "skewline._lite.commands",
-                                 flags.input,
+  std::vector<std::string> words{flags.input,
                                  writes ? flags.folder : "",
                                  flags.json ? "json" : "",
                                  text("{}", options.stages),
@@ -39,10 +32,7 @@ struct SplitFlags {
                                  options.backends,
                                  options.default_backend};
   words.insert(words.end(), options.cuts.begin(), options.cuts.end());
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  execvp(arguments.front(), arguments.data());
-  fail("{} is read in Python, and {} cannot be run: {}", flags.input, words.front(), last_system_error());
+  become_python("skewline._lite.commands", std::move(words), flags.input + " is read in Python");
 }
 
 int run(const SplitFlags& flags) {

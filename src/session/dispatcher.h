@@ -3,6 +3,7 @@
 #include "base/trace.h"
 #include "compiler/signature.h"
 #include "device/device.h"
+#include "ir/module.h"
 #include "skewline/session.h"
 
 namespace skewline {
@@ -19,6 +20,7 @@ class Dispatcher {
   virtual std::vector<KernelTime> profile(std::vector<Datum> inputs) = 0;
   /// So many requests keep every stage busy.
   virtual size_t stream_depth() const = 0;
+  virtual size_t stage_count() const = 0;
   virtual std::string describe() const = 0;
   virtual void close() = 0;
 
@@ -26,11 +28,12 @@ class Dispatcher {
   virtual int rank() const { return 0; }
 };
 
-/// Runs requests on the devices of this process.
-std::shared_ptr<Dispatcher> dispatch_locally(ModelSource model, const SessionOptions& options, Trace& trace);
+/// Runs requests on the devices of this process. An `adapted` module stands for the model.
+std::shared_ptr<Dispatcher> dispatch_locally(ModelSource model, const SessionOptions& options, Trace& trace,
+                                             const Module* adapted = nullptr);
 
 /// Runs requests on the ranks of an MPI job, each of which calls this.
 std::shared_ptr<Dispatcher> dispatch_to_ranks(const ModelSource& model, const SessionOptions& options,
-                                              Trace& trace);
+                                              Trace& trace, const Module* adapted = nullptr);
 
 }  // namespace skewline

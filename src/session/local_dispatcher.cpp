@@ -7,6 +7,7 @@
 #include "measure/node_timer.h"
 #include "planner/plan_summary.h"
 #include "runtime/executable.h"
+#include "session/adapted_module.h"
 #include "session/dispatcher.h"
 
 namespace skewline {
@@ -14,9 +15,9 @@ namespace {
 
 class LocalDispatcher final : public Dispatcher {
  public:
-  LocalDispatcher(ModelSource model, const SessionOptions& options, Trace& trace)
+  LocalDispatcher(ModelSource model, const SessionOptions& options, Trace& trace, const Module* adapted)
       : options_(options),
-        prepared_(prepare(std::move(model), options.carry)),
+        prepared_(adapted ? prepare_adapted(*adapted) : prepare(std::move(model), options.carry)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
     const NamedSizes sizes = signature().typical_sizes(options.hints);
@@ -35,6 +36,7 @@ class LocalDispatcher final : public Dispatcher {
   }
 
   const Signature& signature() const override { return prepared_.signature; }
+  size_t stage_count() const override { return layout_.device_of_stage.size(); }
   size_t stream_depth() const override { return stream_depth_; }
 
   Results run(std::vector<Datum> inputs, int64_t number) override {
@@ -203,8 +205,9 @@ class LocalDispatcher final : public Dispatcher {
 
 }  // namespace
 
-std::shared_ptr<Dispatcher> dispatch_locally(ModelSource model, const SessionOptions& options, Trace& trace) {
-  return std::make_shared<LocalDispatcher>(std::move(model), options, trace);
+std::shared_ptr<Dispatcher> dispatch_locally(ModelSource model, const SessionOptions& options, Trace& trace,
+                                             const Module* adapted) {
+  return std::make_shared<LocalDispatcher>(std::move(model), options, trace, adapted);
 }
 
 }  // namespace skewline

@@ -30,11 +30,12 @@ std::vector<std::string> decode_names(const std::string& bytes) {
 /// a second plan that sends to a replica and receives from it.
 class RankDispatcher final : public Dispatcher {
  public:
-  RankDispatcher(const ModelSource& source, const SessionOptions& options, Trace& trace)
+  RankDispatcher(const ModelSource& source, const SessionOptions& options, Trace& trace,
+                 const Module* adapted)
       : options_(options),
         trace_(trace),
         rank_(ranks_->rank()),
-        model_(SharedModel::open(*ranks_, source, options)),
+        model_(SharedModel::open(*ranks_, source, options, adapted)),
         pipeline_{signature().inputs().size(), signature().outputs().size(),
                   static_cast<int>(model_->layout.device_of_stage.size()), !options.carry.empty(),
                   options.max_memory > 0} {
@@ -50,6 +51,7 @@ class RankDispatcher final : public Dispatcher {
   const Signature& signature() const override { return model_->signature(); }
   bool is_spread() const override { return true; }
   int rank() const override { return rank_; }
+  size_t stage_count() const override { return pipeline_.stages; }
   size_t stream_depth() const override { return model_->layout.replicas * pipeline_.requests_in_flight(); }
 
   Results run(std::vector<Datum> inputs, int64_t number) override {
@@ -203,8 +205,8 @@ class RankDispatcher final : public Dispatcher {
 }  // namespace
 
 std::shared_ptr<Dispatcher> dispatch_to_ranks(const ModelSource& model, const SessionOptions& options,
-                                              Trace& trace) {
-  return make_threaded<RankDispatcher>(model, options, trace);
+                                              Trace& trace, const Module* adapted) {
+  return make_threaded<RankDispatcher>(model, options, trace, adapted);
 }
 
 }  // namespace skewline

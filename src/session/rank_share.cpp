@@ -10,6 +10,7 @@
 #include "ir/copy.h"
 #include "measure/device_speed.h"
 #include "planner/plan_summary.h"
+#include "session/adapted_module.h"
 
 namespace skewline {
 namespace {
@@ -83,11 +84,12 @@ Mapping extract_stage(const Mapping& whole, int stage) {
 /// Every rank plans all of it in the same way, which reads no large weight, and keeps its own stage.
 class WholeModel final : public SharedModel {
  public:
-  WholeModel(Communicator& ranks, const ModelSource& source, const SessionOptions& options)
+  WholeModel(Communicator& ranks, const ModelSource& source, const SessionOptions& options,
+             const Module* adapted)
       : rank_(ranks.rank()), backend_(options.backend) {
     std::string digest;
     ranks.agree([&] {
-      prepared_ = prepare(source, options.carry);
+      prepared_ = adapted ? prepare_adapted(*adapted) : prepare(source, options.carry);
       digest = digest_of(source);
     });
     require_same_job(ranks, digest, options);
@@ -241,12 +243,12 @@ class ModelInParts final : public SharedModel {
 }  // namespace
 
 std::unique_ptr<SharedModel> SharedModel::open(Communicator& ranks, const ModelSource& source,
-                                               const SessionOptions& options) {
+                                               const SessionOptions& options, const Module* adapted) {
   const auto* path = std::get_if<std::filesystem::path>(&source);
   const bool is_in_parts = path && is_connections_file(*path);
   require_same_job(ranks, is_in_parts ? "of parts" : "of a whole model", {});
   if (is_in_parts) return std::make_unique<ModelInParts>(ranks, *path, options);
-  return std::make_unique<WholeModel>(ranks, source, options);
+  return std::make_unique<WholeModel>(ranks, source, options, adapted);
 }
 
 }  // namespace skewline

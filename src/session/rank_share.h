@@ -20,7 +20,7 @@ class SharedModel {
   /// Every rank calls it, and all throw if one cannot go on. From the parts that a .conn.json file lists, a
   /// rank opens only its own.
   static std::unique_ptr<SharedModel> open(Communicator& ranks, const ModelSource& source,
-                                           const SessionOptions& options);
+                                           const SessionOptions& options, const Module* adapted);
   virtual ~SharedModel() = default;
 
   virtual const Signature& signature() const = 0;

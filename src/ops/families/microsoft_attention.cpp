@@ -1,5 +1,6 @@
 // The attention operators that ONNX Runtime's exporters and optimizers write. Each release adds inputs and
 // attributes to them, so a cache's shape is told only for the forms that are known here.
+#include "ops/decoding.h"
 #include "ops/families/arity.h"
 #include "ops/operator_table.h"
 
@@ -111,6 +112,25 @@ Dim flops(const OpView& op, const Facts&) {
   return heads.flops();
 }
 
+/// Only the page table tells the number of keys, so costs take a typical one.
+Heads cached_heads(const OpView& op) {
+  constexpr int64_t kTypicalKeys = 256;
+  const int64_t count = required_size(op, "num_heads");
+  const int64_t shared = required_size(op, "kv_num_heads");
+  const int64_t width = required_size(op, "head_width");
+  const Shape query = shape_of(op, kQuery, "query", 3);
+  require_shape(op, kQuery, "query", {1, query[1], width * (op.has(kKey) ? count : count + 2 * shared)});
+  for (const Slot slot : {kKey, kValue})
+    require_shape(op, slot, slot == kKey ? "key" : "value", {1, query[1], width * shared});
+  return {1, count, query[1], kTypicalKeys, width, width};
+}
+
+void infer_cached(const OpView& op, std::span<Facts> out) {
+  give_results({{DType::Float32, cached_heads(op).result()}}, out);
+}
+
+Dim cached_flops(const OpView& op, const Facts&) { return cached_heads(op).flops(); }
+
 }  // namespace grouped
 
 namespace multiple {
@@ -220,6 +240,7 @@ std::vector<OpInfo> microsoft_attention_ops() {
       {.type = "QAttention", .infer = projecting::infer, .flops = projecting::flops},
   };
   for (OpInfo& info : ops) info.domain = kMicrosoftDomain;
+  ops.push_back({.type = kCachedAttention, .infer = grouped::infer_cached, .flops = grouped::cached_flops});
   return ops;
 }
 

@@ -2,7 +2,7 @@
 #include "ops/families/sampling.h"
 
 #include "base/text.h"
-#include "ops/arity.h"
+#include "ops/families/arity.h"
 
 namespace skewline {
 namespace {

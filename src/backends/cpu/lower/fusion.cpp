@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/fusion.h"
 
+#include "backends/cpu/blocked/block_rules.h"
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/matmul/matmul_form.h"
@@ -37,6 +38,7 @@ bool is_conv(const Node& node) { return node.is(kChannelsLastConv) || fused_kind
 std::string choose_epilogue(Node& producer, Node& consumer, size_t) {
   if (!continues(producer, consumer) || !is_float32(consumer.output())) return "";
   if (is_conv(producer)) return std::string(kConvKind);
+  if (is_block_product(producer)) return std::string(kBlockProductKind);
   return std::string(is_matmul(producer) && MatMulForm(producer).takes_epilogue() ? kMatMulKind : "");
 }
 
@@ -147,7 +149,7 @@ std::vector<RuleSet> fusion_rounds() {
                    choose_transposed_weights)},
       {fusion_rule("fuse-epilogue", "A chain runs on each block of a product while that is in cache",
                    choose_epilogue),
-       quantized_fusion_rule(),
+       quantized_fusion_rule(), tied_embedding_rule(),
        fusion_rule("fuse-attention", "Scores go through Softmax into the next product, a block at a time",
                    choose_attention)},
       {fusion_rule("fuse-strides", "A Transpose beside a product is only the strides that it uses",

@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/lowering.h"
 
+#include "backends/cpu/blocked/block_rules.h"
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
@@ -103,7 +104,7 @@ const std::vector<Lowering>& all_lowerings() {
     std::vector<Lowering> lowerings;
     // The first that accepts a node rewrites it, so the last two, which are tried on any, come last.
     for (const auto family :
-         {quantized_lowerings, window_lowerings, attention_lowerings, einsum_lowerings,
+         {block_lowerings, quantized_lowerings, window_lowerings, attention_lowerings, einsum_lowerings,
           normalization_lowerings, reduction_lowerings, patch_lowerings, rearrangement_lowerings,
           narrow_type_lowerings, optimizer_lowerings, rotary_lowerings, microsoft_layer_lowerings,
           microsoft_attention_lowerings, widening_lowerings, expansion_lowerings})

@@ -1,0 +1,127 @@
+#include "generation/decoders/joined_attention.h"
+
+#include <cmath>
+
+#include "ir/elements.h"
+#include "ops/axes.h"
+
+namespace skewline::generation {
+namespace {
+
+/// If `value` is another one times or over a constant, gives that one and multiplies `scale`.
+Value* unscaled(const Value* value, double& scale) {
+  const Node* node = value->producer();
+  if (!node || (!node->is("Mul") && !node->is("Div"))) return nullptr;
+  for (size_t slot = node->is("Div") ? 1 : 0; slot < 2; ++slot) {
+    if (const auto factor = single_number(node->input(slot)->tensor)) {
+      scale *= node->is("Div") ? 1 / *factor : *factor;
+      return node->input(1 - slot);
+    }
+  }
+  return nullptr;
+}
+
+/// Keys or values on their way from the cache to a product.
+struct CacheRead {
+  /// Follows them back through the views and the Expand that repeat heads, and through a Transpose of
+  /// matrices.
+  explicit CacheRead(const Value* value) {
+    while (const Node* node = value->producer()) {
+      if (const Value* source = unscaled(value, scale)) {
+        value = source;
+        continue;
+      }
+      if (node->is("Transpose")) {
+        Ints swapped = axes_between(0, value->rank());
+        if (swapped.size() < 2) return;
+        std::swap(swapped.back(), swapped.end()[-2]);
+        if (permutation_of(OpView(*node)) != swapped) return;
+        is_transposed = !is_transposed;
+      } else if (node->is("Expand")) {
+        // Each head is repeated for its neighbours, on an axis after that of the heads.
+        if (node->input(0)->rank() != 5 || node->input(0)->dim(2) != 1) return;
+      } else if (!has_trait(*node, Trait::View)) {
+        const Value* past = node->input(0);
+        if (node->is("Concat") && node->inputs().size() == 2 && !past->producer() &&
+            role_of(past->name) == Role::Past && resolve_axis(node->attributes.integer("axis", 0), 4) == 2)
+          concat = node;
+        return;
+      }
+      value = node->input(0);
+    }
+  }
+
+  const Node* concat = nullptr;
+  bool is_transposed = false;
+  double scale = 1;
+};
+
+/// The product of queries and keys that `scores` are, once scaled and masked. Null if they are anything else.
+const Node* first_product(const Value* scores, double& scale, int depth = 0) {
+  constexpr int kMostSteps = 6;
+  const Node* node = scores->producer();
+  if (!node || depth > kMostSteps) return nullptr;
+  if (node->is("MatMul")) return CacheRead(node->input(1)).concat ? node : nullptr;
+  if (const Value* source = unscaled(scores, scale)) return first_product(source, scale, depth + 1);
+  if (has_trait(*node, Trait::View)) return first_product(node->input(0), scale, depth + 1);
+  if (!node->is("Add") && !node->is("Where")) return nullptr;
+  for (const Value* operand : node->inputs()) {
+    double inner = scale;
+    if (const Node* product = first_product(operand, inner, depth + 1)) {
+      scale = inner;
+      return product;
+    }
+  }
+  return nullptr;
+}
+
+/// PyTorch makes zeros of a row that sees nothing, and under a causal mask there is none.
+const Node* softmax_behind(const Value* weights) {
+  if (const Node* guard = weights->producer("Where")) {
+    const Node* test = guard->input(0)->producer("IsNaN");
+    if (test && test->input(0) == guard->input(2)) weights = guard->input(2);
+  }
+  while (weights->producer() && has_trait(*weights->producer(), Trait::View))
+    weights = weights->producer()->input(0);
+  const Node* softmax = weights->producer("Softmax");
+  return softmax && weights->shape && softmax_axes(OpView(*softmax)).first == weights->rank() - 1 ? softmax
+                                                                                                  : nullptr;
+}
+
+}  // namespace
+
+std::optional<JoinedAttention> JoinedAttention::ending_at(const Node& product) {
+  const Node* softmax = softmax_behind(product.input(0));
+  double scale = 1;
+  const Node* scores = softmax ? first_product(softmax->input(0), scale) : nullptr;
+  if (!scores || product.output()->dtype != DType::Float32) return std::nullopt;
+  const CacheRead keys(scores->input(1));
+  const CacheRead values(product.input(1));
+  if (!values.concat || !keys.is_transposed || values.is_transposed || values.scale != 1) return std::nullopt;
+  Value* query = scores->input(0);
+  while (Value* source = unscaled(query, scale)) query = source;
+  scale *= keys.scale;
+
+  const Value& past = *keys.concat->input(0);
+  const int rank = query->rank();
+  if ((rank != 3 && rank != 4) || (product.output()->rank() != 3 && product.output()->rank() != 4) ||
+      !past.has_shape_of(*values.concat->input(0)) || query->dim(-1) != past.dim(3) ||
+      !query->dim(-3).is_constant() || past.dim(1) == 0 ||
+      query->dim(-3).value() % past.dim(1).value() != 0 || !std::isnormal(static_cast<float>(scale)))
+    return std::nullopt;
+  return JoinedAttention{query,
+                         keys.concat->input(1),
+                         values.concat->input(1),
+                         query->dim(-3).value(),
+                         past.dim(1).value(),
+                         past.dim(3).value(),
+                         static_cast<float>(scale)};
+}
+
+bool masks_only_the_future(const ModelFolder& folder) {
+  constexpr std::array kCausal{"gpt2",  "gpt_neox", "llama", "mistral", "qwen2",
+                               "qwen3", "gemma",    "phi",   "olmo"};
+  return !folder.has_window && std::ranges::count(kCausal, folder.architecture) > 0;
+}
+
+}  // namespace skewline::generation

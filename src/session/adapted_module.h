@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/compile.h"
+#include "ir/copy.h"
+
+namespace skewline {
+
+/// `prepare`, for a module that has been read, checked and then changed in memory. It has no functions, and
+/// all open sizes of its inputs have names.
+inline Prepared prepare_adapted(const Module& adapted) {
+  Prepared prepared{clone(adapted), Signature(*adapted.graph), {}, ModelFiles(*adapted.graph)};
+  PassRunner(prepared.module)("simplify", simplify_for_running);
+  prepared.files.release_pages();
+  return prepared;
+}
+
+}  // namespace skewline
