@@ -4,9 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "skewline/error.h"
 #include "skewline/session.h"
 
 namespace skewline {
@@ -18,7 +20,7 @@ struct TrainOptions {
   std::string prediction{};
   /// What a batch calls the labels, or the wanted values.
   std::string target = "target";
-  /// Globs over the names of the weights to train. Empty for all.
+  /// Globs over the names of the weights to train, and of the nodes that read them. Empty for all.
   std::vector<std::string> wrt{};
 
   /// "adamw" or "sgd".
@@ -54,6 +56,28 @@ struct TrainOptions {
   int threads = 0;
   /// Copies of the pipeline among the ranks of an MPI job.
   int replicas = 0;
+  /// The order of the stages' turns: "1f1b", "interleaved" or "zero-bubble".
+  std::string pipeline = "1f1b";
+
+  /// With a rank, all weights are frozen, and the products that `wrt` chooses get adapters of that rank.
+  int lora = 0;
+  /// An adapter's product is scaled by this over the rank. 0 stands for the rank.
+  double lora_alpha = 0;
+};
+
+/// How the model does, as it would be saved, on data that it is not trained on.
+struct Validation {
+  /// The weights are those after so many steps.
+  int64_t step = 0;
+  double loss = 0;
+  /// For cross-entropy: the share of the labels that are the likeliest class.
+  std::optional<double> accuracy{};
+};
+
+/// The data to validate on does not suit the model.
+class ValidationDataError : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 struct FitOptions {
@@ -65,6 +89,11 @@ struct FitOptions {
   int64_t checkpoint_every = 0;
   /// Called after each step. What it throws ends the run.
   std::function<void(int64_t step, int64_t total, double loss)> on_step{};
+  /// It is scored after each epoch and at the end.
+  std::optional<Feed> validation{};
+  /// Until the next step, `weights`, `save` and `validate` then use the weights whose loss was lowest.
+  bool keep_best = false;
+  std::function<void(const Validation&)> on_validation{};
 };
 
 /// Trains the float32 weights of a model.
@@ -83,26 +112,34 @@ class Trainer {
   double step(const Feed& batch);
 
   /// Takes the steps that are still to come of a run over `data`, whose examples lie along the first axis and
-  /// are shuffled in each epoch.
+  /// are shuffled in each epoch. Throws an OptionError if there are none, unless a checkpoint has just been
+  /// loaded.
   void fit(const Feed& data, const FitOptions& options = {});
 
+  /// Changes nothing. At most `batch_size` examples are in memory at a time.
+  Validation validate(const Feed& data, int64_t batch_size = FitOptions().batch_size);
+
   int64_t steps() const;
+  /// The step whose weights `keep_best` has chosen, or 0.
+  int64_t best_step() const;
   /// 0 unless it is an MPI job. Only rank 0 writes files and gets all `weights`.
   int rank() const;
 
-  /// Copies of those that are trained, and of the running statistics.
+  /// Copies of those that are trained, which may be adapters, and of the running statistics.
   std::map<std::string, Tensor> weights();
 
-  /// Writes the model, for inference, with these weights.
+  /// Writes the model, for inference, with these weights. Adapters are merged into float32 weights.
   void save(const std::filesystem::path& path);
   void save_checkpoint(const std::filesystem::path& path);
   /// With the same options, the run then goes on exactly as it would have.
   void load_checkpoint(const std::filesystem::path& path);
 
-  /// The weights, and after the first step the stages and their memory, for people to read.
-  std::string describe() const;
+  /// The trained and the frozen weights, one by one or only in total, and after the first step the stages and
+  /// their memory, for people to read.
+  std::string describe(bool lists_weights = true) const;
 
  private:
+  friend class TrainerInternals;
   class State;
   std::unique_ptr<State> state_;
 };

@@ -44,7 +44,14 @@ void bind_options(nb::module_& module) {
       .def_rw("devices", &TrainOptions::devices)
       .def_rw("stages", &TrainOptions::stages)
       .def_rw("threads", &TrainOptions::threads)
-      .def_rw("replicas", &TrainOptions::replicas);
+      .def_rw("replicas", &TrainOptions::replicas)
+      .def_rw("pipeline", &TrainOptions::pipeline)
+      .def_rw("lora", &TrainOptions::lora)
+      .def_rw("lora_alpha", &TrainOptions::lora_alpha);
+  nb::class_<Validation>(module, "Validation")
+      .def_ro("step", &Validation::step)
+      .def_ro("loss", &Validation::loss)
+      .def_ro("accuracy", &Validation::accuracy);
 }
 
 void open_trainer(Trainer* self, nb::handle model, const TrainOptions& options) {
@@ -54,13 +61,18 @@ void open_trainer(Trainer* self, nb::handle model, const TrainOptions& options) 
 }
 
 void fit(Trainer& trainer, const Feed& data, int64_t batch_size, int64_t epochs, const OutputPath& checkpoint,
-         int64_t checkpoint_every, nb::handle on_step) {
+         int64_t checkpoint_every, nb::handle on_step, const std::optional<Feed>& validation, bool keep_best,
+         nb::handle on_validation) try {
   GilRelease unlocked;
+  const auto call = [&](nb::handle callback, auto... arguments) {
+    const GilRelease::Pause locked(unlocked);
+    callback(std::move(arguments)...);
+  };
   trainer.fit(data, {batch_size, epochs, checkpoint.value_or(""), checkpoint_every,
-                     [&](int64_t step, int64_t total, double loss) {
-                       const GilRelease::Pause locked(unlocked);
-                       on_step(step, total, loss);
-                     }});
+                     [&](int64_t step, int64_t total, double loss) { call(on_step, step, total, loss); },
+                     validation, keep_best, [&](const Validation& result) { call(on_validation, result); }});
+} catch (const ValidationDataError& error) {
+  fail<InputError>("the validation data: {}", error.what());
 }
 
 std::map<std::string, Datum> weights_of(Trainer& trainer) {
@@ -77,7 +89,10 @@ void bind_trainer(nb::module_& module) {
       .def("__init__", open_trainer)
       .def("inputs", &Trainer::inputs, nb::rv_policy::copy)
       .def("step", &Trainer::step, Unlocked())
-      .def("fit", fit, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("fit", fit, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg(), nb::arg())
+      .def("validate", &Trainer::validate, Unlocked())
+      .def("best_step", &Trainer::best_step, Unlocked())
       .def("steps", &Trainer::steps, Unlocked())
       .def("rank", &Trainer::rank)
       .def("weights", weights_of, Unlocked())

@@ -9,7 +9,7 @@ from skewline._pipeline import pipeline
 from skewline._quantize import QuantizedLayer, QuantizeReport, quantize
 from skewline._session import InferenceSession, ValueInfo
 from skewline._split import balance, split
-from skewline._trainer import Trainer, grad
+from skewline._trainer import Trainer, Validation, grad
 
 __all__ = [
     "Error",
@@ -22,6 +22,7 @@ __all__ = [
     "QuantizeReport",
     "QuantizedLayer",
     "Trainer",
+    "Validation",
     "ValueInfo",
     "Verdict",
     "__version__",

@@ -1,6 +1,7 @@
 #include "autodiff/differentiate.h"
 
 #include "autodiff/calls.h"
+#include "autodiff/definition.h"
 #include "base/fail.h"
 #include "ir/copy.h"
 #include "ir/dtype.h"
@@ -10,7 +11,7 @@ namespace skewline::train {
 namespace {
 
 bool reads_active(const Node& node, const GradientRule* rule, const Tape& tape) {
-  std::vector<Value*> smooth = rule ? node.inputs() : node.operands();
+  std::vector<Value*> smooth = rule && node.subgraphs().empty() ? node.inputs() : node.operands();
   if (rule && rule->smooth_inputs < smooth.size()) smooth.resize(rule->smooth_inputs);
   return std::ranges::any_of(smooth, [&](const Value* value) { return tape.active.contains(value); });
 }
@@ -23,6 +24,13 @@ void activate_results(const Node& node, Tape& tape) {
   }
 }
 
+void activate(Node& node, int opset, Tape& tape) {
+  if (!reads_active(node, find_gradient_rule(node), tape)) return;
+  const std::optional<std::vector<Node*>> parts = spell_out(node, opset, tape);
+  if (!parts) return activate_results(node, tape);
+  for (Node* part : *parts) activate(*part, opset, tape);
+}
+
 void check_fit(const Node& node, const GradientRule* rule, const Tape& tape) {
   if (!rule) fail("its operator has no gradient rule; choose only weights that come after it");
   for (const std::vector<Value*>& values : {node.operands(), node.outputs()}) {
@@ -31,7 +39,7 @@ void check_fit(const Node& node, const GradientRule* rule, const Tape& tape) {
         fail("the rank of '{}' is not known", value->name);
     }
   }
-  for (size_t index = 1; index < node.output_count() && !node.is("Split"); ++index) {
+  for (size_t index = 1; index < node.output_count() && !rule->serves_all_outputs; ++index) {
     if (tape.sums.contains(node.output(index))) fail("there is no rule for its output {}", index);
   }
 }
@@ -57,20 +65,14 @@ Node& add_copy_of(Value* value, int opset) {
 }  // namespace
 
 void Differentiator::find_active(Graph& graph, Tape& tape) const {
-  for (Node* node : graph.nodes()) {
-    const GradientRule* rule = find_gradient_rule(*node);
-    if (!reads_active(*node, rule, tape)) continue;
-    for (const Node* part : rule && rule->spell_out ? spell_out(*node, module_.opset()) : std::vector{node}) {
-      if (reads_active(*part, find_gradient_rule(*part), tape)) activate_results(*part, tape);
-    }
-  }
+  for (Node* node : graph.nodes()) activate(*node, module_.opset(), tape);
   graph.sort();
 }
 
 std::vector<Node*> Differentiator::differentiate(Graph& graph, Tape& tape) {
   std::unordered_set<const Value*> chosen;
   std::ranges::copy_if(tape.active, std::inserter(chosen, chosen.end()),
-                       [](const Value* value) { return !value->producer(); });
+                       [&](const Value* value) { return !value->producer() || &value->graph() != &graph; });
   const RewriteOptions options{.opset = module_.opset()};
   const std::vector<Node*> forward = graph.nodes();
   std::vector<Node*> added;
@@ -80,7 +82,7 @@ std::vector<Node*> Differentiator::differentiate(Graph& graph, Tape& tape) {
     if (std::ranges::none_of(node.outputs(), is_reached)) continue;
     SweepMemory memory;
     Builder builder(node, options, memory);
-    Backward backward(builder, tape);
+    Backward backward(builder, tape, this);
     apply_rule(backward, tape);
     for (Node* part : builder.new_nodes()) {
       part->position = std::ssize(forward) + std::ssize(added);

@@ -17,8 +17,8 @@ class Differentiator {
   /// The module has its facts, and has been through `specialize_calls` if it has functions.
   explicit Differentiator(Module& module) : module_(module) {}
 
-  /// The tape comes with the chosen inputs as active. Marks all that depends on them, and spells out the
-  /// composite operators among that.
+  /// The tape comes with the chosen inputs, or outer values, as active. Marks all that depends on them, and
+  /// spells out the composite operators among that.
   void find_active(Graph& graph, Tape& tape) const;
 
   /// Follows that, once the tape has the gradients of some results as sums. A chosen input may have a sum to

@@ -1,6 +1,5 @@
 #include "autodiff/gradient_rule.h"
 
-#include "base/fail.h"
 #include "ops/infer.h"
 #include "ops/operator_table.h"
 
@@ -10,8 +9,10 @@ namespace {
 const OperatorTable<GradientRule>& all_rules() {
   static const auto kTable = [] {
     OperatorTable<GradientRule> table;
-    for (const auto family : {elementwise_gradients, movement_gradients, reduction_gradients,
-                              matrix_gradients, window_gradients, composite_gradients}) {
+    for (const auto family :
+         {elementwise_gradients, movement_gradients, reduction_gradients, matrix_gradients, window_gradients,
+          composite_gradients, resize_gradients, contributed_gradients, attention_gradients, rotary_gradients,
+          recurrent_gradients, control_gradients}) {
       for (const GradientRule& rule : family()) {
         for (const std::string_view type : rule.types) table.add(rule.domain, type, rule);
       }
@@ -43,9 +44,9 @@ void Backward::set_sum(const Value* x, Term total) {
   tape_.sums[x] = total.value;
 }
 
-void Backward::give(size_t slot, Term gradient) {
-  if (!wants(slot)) return;
-  const Value* input = node().input(slot);
+void Backward::give(Term operand, Term gradient) {
+  if (!wants(operand)) return;
+  const Value* input = operand.value;
   const auto before = tape_.sums.find(input);
   Value* const earlier = before == tape_.sums.end() ? nullptr : before->second;
   set_sum(input, gradient);
@@ -62,34 +63,11 @@ void Backward::give_sparse(size_t slot, FunctionRef<Term(Term)> add) {
 
 const GradientRule* find_gradient_rule(const Operator& op) { return all_rules().find(op); }
 
-std::vector<Node*> spell_out(Node& node, int opset) try {
-  for (const Value* input : node.operands()) {
-    if (!input->shape) fail("the rank of '{}' is not known", input->name);
-  }
-  const RewriteOptions options{.opset = opset};
-  SweepMemory memory;
-  Builder builder(node, options, memory);
-  Tape unused;
-  const std::vector<Term> results = find_gradient_rule(node)->spell_out(Backward(builder, unused));
-  for (size_t index = 0; index < std::min(results.size(), node.output_count()); ++index) {
-    if (!node.output(index)->name.empty()) results[index]->name = node.output(index)->name;
-    node.output(index)->replace_uses_with(results[index].value);
-  }
-  for (Node* part : builder.new_nodes()) {
-    part->name = node.name;
-    part->origins = node.origins;
-  }
-  node.graph().erase(node);
-  return builder.new_nodes();
-} catch (const Error& error) {
-  fail<ModelError>("cannot differentiate {}: {}", node.describe(), error.what());
-}
-
 std::vector<std::string> differentiable_operators() {
   std::vector<std::string> types;
   for (const auto& [name, rule] : all_rules()) {
     const std::string_view type = name.second;
-    if (rule.smooth_inputs > 0) types.emplace_back(type);
+    if (rule.smooth_inputs > 0 && !type.starts_with(kInternalPrefix)) types.emplace_back(type);
   }
   std::ranges::sort(types);
   return types;

@@ -1,6 +1,6 @@
 #include "autodiff/objective.h"
 
-#include "autodiff/gradient_rule.h"
+#include "autodiff/definition.h"
 #include "base/text.h"
 #include "ir/dtype.h"
 #include "rewrite/opsets/convert.h"
@@ -48,6 +48,7 @@ std::vector<std::string> running_statistics(const Graph& graph) {
 void set_batch_norm_mode(Module& module, const std::vector<Weight>& statistics) {
   Graph& graph = *module.graph;
   const std::vector<Value*> inputs = graph.inputs();
+  Tape unused;
   for (Node* node : graph.nodes()) {
     if (!node->is("BatchNormalization")) continue;
     if (node->uses_extra_outputs())
@@ -55,7 +56,7 @@ void set_batch_norm_mode(Module& module, const std::vector<Weight>& statistics) 
     const bool is_plain = statistics.empty() && node->output_count() == 1;
     node->attributes.set("training_mode", int64_t{!statistics.empty()});
     while (!statistics.empty() && node->output_count() < 3) node->add_output();
-    if (!is_plain && statistics.empty()) spell_out(*node, module.opset());
+    if (!is_plain && statistics.empty()) spell_out(*node, module.opset(), unused);
   }
   std::vector<Node*> training;
   for (const Weight& statistic : statistics) {
@@ -63,7 +64,7 @@ void set_batch_norm_mode(Module& module, const std::vector<Weight>& statistics) 
     graph.add_output({statistic.name + "_next"}, use.node->output(use.slot - kMeanSlot + 1));
     if (use.slot == kMeanSlot) training.push_back(use.node);
   }
-  for (Node* node : training) spell_out(*node, module.opset());
+  for (Node* node : training) spell_out(*node, module.opset(), unused);
   graph.sort();
 }
 
@@ -108,6 +109,36 @@ void set_inference_mode(Graph& graph) {
     node->graph().erase(*node);
   }
   graph.sort();
+}
+
+std::vector<size_t> empty_the_cache(Module& module, size_t input_count) {
+  const std::vector<Value*> inputs = module.graph->inputs();
+  const Appendix end(*module.graph, module.opset());
+  std::vector<size_t> others;
+  for (size_t index = 0; index < input_count; ++index) {
+    Value& input = *inputs[index];
+    const bool is_cache = !others.empty() && input.name.starts_with("past_key_values.") &&
+                          input.name.find(".encoder.") == std::string::npos && input.rank() == 4 &&
+                          !input.dim(2).is_constant();
+    for (const Use& use : std::vector(input.uses())) {
+      if (is_cache && use.node->type == "GroupQueryAttention") use.node->set_input(use.slot, nullptr);
+    }
+    if (is_cache && !input.is_used()) continue;
+    if (const Term first = end(inputs[others.empty() ? index : others.front()]);
+        is_cache && first->rank() > 0 && input.dim(1).is_constant() && input.dim(3).is_constant()) {
+      const Term rest = first.integers({input.dim(1).value(), 0, input.dim(3).value()});
+      input.replace_uses_with(filled(concat({sizes_of(first, 0, 1), rest}), input.dtype, 0).value);
+      continue;
+    }
+    others.push_back(index);
+  }
+  module.graph->sort();
+  return others;
+}
+
+Term count_right(Term logits, Term labels) {
+  const Term likeliest = op("ArgMax", {logits}, {{"axis", int64_t{-1}}, {"keepdims", int64_t{0}}});
+  return sum(cast(equal(likeliest, labels), DType::Int64), axes_between(0, labels->rank()), false);
 }
 
 Term cross_entropy(Term logits, Term labels) {

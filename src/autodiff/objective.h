@@ -30,11 +30,17 @@ void set_dropout_mode(Module& module, Value* key);
 /// Switches training off in the nodes that have it on, unless their extra outputs are read.
 void set_inference_mode(Graph& graph);
 
+/// A decoder is trained on whole texts, so its cache starts empty. Leaves such inputs unread, and returns the
+/// numbers of the others.
+std::vector<size_t> empty_the_cache(Module& module, size_t input_count);
+
 /// Labels of this value do not count.
 inline constexpr int64_t kIgnoredLabel = -100;
 
 /// Summed over all labels. The classes are along the last axis.
 Term cross_entropy(Term logits, Term labels);
+/// How many labels are the likeliest class.
+Term count_right(Term logits, Term labels);
 /// Summed over all elements.
 Term squared_error(Term prediction, Term target);
 

@@ -44,6 +44,15 @@ Term cast(Term x, DType dtype) {
 
 Term concat(const std::vector<Term>& parts, int64_t axis) { return op("Concat", parts, {{"axis", axis}}); }
 
+std::vector<Term> split(Term x, int64_t axis, const std::vector<Term>& sizes) {
+  const Node& node =
+      x.builder->node({.type = "Split", .version = x.builder->opset(), .attributes = {{"axis", axis}}},
+                      {x.value, concat(sizes).value}, sizes.size());
+  std::vector<Term> parts;
+  for (Value* part : node.outputs()) parts.push_back(x.with(part));
+  return parts;
+}
+
 Term transpose(Term x) {
   Ints order = axes_between(0, x->rank());
   std::iter_swap(order.end() - 2, order.end() - 1);
@@ -79,6 +88,11 @@ Term along_axis(Term vector, int64_t axis, int64_t rank) {
 Term filled(Term sizes, DType dtype, double number) {
   const Tensor element = Tensor::of<float>({1}, {static_cast<float>(number)});
   return cast(op("ConstantOfShape", {sizes}, {{"value", element}}), dtype);
+}
+
+Term identity_matrix(Term size, DType dtype) {
+  const Term places = positions(squeeze(size, {0}));
+  return cast(equal(unsqueeze(places, {1}), places), dtype);
 }
 
 Term sum_to(Term whole, Term part) {

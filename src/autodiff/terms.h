@@ -61,6 +61,8 @@ inline Term except_where(Term condition, Term x) { return where(condition, x.num
 
 Term cast(Term x, DType dtype);
 Term concat(const std::vector<Term>& parts, int64_t axis = 0);
+/// Each of the `sizes` is a list of one.
+std::vector<Term> split(Term x, int64_t axis, const std::vector<Term>& sizes);
 inline Term transpose(Term x, const Ints& order) { return x.with(x.builder->transpose(x.value, order)); }
 /// With its last two axes swapped.
 Term transpose(Term x);
@@ -87,6 +89,8 @@ Term positions(Term count);
 Term along_axis(Term vector, int64_t axis, int64_t rank);
 
 Term filled(Term sizes, DType dtype, double number);
+/// `size` is a list of one.
+Term identity_matrix(Term size, DType dtype);
 inline Term zeros_like(Term x) { return filled(sizes_of(x), x->dtype, 0); }
 
 /// Undoes broadcasting: sums `whole` to the shape of `part`, whichever of its sizes turn out to be 1.

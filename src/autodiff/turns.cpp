@@ -99,18 +99,44 @@ std::vector<std::vector<Node*>> divide_into_turns(Graph& graph, const Passes& pa
   return turns;
 }
 
+std::unordered_set<const Node*> find_deferred_nodes(const Graph& graph, const Passes& passes) {
+  std::unordered_set<const Node*> deferred;
+  if (passes.pipeline != Pipeline::ZeroBubble) return deferred;
+  std::unordered_set<const Node*> awaited = find_forward_nodes(graph, passes);
+  const std::vector<Node*> nodes = graph.nodes();
+  for (size_t index = nodes.size(); index-- > 0;) {
+    const Node* node = nodes[index];
+    const bool waits = node->placement.stage > 0 && !awaited.contains(node);
+    if (waits) deferred.insert(node);
+    for (const Node* earlier : node->predecessors()) {
+      if (!waits || earlier->placement.stage != node->placement.stage) awaited.insert(earlier);
+    }
+  }
+  return deferred;
+}
+
 std::vector<double> activation_bytes(Graph& graph, const Passes& passes, const CostModel& costs,
                                      int64_t micro_batches) {
   const std::vector<std::vector<Node*>> turns = divide_into_turns(graph, passes);
+  const std::unordered_set<const Node*> deferred = find_deferred_nodes(graph, passes);
   std::vector<double> bytes;
   for (int stage = 0; stage < passes.stages; ++stage) {
     std::vector<Node*> nodes = turns[stage];
     if (const int back = passes.backward_turn(stage); back != stage)
       nodes.insert(nodes.end(), turns[back].begin(), turns[back].end());
-    const auto [peak, stash] = live_bytes(nodes, turns[stage].size(), costs);
+    const size_t put_off = std::ranges::stable_partition(nodes, [&](const Node* node) {
+                             return !deferred.contains(node);
+                           }).size();
+    const size_t awaited = nodes.size() - put_off;
+    const auto [peak, stash] = live_bytes(nodes, std::min(turns[stage].size(), awaited), costs);
+    const auto places = [&](int depth) {
+      return static_cast<double>(std::min<int64_t>(depth, micro_batches));
+    };
     // A ring keeps its slots, and the turn's own room comes on top.
-    bytes.push_back(
-        peak + stash * static_cast<double>(std::min<int64_t>(passes.stash_depth(stage), micro_batches) - 1));
+    bytes.push_back(peak + stash * (places(passes.stash_depth(stage)) - 1));
+    if (put_off > 0)
+      bytes.back() += live_bytes(nodes, awaited, costs).second *
+                      (places(passes.stages) - places(passes.stash_depth(stage)));
   }
   return bytes;
 }

@@ -1,12 +1,11 @@
 #include "autodiff/weight_choice.h"
 
-#include <fnmatch.h>
-
 #include <cmath>
 #include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "autodiff/globs.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
 #include "formats/onnx/onnx_notes.h"
@@ -22,14 +21,14 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> types) 
   return std::ranges::any_of(types, [&](std::string_view type) { return node.is(type); });
 }
 
-/// A floating-point tensor of the main graph.
+/// A tensor that the main graph holds.
 struct Candidate {
   const Value* value;
   Tensor tensor;
   bool is_initializer;
 };
 
-std::vector<Candidate> candidates_of(const Graph& graph) {
+std::vector<Candidate> tensors_of(const Graph& graph) {
   std::vector<Candidate> found;
   for (size_t index = 0; const Value* input : graph.inputs()) {
     if (const Tensor& fallback = graph.input_ports()[index++].fallback)
@@ -37,6 +36,11 @@ std::vector<Candidate> candidates_of(const Graph& graph) {
   }
   for (const Value* constant : graph.constants())
     found.push_back({constant, constant->tensor, constant->is_initializer});
+  return found;
+}
+
+std::vector<Candidate> candidates_of(const Graph& graph) {
+  std::vector<Candidate> found = tensors_of(graph);
   std::erase_if(found, [](const Candidate& candidate) { return !is_float(candidate.tensor.dtype()); });
   return found;
 }
@@ -77,8 +81,11 @@ bool must_stay_positive(const Value& sum) {
 bool is_setting(const Use& use, const Tensor& tensor) {
   const Node& reader = *use.node;
   if (reader.type == "BatchNormalization") return use.slot > 2;
+  if (reader.type == "MatMulNBits") return use.slot == 2 || use.slot == 3;
+  if (reader.type == "GroupQueryAttention") return use.slot == 7 || use.slot == 8;
+  if (reader.type == "RotaryEmbedding" || reader.type == "GatherBlockQuantized") return use.slot > 0;
   if (is_one_of(reader, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss", "Resize", "Upsample",
-                         "Dropout", "OneHot", "RotaryEmbedding", "QuantizeLinear", "DequantizeLinear"}))
+                         "Dropout", "OneHot", "QuantizeLinear", "DequantizeLinear"}))
     return use.slot > 0;
   if (tensor.size() != 1) return false;
   if (reader.is("Add")) return must_stay_positive(*reader.output());
@@ -127,10 +134,6 @@ bool looks_learnt(const Candidate& candidate, const FunctionIndex& functions) {
          !is_mask(candidate.tensor, uses);
 }
 
-bool matches(const std::string& glob, const std::string& name) {
-  return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
-
 void refuse_lost_weights(const Graph& graph, const std::vector<std::string>& globs) {
   for (const std::string& name : lost_weights(graph)) {
     const auto includes = [&](const std::string& glob) { return glob != name && matches(glob, name); };
@@ -173,29 +176,37 @@ std::vector<std::string> choose_weights(const Module& module, const std::vector<
   const std::vector<Candidate> candidates = candidates_of(*module.graph);
   // Some exporters write every weight as a Constant node.
   const bool has_initializers = std::ranges::any_of(candidates, &Candidate::is_initializer);
-  std::vector<std::string> all;
+  Globs wanted(globs);
   std::vector<std::string> chosen;
-  std::vector<bool> has_matched(globs.size());
   for (const Candidate& candidate : candidates) {
-    const std::string& name = all.emplace_back(candidate.value->name);
+    const std::string& name = candidate.value->name;
     const bool may_count = candidate.is_initializer || (!has_initializers && !globs.empty());
     const bool is_usual = may_count && looks_learnt(candidate, functions);
-    bool is_chosen = globs.empty() && is_usual;
-    for (size_t index = 0; index < globs.size(); ++index) {
-      if (globs[index] == name || (is_usual && matches(globs[index], name)))
-        has_matched[index] = is_chosen = true;
-    }
-    if (is_chosen) chosen.push_back(name);
+    std::vector<std::string> names = names_of_readers(*candidate.value);
+    names.push_back(name);
+    const bool is_named = wanted.name(name);
+    if ((is_usual && (globs.empty() || wanted.match(names))) || is_named) chosen.push_back(name);
   }
-  for (size_t index = 0; index < globs.size(); ++index) {
-    if (!has_matched[index])
-      fail<OptionError>("no weight of the model matches '{}'{}", globs[index], suggest(globs[index], all));
-  }
+  wanted.require_all_matched("weight");
   if (chosen.empty()) {
     fail<ModelError>("the model has no floating-point weights among its initializers{}",
-                     all.empty() ? "" : "; choose among its other constants with --wrt");
+                     candidates.empty() ? "" : "; choose among its other constants with --wrt");
   }
   return chosen;
+}
+
+std::vector<const Value*> stored_weights(const Module& module) {
+  const FunctionIndex functions(module);
+  std::vector<const Value*> weights;
+  for (const auto& [value, tensor, is_initializer] : tensors_of(*module.graph)) {
+    const bool are_codes =
+        tensor.dtype() != DType::Bool && bit_width(tensor.dtype()) <= 8 && tensor.shape().size() > 1;
+    if (!is_initializer || tensor.shape().empty() || !(is_float(tensor.dtype()) || are_codes)) continue;
+    if (std::ranges::none_of(final_uses(*value, functions),
+                             [&](const Use& use) { return is_setting(use, tensor); }))
+      weights.push_back(value);
+  }
+  return weights;
 }
 
 FragileWeights::FragileWeights(const Module& original) {

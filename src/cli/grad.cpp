@@ -21,7 +21,8 @@ Command grad_command() {
               {"IN", &flags->input, "An ONNX file", "", true},
               {"OUT", &flags->output, "The file to write, which may be IN", "", true},
               {"--loss", &flags->options.loss, "The output whose sum is differentiated", "OUTPUT", true},
-              {"--wrt", &flags->options.wrt, "Only the weights whose names match (default: all)", "GLOB"},
+              {"--wrt", &flags->options.wrt,
+               "Only the weights whose names, or whose nodes' names, match (default: all)", "GLOB"},
           },
           [flags] {
             while_showing("Differentiating", [&] { grad(flags->input, flags->output, flags->options); });

@@ -1,9 +1,13 @@
 #include <unistd.h>
 
+#include <cmath>
+
+#include "base/atomic_file.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "formats/model_sources.h"
 #include "skewline/trainer.h"
+#include "tools/plan/plan_page.h"
 
 namespace skewline::cli {
 namespace {
@@ -11,7 +15,10 @@ namespace {
 struct TrainFlags {
   std::string model;
   std::string data;
+  std::string validation;
+  bool keeps_best = false;
   std::string output;
+  std::string html;
   TrainOptions options;
   int batch_size = 32;
   int epochs = 1;
@@ -45,45 +52,100 @@ void check_writable(const std::filesystem::path& file) {
     fail("cannot write {}: {}", file.string(), last_system_error());
 }
 
-int run(const TrainFlags& flags) {
+void check_files(const TrainFlags& flags) {
   if (flags.checkpoint.empty() && (flags.resumes || flags.checkpoint_every > 0))
     fail<OptionError>("--resume and --checkpoint-every need --checkpoint");
-  if (resolved(flags.output) == resolved(flags.data) ||
-      (!flags.checkpoint.empty() && (resolved(flags.checkpoint) == resolved(flags.data) ||
-                                     resolved(flags.checkpoint) == resolved(flags.output))))
-    fail<OptionError>("--data, --output and --checkpoint must name different files");
+  if (flags.keeps_best && flags.validation.empty()) fail<OptionError>("--keep-best needs --validation");
+  const std::array files{&flags.output, &flags.checkpoint, &flags.html, &flags.data, &flags.validation};
+  constexpr size_t kWritten = 3;
+  for (size_t index = 0; index < kWritten; ++index) {
+    for (const std::string* other : std::span(files).subspan(index + 1)) {
+      if (!files[index]->empty() && !other->empty() && resolved(*files[index]) == resolved(*other))
+        fail<OptionError>(
+            "--data, --output and --checkpoint must name different files, as must --validation and --html");
+    }
+  }
+}
+
+/// Shows the steps and the validations of a run.
+class TrainingReport {
+ public:
+  TrainingReport(const TrainFlags& flags, const Trainer& trainer)
+      : flags_(flags), trainer_(trainer), before_(trainer.steps()) {
+    if (speaks() && !flags.as_json) print(trainer.describe());
+  }
+
+  void step(int64_t step, int64_t total, double loss) {
+    last_loss_ = loss;
+    if (!speaks()) return;
+    if (step == before_ + 1 && !flags_.html.empty()) {
+      AtomicFile page(flags_.html);
+      page.write(plan_page(trainer_, std::filesystem::path(flags_.model).filename()));
+      page.commit();
+    }
+    if (flags_.as_json) return print(text("{{\"step\": {}, \"loss\": {}}}\n", step, loss));
+    if (!progress_) {
+      bar_start_ = step - 1;
+      progress_.emplace(total - bar_start_, "steps");
+    }
+    progress_->show(step - bar_start_, text(", loss {:.4g}", loss));
+  }
+
+  void validation(const Validation& result) {
+    if (!speaks()) return;
+    progress_.reset();
+    if (flags_.as_json) {
+      return print(text("{{\"step\": {}, \"validation_loss\": {}{}}}\n", result.step,
+                        std::isfinite(result.loss) ? text("{}", result.loss) : "null",
+                        result.accuracy ? text(", \"validation_accuracy\": {}", *result.accuracy) : ""));
+    }
+    print(text("After step {}: validation loss {:.6g}{}\n", result.step, result.loss,
+               result.accuracy ? text(", accuracy {:.2f}%", 100 * *result.accuracy) : ""));
+  }
+
+  void end() {
+    progress_.reset();
+    if (!speaks() || flags_.as_json) return;
+    print(text("{}Steps: {}, of which {} now.{}{}\n", trainer_.describe(false), trainer_.steps(),
+               trainer_.steps() - before_, last_loss_ ? text(" The last loss was {:.6g}.", *last_loss_) : "",
+               trainer_.best_step() > 0 ? text(" Kept the weights of step {}.", trainer_.best_step()) : ""));
+  }
+
+ private:
+  bool speaks() const { return trainer_.rank() == 0; }
+
+  const TrainFlags& flags_;
+  const Trainer& trainer_;
+  int64_t before_;
+  std::optional<Progress> progress_;
+  int64_t bar_start_ = 0;
+  std::optional<double> last_loss_;
+};
+
+int run(const TrainFlags& flags) {
+  check_files(flags);
   Trainer trainer(flags.model, options_from(flags));
-  const bool speaks = trainer.rank() == 0;
-  for (const std::string& file : {flags.output, flags.checkpoint}) {
-    if (speaks && !file.empty()) check_writable(file);
+  for (const std::string& file : {flags.output, flags.checkpoint, flags.html}) {
+    if (trainer.rank() == 0 && !file.empty()) check_writable(file);
   }
   const Feed data = read_feed(flags.data, trainer.inputs());
+  FitOptions fit{flags.batch_size, flags.epochs, flags.checkpoint, flags.checkpoint_every};
+  if (!flags.validation.empty()) fit.validation = read_feed(flags.validation, trainer.inputs());
+  fit.keep_best = flags.keeps_best;
   if (flags.resumes && std::filesystem::exists(flags.checkpoint)) trainer.load_checkpoint(flags.checkpoint);
 
-  const int64_t before = trainer.steps();
-  std::optional<Progress> progress;
-  std::optional<double> last_loss;
-  const auto report = [&](int64_t step, int64_t total, double loss) {
-    last_loss = loss;
-    if (!speaks) return;
-    if (flags.as_json) {
-      print(text("{{\"step\": {}, \"loss\": {}}}\n", step, loss));
-      return;
-    }
-    if (!progress) progress.emplace(total - before, "steps");
-    progress->show(step - before, text(", loss {:.4g}", loss));
-  };
+  TrainingReport report(flags, trainer);
+  fit.on_step = std::bind_front(&TrainingReport::step, &report);
+  fit.on_validation = std::bind_front(&TrainingReport::validation, &report);
   try {
-    trainer.fit(data, {flags.batch_size, flags.epochs, flags.checkpoint, flags.checkpoint_every, report});
+    trainer.fit(data, fit);
+  } catch (const ValidationDataError& error) {
+    fail<InputError>("{}: {}", flags.validation, error.what());
   } catch (const InputError& error) {
     fail<InputError>("{}: {}", flags.data, error.what());
   }
-  progress.reset();
   trainer.save(flags.output);
-  if (speaks && !flags.as_json) {
-    print(text("{}Steps: {}, of which {} now.{}\n", trainer.describe(), trainer.steps(),
-               trainer.steps() - before, last_loss ? text(" The last loss was {:.6g}.", *last_loss) : ""));
-  }
+  report.end();
   return 0;
 }
 
@@ -105,7 +167,15 @@ Command train_command() {
           {"--prediction", &options.prediction, "The output to compare with the target (default: the first)",
            "OUTPUT"},
           {"--target", &options.target, "The array of labels or wanted values (default: target)", "NAME"},
-          {"--wrt", &options.wrt, "Train only the weights whose names match (default: all)", "GLOB"},
+          {"--wrt", &options.wrt,
+           "Train only the weights whose names, or whose nodes' names, match (default: all)", "GLOB"},
+          {"--lora", &options.lora,
+           "Freeze all weights, and train adapters of this rank on the products that --wrt chooses", "RANK"},
+          {"--lora-alpha", &options.lora_alpha,
+           "Scale the adapters by this over the rank (default: the rank)", "X"},
+          {"--validation", &flags->validation, "A .npz file like --data, which is scored after each epoch",
+           "FILE"},
+          {"--keep-best", &flags->keeps_best, "Write the weights whose validation loss was lowest"},
           {"--batch-size", &flags->batch_size, "Examples in a step (default: 32)", "N"},
           {"--epochs", &flags->epochs, "Passes over the data (default: 1)", "N"},
           {"--steps", &flags->steps, "Steps in all, instead of --epochs", "N"},
@@ -133,9 +203,11 @@ Command train_command() {
           {"--devices", &flags->devices, "Cores, such as cpu:0,cpu:1, or mpi (default: all allowed cores)",
            "LIST"},
           {"--stages", &options.stages, "Pipeline stages (default: one per device)", "N"},
+          {"--pipeline", &options.pipeline, "1f1b (default), interleaved or zero-bubble", "ORDER"},
           {"--replicas", &options.replicas, "Copies of the pipeline among the MPI ranks", "N"},
           {"--threads", &options.threads, "Threads of this process (default: one per core)", "N"},
-          {"--json", &flags->as_json, "Print a line of JSON with the loss of each step"},
+          {"--json", &flags->as_json, "Print a line of JSON for each step and each validation"},
+          file_argument("--html", flags->html, "Also write a page that draws the schedule of a step"),
       },
       [flags] { return run(*flags); }};
 }

@@ -12,6 +12,8 @@ constexpr int64_t kCheckpointVersion = 1;
 constexpr const char* kVersionArray = "skewline_checkpoint";
 constexpr std::string_view kSizePrefix = "size/";
 constexpr std::string_view kWeightPrefix = "weight/";
+constexpr const char* kBestStepArray = "best_step";
+constexpr std::string_view kBestPrefix = "best/";
 constexpr std::array<std::string_view, 2> kMomentPrefixes{"first_moment/", "second_moment/"};
 
 Tensor scalar(int64_t number) { return Tensor::of<int64_t>({}, {number}); }
@@ -69,6 +71,10 @@ Checkpoint decode(Arrays& arrays) {
         fail("its '{}' does not have the shape of the weight", array);
     }
   }
+  if (!arrays.has(kBestStepArray)) return checkpoint;
+  checkpoint.best_step = arrays.take_count(kBestStepArray);
+  for (const std::string& name : arrays.names_after(kBestPrefix))
+    checkpoint.best.emplace_back(name, arrays.take(text("{}{}", kBestPrefix, name), DType::Float32).clone());
   return checkpoint;
 }
 
@@ -87,6 +93,9 @@ void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path&
     for (size_t index = 0; index < entry.moments.size(); ++index)
       arrays.emplace_back(text("{}{}", kMomentPrefixes.at(index), entry.name), entry.moments[index]);
   }
+  if (checkpoint.best_step > 0) arrays.emplace_back(kBestStepArray, scalar(checkpoint.best_step));
+  for (const Checkpoint::Entry& entry : checkpoint.best)
+    arrays.emplace_back(text("{}{}", kBestPrefix, entry.name), entry.value);
   write_archive(arrays, path, model.access);
 }
 

@@ -25,6 +25,9 @@ struct Checkpoint {
   /// The named sizes that the stages were planned for.
   std::map<std::string, int64_t> sizes{};
   std::vector<Entry> entries{};
+  /// The step whose weights did best in validation, or 0, and those weights without their moments.
+  int64_t best_step = 0;
+  std::vector<Entry> best{};
 };
 
 /// A .npz archive, whatever its name. It is written whole or not at all.

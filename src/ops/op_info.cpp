@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "ir/elements.h"
 #include "ops/families/families.h"
+#include "ops/gradients/training_ops.h"
 #include "ops/operator_table.h"
 #include "ops/shapes/einsum.h"
 #include "ops/shapes/fourier.h"
@@ -49,9 +50,9 @@ const OpInfo* find_op(const Operator& op) {
   static const auto kTable = [] {
     OperatorTable<OpInfo> table;
     for (const auto family :
-         {elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops, reduction_ops,
-          control_ops, fused_ops, microsoft_ops, microsoft_attention_ops, resize_ops, einsum_ops, fourier_ops,
-          quantized_ops, recurrent_ops, random_ops, sampling_ops}) {
+         {training_ops, elementwise_ops, view_ops, movement_ops, generator_ops, matrix_ops, window_ops,
+          reduction_ops, control_ops, fused_ops, microsoft_ops, microsoft_attention_ops, resize_ops,
+          einsum_ops, fourier_ops, quantized_ops, recurrent_ops, random_ops, sampling_ops}) {
       for (const OpInfo& info : family()) table.add(info.domain, info.type, info);
     }
     return table;

@@ -20,7 +20,7 @@ namespace {
 using namespace train;
 
 void simplify(Module& module) {
-  // Attention has no gradient rule, and its parts have.
+  // An attention that the model spells out has a backward pass without a Scan.
   RuleSet rules = exact_simplifications();
   std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
     return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;

@@ -120,4 +120,24 @@ std::vector<MicroBatch> divide_batch(const ForwardPass& forward, const Feed& giv
   return pieces;
 }
 
+std::vector<Datum> inputs_of(const ForwardPass& forward, const MicroBatch& piece, uint64_t key) {
+  std::vector<Datum> values(forward.module.graph->input_ports().size());
+  for (size_t input = 0; input < forward.fed_inputs.size(); ++input)
+    values[forward.fed_inputs[input]] = piece.inputs[input];
+  values[forward.key_input] = Tensor::of<int64_t>({}, {static_cast<int64_t>(key)});
+  values[forward.share_input] = Tensor::of<float>({}, {piece.share});
+  return values;
+}
+
+double loss_of(const ForwardPass& forward, const MicroBatch& piece, const std::vector<Datum>& results) {
+  const Datum& wanted = results[ForwardPass::kShapeOutput];
+  if (forward.loss != Loss::OfModel && wanted.kind() != Datum::Kind::None &&
+      integers_of(wanted.tensor()) != piece.inputs.back().tensor().shape())
+    fail<InputError>("input '{}': expected the shape [{}], but got {}",
+                     forward.signature->ports().back().name, join(integers_of(wanted.tensor())),
+                     describe(piece.inputs.back()));
+  const Datum& sum = results[ForwardPass::kLossOutput];
+  return sum.kind() == Datum::Kind::None ? 0 : single_number(sum.tensor()).value() * piece.share;
+}
+
 }  // namespace skewline::train

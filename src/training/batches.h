@@ -37,4 +37,11 @@ struct MicroBatch {
 /// does not take.
 std::vector<MicroBatch> divide_batch(const ForwardPass& forward, const Feed& batch, int64_t count);
 
+/// The inputs of the graph that come with a micro-batch. Dropout draws from the `key`.
+std::vector<Datum> inputs_of(const ForwardPass& forward, const MicroBatch& piece, uint64_t key);
+
+/// Its share of the batch's loss, or 0 where another rank computes that. Throws an InputError if the target
+/// has turned out not to have the shape of the prediction.
+double loss_of(const ForwardPass& forward, const MicroBatch& piece, const std::vector<Datum>& results);
+
 }  // namespace skewline::train

@@ -21,15 +21,6 @@ Tensor own_copy(const Tensor& source) {
   return copy;
 }
 
-DeviceSpec all_together(const std::vector<DeviceSpec>& devices) {
-  DeviceSpec all{.name = {}, .threads = 0};
-  for (const DeviceSpec& device : devices) {
-    all.threads += device.threads;
-    all.cores.insert(all.cores.end(), device.cores.begin(), device.cores.end());
-  }
-  return all;
-}
-
 float* elements_of(Tensor& tensor) { return tensor.mutable_data<float>().data(); }
 
 }  // namespace
@@ -40,7 +31,7 @@ Parameters::Parameters(const ForwardPass& forward, const BothPasses& both, Proce
       moment_count_(moments),
       weight_count_(forward.weight_count),
       inputs_(both.module->graph->input_ports().size()),
-      pool_(all_together(group.devices()).threads, all_together(group.devices()).cores) {
+      pool_(group.whole_device().threads, group.whole_device().cores) {
   for (const Weight& weight : forward.parameters) parameters_.push_back({weight.name});
   for (const BothPasses::Holding& holding : both.holdings) {
     Parameter& parameter = parameters_[holding.parameter];

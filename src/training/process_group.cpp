@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/cores.h"
 #include "distributed/rank_job.h"
+#include "training/optimizer.h"
 
 namespace skewline::train {
 namespace {
@@ -29,6 +30,8 @@ Message message_of(std::span<const float> elements) {
 std::vector<std::pair<const char*, std::string>> shared_terms(const TrainOptions& o) {
   return {{"the loss", text("{} of '{}' and '{}'", o.loss, o.prediction, o.target)},
           {"the weights to train", text("[{}]", join(o.wrt))},
+          {"the adapters", text("rank {} and alpha {}", o.lora, o.lora_alpha)},
+          {"the pipeline", o.pipeline},
           {"the optimizer", text("{} ({}, {}, {}, {}, {})", o.optimizer, o.momentum, o.beta2, o.epsilon,
                                  o.weight_decay, o.clip_norm)},
           {"the learning rate", text("{} ({}, {})", o.learning_rate, o.schedule, o.warmup_steps)},
@@ -39,9 +42,14 @@ std::vector<std::pair<const char*, std::string>> shared_terms(const TrainOptions
           {"the stages and replicas", text("{} and {}", o.stages, o.replicas)}};
 }
 
+Pipeline pipeline_named(const std::string& name) {
+  const std::vector<std::string> names{"1f1b", "interleaved", "zero-bubble"};
+  return static_cast<Pipeline>(std::ranges::find(names, one_of(names, name, "the pipeline")) - names.begin());
+}
+
 }  // namespace
 
-ProcessGroup::ProcessGroup(const TrainOptions& options) {
+ProcessGroup::ProcessGroup(const TrainOptions& options) : pipeline_(pipeline_named(options.pipeline)) {
   const std::string listed = lower_case(join(options.devices, {}, ","));
   if (trimmed(listed) != "mpi") {
     for (const std::string& name : options.devices.empty() ? options.devices : split_list(listed, ',')) {
@@ -52,8 +60,11 @@ ProcessGroup::ProcessGroup(const TrainOptions& options) {
     layout_ = lay_out_devices(
         {.devices = options.devices, .stages = options.stages, .threads = options.threads}, allowed_cores());
     stages_ = static_cast<int>(layout_.device_of_stage.size());
+    if (pipeline_ == Pipeline::Interleaved) interleave_stages(options);
     return;
   }
+  if (pipeline_ == Pipeline::Interleaved)
+    fail<OptionError>("interleaved stages share the devices of one process, and a rank runs only one stage");
   ranks_ = make_threaded<Communicator>();
   for (const auto& [what, own] : shared_terms(options)) require_same(what, own);
   stages_ = options.stages > 0 ? options.stages : size() / std::max(options.replicas, 1);
@@ -61,6 +72,31 @@ ProcessGroup::ProcessGroup(const TrainOptions& options) {
     fail<OptionError>("stages times replicas must be the number of ranks, which is {}", size());
   layout_ = lay_out_devices({.threads = threads_of_this_rank(*ranks_, options.threads)}, allowed_cores());
   layout_.device_of_stage.assign(stages_, 0);
+}
+
+void ProcessGroup::interleave_stages(const TrainOptions& options) {
+  constexpr int kUsualLaps = 2;
+  constexpr int kUsualDevices = 2;
+  if (options.devices.empty()) {
+    const int devices = options.stages > 0 ? std::max(options.stages / kUsualLaps, 1) : kUsualDevices;
+    layout_ = lay_out_devices({.stages = devices, .threads = options.threads}, allowed_cores());
+  }
+  const int devices = static_cast<int>(layout_.devices.size());
+  stages_ = options.stages > 0 ? options.stages : kUsualLaps * devices;
+  if (stages_ <= devices)
+    fail<OptionError>("to interleave stages there must be more than the {} devices, and not {}", devices,
+                      stages_);
+  layout_.device_of_stage.clear();
+  for (int stage = 0; stage < stages_; ++stage) layout_.device_of_stage.push_back(stage % devices);
+}
+
+DeviceSpec ProcessGroup::whole_device() const {
+  DeviceSpec all{.name = devices().front().name, .threads = 0};
+  for (const DeviceSpec& device : devices()) {
+    all.threads += device.threads;
+    all.cores.insert(all.cores.end(), device.cores.begin(), device.cores.end());
+  }
+  return all;
 }
 
 void ProcessGroup::require_same(std::string_view what, const std::string& own) {

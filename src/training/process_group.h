@@ -29,6 +29,9 @@ class ProcessGroup {
   const std::vector<DeviceSpec>& devices() const { return layout_.devices; }
   const std::vector<size_t>& device_of_stage() const { return layout_.device_of_stage; }
   const DeviceLayout& layout() const { return layout_; }
+  /// All the threads of this process, for what is done while the pipeline is empty.
+  DeviceSpec whole_device() const;
+  Pipeline pipeline() const { return pipeline_; }
   /// It is set in an MPI job.
   std::optional<RankPlace> place() const {
     return ranks_ ? std::optional(RankPlace{rank_of(replica(), 0), rank() % stages_}) : std::nullopt;
@@ -58,6 +61,9 @@ class ProcessGroup {
   std::vector<Tensor> gather(const std::vector<Spread>& tensors);
 
  private:
+  void interleave_stages(const TrainOptions& options);
+
+  Pipeline pipeline_;
   std::shared_ptr<Communicator> ranks_;
   DeviceLayout layout_;
   int stages_ = 1;

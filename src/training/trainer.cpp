@@ -4,18 +4,19 @@
 #include <mutex>
 #include <set>
 
-#include "autodiff/objective.h"
 #include "base/fork.h"
+#include "base/memory.h"
 #include "base/stack.h"
 #include "base/text.h"
 #include "compiler/compile.h"
 #include "formats/onnx/onnx_draft.h"
-#include "ir/copy.h"
-#include "ir/elements.h"
+#include "ops/calls.h"
 #include "ops/random.h"
 #include "runtime/executable.h"
-#include "training/batches.h"
+#include "training/description.h"
 #include "training/parameters.h"
+#include "training/saved_state.h"
+#include "training/validation.h"
 
 namespace skewline {
 
@@ -31,8 +32,8 @@ TrainingLimits limits_from(const TrainOptions& options, const ProcessGroup& grou
   if (!(options.max_memory >= 0)) fail<OptionError>("the memory limit must be 0 or more");
   const std::vector<std::string> ways{"none", "stage", "layer", "auto"};
   const auto way = std::ranges::find(ways, one_of(ways, options.recompute, "recompute")) - ways.begin();
-  return {group.speeds(), options.accumulate, static_cast<Recomputation>(way), options.max_memory,
-          optimizer.moments()};
+  return {group.speeds(),     options.accumulate,  static_cast<Recomputation>(way),
+          options.max_memory, optimizer.moments(), group.pipeline()};
 }
 
 /// All that follows from the sizes of a micro-batch.
@@ -69,7 +70,8 @@ class Trainer::State {
     group.require_same_model(source);
     group.agree([&] {
       files_ = SourceFiles(source);
-      model_ = load(std::move(source));
+      // An adapter belongs to one call of a function.
+      model_ = options.lora > 0 ? load(std::move(source), inline_functions) : load(std::move(source));
       forward = prepare_forward_pass(model_, options);
     });
     progress.optimizer = optimizer_.name();
@@ -87,7 +89,40 @@ class Trainer::State {
     return pieces;
   }
 
-  double step(const Feed& batch, int64_t total_steps) {
+  /// In pieces no larger than the micro-batches of such a batch.
+  std::vector<MicroBatch> divide_validation(const Feed& data, int64_t batch_size) const try {
+    const int64_t each = divide_up(batch_size, limits_.micro_batches * group.replicas());
+    return divide_batch(forward, data, divide_up(count_examples(data), each));
+  } catch (const InputError& error) {
+    throw ValidationDataError(error.what());
+  }
+
+  /// Scores the best weights, or else the latest. Rank 0 does the work.
+  Validation validate(const std::vector<MicroBatch>& pieces, bool of_best) try {
+    const std::vector<Checkpoint::Entry> weights = of_best ? progress.best : entries(false);
+    Validation result;
+    group.agree([&] {
+      if (group.rank() != 0) return;
+      if (!validator_) validator_.emplace(model_, options);
+      result = validator_->score(pieces, weights, group.whole_device(),
+                                 compiled_ ? compiled_->both.weights : WeightStore());
+    });
+    std::vector figures{result.loss, result.accuracy.value_or(0)};
+    group.sum(figures);
+    return {of_best ? progress.best_step : progress.steps, figures[0],
+            forward.loss == Loss::CrossEntropy ? std::optional(figures[1]) : std::nullopt};
+  } catch (const InputError& error) {
+    throw ValidationDataError(error.what());
+  }
+
+  void keep_as_best() {
+    progress.best = entries(false);
+    progress.best_step = progress.steps;
+    for (Checkpoint::Entry& entry : progress.best)
+      entry = {entry.name, group.rank() == 0 ? entry.value.clone() : Tensor()};
+  }
+
+  double step(const Feed& batch, int64_t total_steps, bool keeps_best) {
     const auto lock = locked();
     group.require_same_step(progress.steps, total_steps, batch);
     const double rate = optimizer_.rate(progress.steps, total_steps);
@@ -106,6 +141,11 @@ class Trainer::State {
       const double norm = compiled_->parameters.finish_gradients();
       require_finite("norm of the gradients", norm);
       compiled_->parameters.update(optimizer_.factors(progress.steps++, rate, norm));
+      shows_best = has_just_resumed = false;
+      if (!keeps_best) {
+        progress.best_step = 0;
+        progress.best.clear();
+      }
       return loss[0];
     } catch (...) {
       compiled_->parameters.discard();
@@ -123,20 +163,17 @@ class Trainer::State {
     return initial;
   }
 
+  std::vector<Checkpoint::Entry> shown_entries() { return shows_best ? progress.best : entries(false); }
+
   void save(const std::filesystem::path& path) {
-    write_out(path, false, [&](const Checkpoint& current) {
-      std::map<std::string, Tensor> trained;
-      for (const Checkpoint::Entry& entry : current.entries) trained[entry.name] = entry.value;
-      Module result = clone(model_);
-      set_inference_mode(*result.graph);
-      for (const Function& function : result.functions) set_inference_mode(*function.body);
-      store_weights(result, trained);
-      write_onnx(result, path, files_);
+    write_out(path, shown_entries(), [&](const Checkpoint& current) {
+      write_onnx(trained_model(model_, options, current.entries), path, files_);
     });
   }
 
   void save_checkpoint(const std::filesystem::path& path) {
-    write_out(path, true, [&](const Checkpoint& current) { write_checkpoint(current, path, files_); });
+    write_out(path, entries(true),
+              [&](const Checkpoint& current) { write_checkpoint(current, path, files_); });
   }
 
   void load_checkpoint(const std::filesystem::path& path) {
@@ -146,7 +183,7 @@ class Trainer::State {
     group.agree([&] {
       saved = read_checkpoint(path);
       try {
-        fit_to_model(saved);
+        fit_to_model(saved, forward, optimizer_);
       } catch (const Error& error) {
         fail("cannot resume from {}: {}", path.string(), error.what());
       }
@@ -155,27 +192,18 @@ class Trainer::State {
     // The next step plans for the same sizes as the run that wrote it, and so sums in the same order.
     compiled_.reset();
     progress = std::move(saved);
+    shows_best = false;
+    has_just_resumed = true;
   }
 
-  std::string describe() const {
-    int64_t elements = 0;
-    for (const Weight& weight : std::span(forward.parameters).first(forward.weight_count))
-      elements += weight.initial.size();
-    std::string lines = text("Training {} numbers in {} weights with {}.\n", elements, forward.weight_count,
-                             optimizer_.name());
-    if (!compiled_) return lines;
-    const BothPasses& both = compiled_->both;
-    lines += text("Replicas: {}. Micro-batches for each: {}, planned for [{}]. Recomputed: {}.\n",
-                  group.replicas(), limits_.micro_batches, show_sizes(progress.sizes), both.recomputed);
-    for (int stage = 0; stage < group.stages(); ++stage) {
-      const int back = both.passes.backward_turn(stage);
-      lines += text(
-          "stage {} on {}: {} nodes, {} of weights and their state, {} of activations\n", stage,
-          group.size() > 1 ? text("rank {}", stage) : group.devices()[group.device_of_stage()[stage]].name,
-          both.turns[stage].size() + (back == stage ? 0 : both.turns[back].size()),
-          show_bytes(both.parameter_bytes[stage]), show_bytes(both.activation_bytes[stage]));
-    }
-    return lines;
+  std::string describe(bool lists_weights) const {
+    return describe_weights(model_, forward, optimizer_.name(), lists_weights) +
+           (compiled_ ? describe_stages(compiled_->both, group, limits_.micro_batches, progress.sizes) : "");
+  }
+
+  std::optional<TrainerInternals::Schedule> schedule() const {
+    if (!compiled_) return std::nullopt;
+    return estimate_schedule(compiled_->both, group, limits_.micro_batches, progress.sizes);
   }
 
   const TrainOptions options;
@@ -183,6 +211,10 @@ class Trainer::State {
   ForwardPass forward;
   /// It has entries only from the loading of a checkpoint until the next step.
   Checkpoint progress;
+  /// Whether callers get the best weights, as they do from the end of a run that kept those until the next
+  /// step.
+  bool shows_best = false;
+  bool has_just_resumed = false;
 
  private:
   void compile(Checkpoint start) {
@@ -211,42 +243,25 @@ class Trainer::State {
   double run(const std::vector<MicroBatch>& pieces) {
     if (compiled_->process.is_inherited()) compiled_->start_executable(group);
     std::vector<std::future<Values>> pending;
-    for (size_t index = group.replica(); index < pieces.size(); index += group.replicas())
-      pending.push_back(compiled_->executable->submit(inputs_of(pieces[index], index)));
+    for (size_t index = group.replica(); index < pieces.size(); index += group.replicas()) {
+      const uint64_t key = random_bits(random_bits(options.seed, progress.steps), index);
+      pending.push_back(compiled_->executable->submit(inputs_of(forward, pieces[index], key)));
+    }
     // They end in order, and this thread sleeps through all but the last.
     if (!pending.empty()) pending.back().wait();
     compiled_->executable->park();
 
     double loss = 0;
-    for (size_t index = 0; index < pending.size(); ++index) {
-      const MicroBatch& piece = pieces[index * group.replicas() + group.replica()];
-      const Values results = pending[index].get();
-      if (const Datum& sum = results[ForwardPass::kLossOutput]; sum.kind() != Datum::Kind::None)
-        loss += single_number(sum.tensor()).value() * piece.share;
-      const Datum& wanted = results[ForwardPass::kShapeOutput];
-      if (forward.loss != Loss::OfModel && wanted.kind() != Datum::Kind::None &&
-          integers_of(wanted.tensor()) != piece.inputs.back().tensor().shape())
-        fail<InputError>("input '{}': expected the shape [{}], but got {}", options.target,
-                         join(integers_of(wanted.tensor())), skewline::describe(piece.inputs.back()));
-    }
+    for (size_t index = 0; index < pending.size(); ++index)
+      loss += loss_of(forward, pieces[index * group.replicas() + group.replica()], pending[index].get());
     return loss;
   }
 
-  Values inputs_of(const MicroBatch& piece, size_t index) const {
-    Values values(forward.module.graph->input_ports().size());
-    for (size_t input = 0; input < forward.fed_inputs.size(); ++input)
-      values[forward.fed_inputs[input]] = piece.inputs[input];
-    const uint64_t key = random_bits(random_bits(options.seed, progress.steps), index);
-    values[forward.key_input] = Tensor::of<int64_t>({}, {static_cast<int64_t>(key)});
-    values[forward.share_input] = Tensor::of<float>({}, {piece.share});
-    return values;
-  }
-
   /// An update can overflow although its gradients did not, and that must not replace a good file.
-  void write_out(const std::filesystem::path& path, bool with_moments,
+  void write_out(const std::filesystem::path& path, std::vector<Checkpoint::Entry> written,
                  FunctionRef<void(const Checkpoint&)> write) {
     Checkpoint current = progress;
-    current.entries = entries(with_moments);
+    current.entries = std::move(written);
     group.agree([&] {
       if (group.rank() != 0) return;
       for (const Checkpoint::Entry& entry : current.entries) {
@@ -263,30 +278,6 @@ class Trainer::State {
            std::isnan(number) ? "NaN" : "infinite", progress.steps + 1);
   }
 
-  /// Puts the entries in the order of the parameters.
-  void fit_to_model(Checkpoint& saved) const {
-    if (saved.optimizer != optimizer_.name())
-      fail("it was trained with {}, not {}", saved.optimizer, optimizer_.name());
-    std::vector<Checkpoint::Entry> ordered;
-    for (const Weight& weight : forward.parameters) {
-      const auto found = std::ranges::find(saved.entries, weight.name, &Checkpoint::Entry::name);
-      if (found == saved.entries.end()) fail("it has no weight '{}'", weight.name);
-      if (found->value.shape() != weight.initial.shape())
-        fail("its '{}' is {}, but the model's is {}", weight.name, skewline::describe(found->value),
-             skewline::describe(weight.initial));
-      const size_t moments = ordered.size() < forward.weight_count ? optimizer_.moments() : 0;
-      if (found->moments.size() != moments && saved.steps > 0)
-        fail("it has {} moments of '{}', and the optimizer needs {}", found->moments.size(), weight.name,
-             moments);
-      found->moments.resize(std::min(found->moments.size(), moments));
-      ordered.push_back(std::move(*found));
-      saved.entries.erase(found);
-    }
-    if (!saved.entries.empty())
-      fail("its '{}' is not among the weights that are trained", saved.entries.front().name);
-    saved.entries = std::move(ordered);
-  }
-
   mutable ForkSafeMutex mutex_;
   ProcessMark process_;
   Optimizer optimizer_;
@@ -294,6 +285,7 @@ class Trainer::State {
   SourceFiles files_;
   Module model_;
   std::unique_ptr<Compiled> compiled_;
+  std::optional<Validator> validator_;
 };
 
 Trainer::Trainer(ModelSource model, const TrainOptions& options)
@@ -306,26 +298,74 @@ Trainer::~Trainer() = default;
 const std::vector<ValueInfo>& Trainer::inputs() const { return state_->forward.signature->inputs(); }
 int Trainer::rank() const { return state_->group.rank(); }
 double Trainer::step(const Feed& batch) {
-  return on_ample_stack([&] { return state_->step(batch, state_->options.total_steps); });
+  return on_ample_stack([&] { return state_->step(batch, state_->options.total_steps, false); });
 }
 
 void Trainer::fit(const Feed& data, const FitOptions& options) {
   if (options.batch_size < 1 || options.epochs < 1 || options.epochs > INT32_MAX ||
       options.checkpoint_every < 0)
     fail<OptionError>("the batch size, the epochs and the steps between checkpoints must be at least 1");
+  if (options.keep_best && !options.validation)
+    fail<OptionError>("keeping the best weights needs data to validate on");
   Shuffler shuffler(data, options.batch_size, state_->options.seed);
   state_->group.require_same("the checkpoint", text("none to resume from after step {}", steps()));
   // A model of fixed sizes may refuse the last batch of an epoch, which is better known now.
   state_->divide(shuffler.batch(shuffler.steps_per_epoch() - 1));
   const int64_t given = state_->options.total_steps;
   const int64_t total = given > 0 ? given : options.epochs * shuffler.steps_per_epoch();
+  if (const auto lock = state_->locked(); state_->progress.steps >= total && !state_->has_just_resumed) {
+    fail<OptionError>("this run ends at step {}, and the trainer has taken {} already; {}", total,
+                      state_->progress.steps,
+                      given > 0 ? "to go on, load its checkpoint into a trainer with more total steps"
+                                : text("epochs count from its first step, so ask for {} or more to go on",
+                                       state_->progress.steps / shuffler.steps_per_epoch() + 1));
+  }
+  state_->group.require_same(
+      "validation", text("{}, keeping the best: {}", options.validation.has_value(), options.keep_best));
+  std::vector<MicroBatch> held_out;
+  if (options.validation)
+    state_->group.agree(
+        [&] { held_out = state_->divide_validation(*options.validation, options.batch_size); });
+  // The best so far are scored again, since the data may be other than it was.
+  double least_loss = HUGE_VAL;
+  if (const auto lock = state_->locked(); options.keep_best && state_->progress.best_step > 0)
+    least_loss = on_ample_stack([&] { return state_->validate(held_out, true); }).loss;
+  const auto validate = [&] {
+    const auto lock = state_->locked();
+    const Validation result = on_ample_stack([&] { return state_->validate(held_out, false); });
+    if (options.keep_best && result.loss < least_loss) {
+      least_loss = result.loss;
+      state_->keep_as_best();
+    }
+    return result;
+  };
+
   const int64_t period = options.checkpoint_every > 0 ? options.checkpoint_every : shuffler.steps_per_epoch();
   for (int64_t done = steps(); done < total; done = steps()) {
-    const double loss = on_ample_stack([&] { return state_->step(shuffler.batch(done++), total); });
+    const double loss =
+        on_ample_stack([&] { return state_->step(shuffler.batch(done++), total, options.keep_best); });
+    const bool validates = options.validation && (done % shuffler.steps_per_epoch() == 0 || done == total);
+    const Validation result = validates ? validate() : Validation();
     if (!options.checkpoint.empty() && (done % period == 0 || done == total))
       save_checkpoint(options.checkpoint);
     if (options.on_step) options.on_step(done, total, loss);
+    if (validates && options.on_validation) options.on_validation(result);
   }
+  const auto lock = state_->locked();
+  state_->shows_best = options.keep_best && state_->progress.best_step > 0;
+}
+
+Validation Trainer::validate(const Feed& data, int64_t batch_size) {
+  if (batch_size < 1) fail<OptionError>("the batch size must be at least 1");
+  const auto lock = state_->locked();
+  std::vector<MicroBatch> pieces;
+  state_->group.agree([&] { pieces = state_->divide_validation(data, batch_size); });
+  return on_ample_stack([&] { return state_->validate(pieces, state_->shows_best); });
+}
+
+int64_t Trainer::best_step() const {
+  const auto lock = state_->locked();
+  return state_->shows_best ? state_->progress.best_step : 0;
 }
 
 int64_t Trainer::steps() const {
@@ -336,7 +376,7 @@ int64_t Trainer::steps() const {
 std::map<std::string, Tensor> Trainer::weights() {
   const auto lock = state_->locked();
   std::map<std::string, Tensor> copies;
-  for (const Checkpoint::Entry& entry : state_->entries(false)) {
+  for (const Checkpoint::Entry& entry : state_->shown_entries()) {
     if (entry.value) copies[entry.name] = entry.value.clone();
   }
   return copies;
@@ -357,9 +397,14 @@ void Trainer::load_checkpoint(const std::filesystem::path& path) {
   state_->load_checkpoint(path);
 }
 
-std::string Trainer::describe() const {
+std::string Trainer::describe(bool lists_weights) const {
   const auto lock = state_->locked();
-  return state_->describe();
+  return state_->describe(lists_weights);
+}
+
+std::optional<TrainerInternals::Schedule> TrainerInternals::schedule(const Trainer& trainer) {
+  const auto lock = trainer.state_->locked();
+  return trainer.state_->schedule();
 }
 
 }  // namespace skewline

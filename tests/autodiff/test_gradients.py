@@ -10,143 +10,11 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 import skewline
+from autodiff.cases import CASES, draw, ints
 from helpers import Draw, assert_same, command, model_of, oracle, parse
 from skewline import _native
 
 Arrays = dict[str, NDArray[Any]]
-draw = Draw(11)
-
-
-def ints(*values: int) -> NDArray[np.int64]:
-    return np.array(values, np.int64)
-
-
-def positive(*shape: int) -> NDArray[np.float32]:
-    return np.abs(draw(*shape)) + np.float32(0.5)
-
-
-def case(body: str, opset: int = 21, **initializers: Any) -> Any:
-    """A tuple stands for a weight of that shape. The body computes `y`."""
-    arrays = {k: draw(*v) if isinstance(v, tuple) else np.asarray(v) for k, v in initializers.items()}
-    return pytest.param(body, opset, arrays, id=body[:70])
-
-
-SMOOTH = "Neg Abs Relu Exp Erf Tanh Sigmoid Softplus Sin Cos Identity Elu LeakyRelu HardSigmoid Gelu"
-REDUCTIONS = "Sum Mean Max Min SumSquare L2 LogSumExp"
-IMAGE = (2, 4, 5, 6)
-CHANNELS = {"s": (4,), "b": (4,), "m": draw(4), "v": positive(4)}
-
-CASES = [
-    *(case(f"y = {op}(a)", a=(3, 5)) for op in SMOOTH.split()),
-    *(case(f"y = {op}(a)", a=positive(3, 5)) for op in ("Sqrt", "Log", "Reciprocal")),
-    *(case(f"y = {op}(a, b)", a=(2, 1, 4), b=(3, 1)) for op in ("Add", "Sub", "Mul")),
-    *(case(f"y = {op}(a, b, c)", a=(4, 6), b=(6,), c=(4, 1)) for op in ("Sum", "Mean", "Max", "Min")),
-    case("y = HardSwish(a)", a=draw(4, 6) * 3),
-    case("y = HardSigmoid<alpha=0.7, beta=0.3>(a)", a=(4, 6)),
-    case('y = Gelu<approximate="tanh">(a)', a=(4, 6)),
-    case("y = Swish<alpha=1.3>(a)", 24, a=(4, 6)),
-    case("y = Div(a, b)", a=(2, 1, 4), b=positive(3, 1)),
-    case("y = Mod<fmod=1>(a, b)", a=draw(3, 4) * 3, b=positive(4)),
-    case("y = Mul(a, a)", a=(3, 4)),
-    case("y = Pow(a, b)", a=positive(3, 4), b=(4,)),
-    case("p = Pow(a, two) y = Pow(p, three)", a=(3, 4), two=np.float32(2), three=np.int64(3)),
-    case("y = PRelu(a, b)", a=(3, 4), b=(4,)),
-    case("y = Clip(a, low, high)", a=(4, 5), low=np.float32(-0.4), high=np.float32(0.6)),
-    case("l = ReduceMin<keepdims=0>(b) h = ReduceMax<keepdims=0>(b) y = Clip(a, l, h)", a=(4, 5), b=(3,)),
-    case("y = Where(c, a, b)", c=draw(3, 1) > 0, a=(3, 4), b=(4,)),
-    case("d = Cast<to=11>(a) s = Mul(d, d) y = CastLike(s, a)", a=(3, 4)),
-    case("f = Floor(a) y = Mul(f, a)", a=draw(3, 4) * 2),
-    case("d = Dropout(a, r) y = Tanh(d)", a=(3, 4), r=np.float32(0.5)),
-    case("r = Reshape(a, s) y = Flatten<axis=2>(r)", a=(2, 3, 4), s=ints(0, 2, -1)),
-    case("q = Squeeze(a, one) t = Tanh(q) y = Unsqueeze(t, two)", a=(2, 1, 4), one=ints(1), two=ints(2)),
-    case("y = Transpose<perm=[1, 2, 0]>(a)", a=(2, 3, 4)),
-    case("y = Concat<axis=-2>(a, b, a)", a=(2, 3, 2), b=(2, 1, 2)),
-    case("p, q, r = Split<axis=1>(a, s) y = Mul(p, r)", a=(3, 5), s=ints(2, 1, 2)),
-    case("y = Slice(a, s, e, x)", a=(4, 3, 5), s=ints(1, -4), e=ints(3, 99), x=ints(0, -1)),
-    case("y = Slice(a, s, e, x, t)", a=(5, 3, 6), s=ints(-1, 1), e=ints(-9, 6), x=ints(2, 0), t=ints(-2, 3)),
-    case("y = Slice(a, s, e, x, t)", a=(2, 5), s=ints(0), e=ints(2**63 - 1), x=ints(1), t=ints(2)),
-    case(
-        "y = Slice(a, s, e, x, t)",
-        a=(2, 5),
-        **{k: np.int32([v]) for k, v in zip("sext", (1, 9, 1, 2), strict=True)},
-    ),
-    case("v = ReduceSum<keepdims=0>(b) y = Pad(a, p, v)", a=(3, 4), b=(2,), p=ints(1, -1, 2, 1)),
-    *(
-        case(f'y = Pad<mode="{mode}">(a, p)', a=(3, 4), p=ints(1, 2, 2, 0))
-        for mode in ("reflect", "edge", "wrap")
-    ),
-    case("y = Expand(a, s)", a=(3, 1), s=ints(2, 1, 4)),
-    case("y = Tile(a, r)", a=(2, 3), r=ints(3, 2)),
-    case("y = Trilu<upper=0>(a, k)", a=(2, 3, 4), k=np.int64(1)),
-    case("y = Gather(a, i)", a=(5, 3), i=ints(4, 0, -1, 2, 0, 0).reshape(2, 3)),
-    case("y = Gather<axis=1>(a, i)", a=(2, 4, 3), i=np.int32(-2)),
-    case("g = Gather(a, i) t = Transpose(a) y = MatMul(g, t)", a=(5, 3), i=ints(1, 1, 3)),
-    case("y = GatherElements<axis=1>(a, i)", a=(3, 4), i=ints(0, 0, -1, 3, 2, 1).reshape(2, 3)),
-    case("y = GatherElements<axis=1>(a, i)", a=(2, 4, 2), i=ints(0, -1, 2, 1).reshape(2, 1, 2)),
-    case("y = GatherND(a, i)", a=(3, 4, 2), i=ints(0, 1, -1, 3, 0, 1).reshape(3, 2)),
-    case("y = GatherND<batch_dims=1>(a, i)", a=(2, 4, 3), i=ints(1, 1, 3, 0).reshape(2, 2, 1)),
-    case("y = ScatterND(a, i, u)", a=(4, 3), i=ints(2, 0).reshape(2, 1), u=(2, 3)),
-    case("y = ScatterElements<axis=1>(a, i, u)", a=(2, 4), i=ints(3, 0, 1, 2).reshape(2, 2), u=(2, 2)),
-    case(
-        'y = ScatterElements<reduction="add">(a, i, u)', a=(3, 2), i=ints(1, 0, 1, 2).reshape(2, 2), u=(2, 2)
-    ),
-    *(case(f"y = Reduce{op}<keepdims=0>(a, x)", a=(3, 2, 4), x=ints(0, -1)) for op in REDUCTIONS.split()),
-    case("y = ReduceMean<axes=[1]>(a)", 17, a=(3, 2, 4)),
-    case("y = CumSum<exclusive=1>(a, x)", a=(3, 4), x=np.int64(1)),
-    *(case(f"y = {op}<axis={axis}>(a)", a=(2, 3, 5)) for op in ("Softmax", "LogSoftmax") for axis in (1, -1)),
-    case("y = Softmax<axis=1>(a)", 11, a=(2, 3, 2)),
-    case("y = LayerNormalization(a, s, b)", a=(2, 3, 5), s=(5,), b=(5,)),
-    case("y = LayerNormalization<axis=1, epsilon=0.1>(a, s)", a=(2, 3, 2), s=(3, 2)),
-    case("y = RMSNormalization(a, s)", 23, a=(2, 3, 5), s=(5,)),
-    case("y = BatchNormalization(a, s, b, m, v)", a=(3, 4, 2), **CHANNELS),
-    case("y, n, w = BatchNormalization<training_mode=1>(a, s, b, m, v)", a=(3, 4, 2), **CHANNELS),
-    case("y = InstanceNormalization(a, s, b)", a=(2, 4, 5), s=(4,), b=(4,)),
-    case("y = SoftmaxCrossEntropyLoss(a, l)", a=(3, 4), l=ints(3, 0, 1)),
-    case(
-        "y = SoftmaxCrossEntropyLoss<ignore_index=7>(a, l, w)",
-        a=(2, 4, 2),
-        l=ints(3, 7, 1, 0).reshape(2, 2),
-        w=positive(4),
-    ),
-    case('y = NegativeLogLikelihoodLoss<reduction="none">(a, l)', a=(3, 4), l=ints(3, 0, 1)),
-    *(
-        case("y = MatMul(a, b)", a=a, b=b)
-        for a, b in [
-            ((3, 4), (4, 5)),
-            ((2, 3, 4), (4, 5)),
-            ((2, 1, 3, 4), (3, 4, 2)),
-            ((3, 4), (2, 4, 5)),
-            ((4,), (2, 4, 3)),
-            ((2, 3, 4), (4,)),
-            ((4,), (4,)),
-        ]
-    ),
-    case("y = Gemm(a, b, c)", a=(3, 4), b=(4, 5), c=(5,)),
-    case("y = Gemm<transA=1, transB=1, alpha=0.7, beta=-1.3>(a, b, c)", a=(4, 3), b=(5, 4), c=(3, 1)),
-    case("y = Conv<pads=[1, 0, 1, 2]>(a, w, b)", a=IMAGE, w=(3, 4, 3, 2), b=(3,)),
-    case("y = Conv<strides=[2, 3], dilations=[2, 1], pads=[1, 1, 0, 1]>(a, w)", a=IMAGE, w=(2, 4, 2, 3)),
-    case("y = Conv<group=2, strides=[2, 2]>(a, w)", a=IMAGE, w=(6, 2, 2, 3)),
-    case('y = Conv<group=4, auto_pad="SAME_LOWER", strides=[2, 2]>(a, w)', a=IMAGE, w=(4, 1, 3, 3)),
-    case("y = Conv<strides=[2]>(a, w)", a=(2, 3, 8), w=(2, 3, 1)),
-    case("y = Conv(a, w)", a=(1, 2, 3, 3, 4), w=(2, 2, 2, 1, 2)),
-    case(
-        "y = ConvTranspose<group=2, strides=[2, 1], pads=[1, 0, 0, 1], output_padding=[1, 0]>(a, w, b)",
-        a=(2, 4, 3, 3),
-        w=(4, 3, 3, 2),
-        b=(6,),
-    ),
-    *(
-        case(f"y = {pool}<kernel_shape=[3, 2], {attributes}>(a)", 22, a=(2, 2, 5, 6))
-        for pool in ("MaxPool", "AveragePool")
-        for attributes in (
-            "strides=[2, 1], pads=[1, 1, 1, 0]",
-            "strides=[3, 3], ceil_mode=1",
-            "dilations=[1, 2]",
-        )
-    ),
-    case("y = AveragePool<kernel_shape=[3], pads=[2, 1], count_include_pad=1>(a)", a=(2, 3, 5)),
-    *(case(f"y = Global{kind}Pool(a)", a=(2, 3, 2, 3)) for kind in ("Average", "Max")),
-]
 
 
 @pytest.fixture(autouse=True)
@@ -157,6 +25,8 @@ def _same_numbers_in_any_order() -> None:
 def with_loss(body: str, opset: int, arrays: Arrays, feed: Arrays) -> tuple[onnx.ModelProto, NDArray[Any]]:
     """Adds the output `loss`, which weighs each element of `y` by a number of its own."""
     model = model_of(body, feed, "y", opset, dynamic=True, **arrays)
+    if "com.microsoft" in body:
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     probe = Draw(5)(*oracle(model).run(None, feed)[0].shape)
     model.graph.node.extend(
         [
@@ -198,12 +68,16 @@ def native_gradients(model: onnx.ModelProto, feed: Arrays, **options: Any) -> Ar
     return {name: before[name] - after for name, after in trainer.weights().items()}
 
 
-def check_gradients(body: str, opset: int, arrays: Arrays, feed: Arrays) -> None:
+def check_gradients(body: str, opset: int, arrays: Arrays, feed: Arrays, backend: str = "native") -> None:
     model, probe = with_loss(body, opset, arrays, feed)
     exported = exported_gradients(model, feed)
     native = native_gradients(model, feed, freeze_batch_norm="training_mode" not in body, dropout=False)
-    stock = onnxruntime.InferenceSession(skewline.grad(model, loss="loss").SerializeToString())
-    assert_same(stock.run([f"{name}_grad" for name in exported], feed), list(exported.values()), 1e-4)
+    backward = skewline.grad(model, loss="loss").SerializeToString()
+    for session in (
+        onnxruntime.InferenceSession(backward),
+        skewline.InferenceSession(backward, backend=backend),
+    ):
+        assert_same(session.run([f"{name}_grad" for name in exported], feed), list(exported.values()), 1e-4)
     assert exported
     for name, gradient in exported.items():
         slopes = finite_differences(model, probe, feed, name)
@@ -258,6 +132,61 @@ def test_our_kernels_on_sizes_that_take_several_blocks(
     native = native_gradients(model, feed, threads=3)
     for name, gradient in exported_gradients(model, feed).items():
         np.testing.assert_allclose(native[name], gradient, atol=2e-5 * max(np.abs(gradient).max(), 1), rtol=0)
+
+
+@pytest.mark.usefixtures("vector_target")
+def test_attention_on_sizes_that_take_several_blocks() -> None:
+    """The first queries of the second example see no key, as they do after padding on the left."""
+    mask = (np.arange(109) >= ints(0, 5)[:, None]).reshape(2, 1, 1, 109)
+    arrays = {"q": draw(2, 4, 101, 19), "k": draw(2, 2, 109, 19), "v": draw(2, 2, 109, 37)}
+    body = "m = Expand(mask, whole) y = Attention<is_causal=1>(q, k, v, m)"
+    feed = {"unused": draw(1)}
+    model, probe = with_loss(body, 23, arrays | {"mask": mask, "whole": ints(1, 1, 101, 1)}, feed)
+    q, (k, v) = arrays["q"].astype(np.float64), (np.repeat(arrays[name], 2, 1) for name in "kv")
+    weights = np.exp(q @ k.mT / 19**0.5) * (mask & np.tri(101, 109, dtype=bool))
+    weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    changes = probe @ v.mT
+    changes = weights * (changes - (changes * weights).sum(-1, keepdims=True)) / 19**0.5
+    shared = [x.reshape(2, 2, 2, 109, -1).sum(2) for x in (changes.mT @ q, weights.mT @ probe)]
+    for gradients in native_gradients(model, feed, threads=3), exported_gradients(model, feed):
+        for name, want in zip("qkv", [changes @ k, *shared], strict=True):
+            np.testing.assert_allclose(gradients[name], want, atol=2e-5, rtol=0)
+
+
+def test_attention_keeps_no_scores() -> None:
+    """They would take 8 MiB, and each other tensor takes 32 KiB."""
+    model = model_of(
+        "q = Mul(x, w) y = Attention(q, q, q)", {"x": (x := draw(1, 2, 1024, 4))}, "y", 23, w=draw(4)
+    )
+    trainer = skewline.Trainer(model, loss="y", recompute="none", max_memory="1MiB")
+    assert np.isfinite(trainer.step({"x": x}))
+
+
+@pytest.mark.parametrize("cell", ["GRU", "LSTM"])
+def test_a_recurrent_layer_whose_batch_comes_first(cell: str) -> None:
+    """ONNX Runtime lacks that layout, so the same layer between Transposes is the oracle."""
+    rows = 9 if cell == "GRU" else 12
+    arrays = {"a": draw(2, 4, 5), "w": draw(2, rows, 5), "r": draw(2, rows, 3), "h": draw(2, 2, 3)}
+    layer = f'{cell}<hidden_size=3, direction="bidirectional"'
+    turn = "Transpose<perm=[1, 0, 2]>"
+    bodies = [
+        f"all, last = {layer}, layout=1>(a, w, r, , , h)",
+        f"t = {turn}(a) u = {turn}(h) p, q = {layer}>(t, w, r, , , u)"
+        f" all = Transpose<perm=[2, 0, 1, 3]>(p) last = {turn}(q)",
+    ]
+    end = " e = Unsqueeze(last, one) y = Mul(all, e) loss = Sin(y)"
+    got, want = (exported_gradients(model_of(b + end, {}, "loss", **arrays, one=ints(1)), {}) for b in bodies)
+    assert_same([got[name] for name in arrays], [want[name] for name in arrays])
+
+
+def test_a_loop_that_makes_no_trip_passes_the_gradient_on() -> None:
+    body = """y = Loop(trips, , h) <body = step (int64 i, bool c, float[3] s) => (bool g, float[3] n) {
+        g = Identity(c) n = Mul(s, w) }>"""
+    arrays = {"h": draw(3), "w": draw(3)}
+    backward = skewline.grad(model_of(body, {"trips": np.int64(0)}, **arrays), loss="y")
+    for session in oracle(backward), skewline.InferenceSession(backward):
+        got = session.run(["h_grad", "w_grad"], {"trips": np.array(0)})
+        np.testing.assert_array_equal(got, [np.ones(3), np.zeros(3)])
 
 
 def test_every_rule_has_a_case() -> None:
@@ -377,9 +306,19 @@ def test_defaults_stay_inputs_and_unread_weights_get_zeros() -> None:
             "DequantizeLinear",
         ),
         (
-            "b = Cast<to=9>(s) y = If(b) <then_branch = t () => (float[2, 3] p) { p = Mul(x, w) },"
+            "b = Cast<to=9>(s) y = If(b) <then_branch = t () => (float[2, 3] p) { m = Mul(x, w) p = Asinh(m) },"
             " else_branch = e () => (float[2, 3] q) { q = Neg(x) }>",
+            "Asinh",
+        ),
+        (
+            "b = Cast<to=9>(s) y = If(b) <then_branch = t () => (float[2, 3] p) { p = Mul(x, w) },"
+            " else_branch = e () => (float[2, 3] q) { q = RandomNormalLike(x) }>",
             "If",
+        ),
+        (
+            "m = Mul(x, w) z = Constant<value=int64[2] {3, 7}>()"
+            ' y = Resize<keep_aspect_ratio_policy="not_larger">(m, , , z)',
+            "Resize",
         ),
     ],
 )
@@ -391,7 +330,7 @@ def test_an_operator_without_a_rule_is_named(body: str, named: str) -> None:
 
 
 def test_an_operator_without_a_rule_may_come_before_the_weights() -> None:
-    check_gradients("s = Asinh(x) y = MatMul(s, w)", 21, {"w": draw(3, 2)}, {"x": draw(4, 3)})
+    check_gradients("s = Asinh(x) y = MatMul(s, w)", 21, {"w": draw(3, 2)}, {"x": draw(4, 3)}, "auto")
 
 
 def test_command(tmp_path: Any) -> None:

@@ -47,11 +47,16 @@ inline ExecutionPlan streamed_plan(int stages, int pieces) {
   return schedule_stages(std::move(mapping));
 }
 
-inline ExecutionPlan training_plan(int stages, int devices, std::optional<train::RankPlace> place = {}) {
+inline ExecutionPlan training_plan(int stages, int devices, std::optional<train::RankPlace> place = {},
+                                   train::Pipeline pipeline = train::Pipeline::OneForwardOneBackward) {
   const train::ForwardPass forward =
       train::prepare_forward_pass(stack_of_layers(2 * stages), {.loss = "mse"});
-  const train::BothPasses both = train::compile_both_passes(forward, {std::vector<double>(stages, 1)}, {});
-  return train::schedule_training(both, layout_of(stages, devices), place);
+  const train::BothPasses both = train::compile_both_passes(
+      forward, {.speeds = std::vector<double>(stages, 1), .pipeline = pipeline}, {});
+  DeviceLayout layout = layout_of(stages, devices);
+  for (int stage = 0; pipeline == train::Pipeline::Interleaved && stage < stages; ++stage)
+    layout.device_of_stage[stage] = stage % devices;
+  return train::schedule_training(both, layout, place);
 }
 
 /// The exporter's model for one stage, with a lane for the copies in either direction.

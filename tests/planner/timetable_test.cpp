@@ -1,4 +1,5 @@
 #include "planner/sample_plans.h"
+#include "planner/training/timeline.h"
 
 namespace skewline {
 namespace {
@@ -81,6 +82,39 @@ TEST(Timetable, OneForwardOneBackwardAlternatesOnceTheLaterStagesAreBusy) {
   EXPECT_EQ(simulate(plan.timetable, "FFXBB", 1), "F0 .. .. .. B0\n.. F0 .. B0 ..\n.. .. X0 .. ..");
   EXPECT_EQ(depths_of(plan.timetable).at("stash of stage 0"), 3);
   EXPECT_EQ(depths_of(plan.timetable).at("stash of stage 1"), 2);
+}
+
+/// A row for each lane, in which a step shows as its letter and its request for each of its `ticks`.
+std::string draw_timeline(const Timetable& timetable, const std::string& letters, std::vector<double> ticks) {
+  ticks.insert(ticks.begin(), 0);
+  std::vector<std::vector<std::string>> rows(timetable.lanes.front().size());
+  for (const Span& span : timeline_of(timetable, ticks, 4)) {
+    if (span.begin == span.end) continue;
+    std::vector<std::string>& row = rows[timetable.steps[span.step].lane];
+    row.resize(static_cast<size_t>(span.begin), "..");
+    row.resize(static_cast<size_t>(span.end), text("{}{}", letters.at(span.step - 1), span.iteration));
+  }
+  return join(rows, [](const std::vector<std::string>& row) { return join(row, {}, " "); }, "\n");
+}
+
+TEST(Timetable, ZeroBubbleFillsTheDrainWithTheGradientsOfWeights) {
+  EXPECT_EQ(draw_timeline(training_plan(2, 2).timetable, "FXB", {1, 3, 2}),
+            "F0 F1 .. .. B0 B0 F2 B1 B1 F3 B2 B2 .. B3 B3\n"
+            ".. X0 X0 X0 X1 X1 X1 X2 X2 X2 X3 X3 X3");
+  const Timetable timetable = training_plan(2, 2, {}, train::Pipeline::ZeroBubble).timetable;
+  EXPECT_EQ(draw_timeline(timetable, "FXWBE", {1, 2, 1, 2, 0}),
+            "F0 F1 .. B0 B0 F2 B1 B1 F3 B2 B2 B3 B3\n"
+            ".. X0 X0 X1 X1 W0 X2 X2 W1 X3 X3 W2 W3");
+  EXPECT_EQ(depths_of(timetable).at("stash of stage 0"), 2);
+  EXPECT_EQ(depths_of(timetable).at("for the weights of stage 1"), 2);
+}
+
+// A tick is half as long here, so these 27 are 13.5 of the 15 that two whole stages take.
+TEST(Timetable, InterleavedStagesHalveTheBubble) {
+  const Timetable timetable = training_plan(4, 2, {}, train::Pipeline::Interleaved).timetable;
+  EXPECT_EQ(draw_timeline(timetable, "FFfXbBB", {1, 1, 1, 3, 2, 2, 2}),
+            "F0 F1 f0 F2 f1 F3 b0 b0 f2 .. b1 b1 B0 B0 f3 .. b2 b2 B1 B1 .. b3 b3 B2 B2 B3 B3\n"
+            ".. F0 F1 X0 X0 X0 F2 X1 X1 X1 B0 B0 F3 X2 X2 X2 B1 B1 X3 X3 X3 B2 B2 B3 B3");
 }
 
 TEST(Timetable, RanksSendWhatTheOthersReceiveAndWaitOnLanesOfTheirOwn) {

@@ -92,5 +92,17 @@ TEST(Lanes, KeepToOneForwardOneBackward) {
   expect_kept_on_real_lanes(training_plan(3, 1, train::RankPlace{0, 1}).timetable);
 }
 
+TEST(Lanes, KeepToInterleavedStages) {
+  for (const auto& [stages, devices] : {std::pair{4, 2}, {6, 2}, {5, 3}})
+    expect_kept_on_real_lanes(training_plan(stages, devices, {}, train::Pipeline::Interleaved).timetable);
+}
+
+TEST(Lanes, KeepToZeroBubble) {
+  constexpr auto kZeroBubble = train::Pipeline::ZeroBubble;
+  for (const int devices : {4, 2, 1})
+    expect_kept_on_real_lanes(training_plan(4, devices, {}, kZeroBubble).timetable);
+  expect_kept_on_real_lanes(training_plan(3, 1, train::RankPlace{0, 1}, kZeroBubble).timetable);
+}
+
 }  // namespace
 }  // namespace skewline

@@ -10,7 +10,14 @@ import pytest
 
 import skewline
 from helpers import command, parse
-from training.networks import NETWORKS, assert_weights_close, language_model, texts, trained
+from training.networks import (
+    NETWORKS,
+    assert_weights_close,
+    assert_weights_equal,
+    language_model,
+    texts,
+    trained,
+)
 
 OPTIONS = {"accumulate": 4, "clip_norm": 1}
 
@@ -33,6 +40,44 @@ def test_results_are_those_of_plain_training(network, stages, recompute):
     assert ("Recomputed: nothing" in trainer.describe()) == (
         recompute == "none" or (recompute, stages) == ("stage", 1)
     )
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize(("stages", "recompute"), [(1, "none"), (2, "none"), (4, "layer")])
+def test_zero_bubble_gives_the_same_bits(network, stages, recompute):
+    options = {"stages": stages, "threads": stages, "recompute": recompute, **OPTIONS}
+    (trainer, losses), (usual, wanted) = (
+        trained(network, pipeline=order, **options) for order in ("zero-bubble", "1f1b")
+    )
+    np.testing.assert_array_equal(losses, wanted)
+    assert_weights_equal(trainer.weights(), usual.weights())
+
+
+@pytest.mark.parametrize(("network", "stages", "devices"), [("language", None, 2), ("image", 6, 3)])
+def test_interleaved_stages_go_round_the_devices(network, stages, devices):
+    trainer, _ = trained(network, pipeline="interleaved", stages=stages, threads=devices, **OPTIONS)
+    assert_weights_close(trainer.weights(), plainly_trained(network)[0])
+    assert trainer.describe().count("\nstage ") == 2 * devices
+    with pytest.raises(skewline.OptionError, match="to interleave stages there must be more"):
+        trained(network, pipeline="interleaved", stages=1)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "turns"),
+    [
+        ("zero-bubble", ["0 forward", "0 backward", "1 forward and backward", "1 weights"]),
+        (
+            "interleaved",
+            [f"{s} {way}ward" for s in "012" for way in ("for", "back")] + ["3 forward and backward"],
+        ),
+    ],
+)
+def test_the_page_draws_each_turn_of_each_micro_batch(tmp_path, pipeline, turns):
+    prepare(tmp_path, "language", 8)
+    flags = ["--pipeline", pipeline, "--threads", 2, "--stages", 2 if pipeline == "zero-bubble" else 4]
+    command(*training(tmp_path, "out"), *flags, "--accumulate", 4, "--html", tmp_path / "plan.html")
+    drawn = re.findall(r"<title>stage (.*?), micro-batch (\d)</title>", (tmp_path / "plan.html").read_text())
+    assert sorted(drawn) == sorted((turn, batch) for turn in turns for batch in "0123")
 
 
 def test_stages_may_share_a_core():
@@ -122,6 +167,7 @@ def saved_weights(path):
         ("language", 3, ["--accumulate", 4, "--recompute", "stage"]),
         ("language", 2, ["--accumulate", 2, "--replicas", 2]),
         ("language", 4, ["--accumulate", 2, "--stages", 2]),
+        ("language", 3, ["--accumulate", 4, "--pipeline", "zero-bubble"]),
         ("image", 2, ["--accumulate", 4]),
     ],
 )

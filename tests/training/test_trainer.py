@@ -208,7 +208,9 @@ def test_each_epoch_takes_every_example_once_in_an_order_of_its_own():
     assert [[int(total).bit_count() for total in epoch] for epoch in epochs] == [[4, 4, 2]] * 3
     assert epochs.sum(1).tolist() == [1023] * 3
     assert len(set(map(tuple, epochs))) == 3
-    assert trainer.fit(data, batch_size=4, epochs=3) == []
+    with pytest.raises(skewline.OptionError, match=r"has taken \d+ already; .* ask for 4 or more"):
+        trainer.fit(data, batch_size=4, epochs=3)
+    assert len(trainer.fit(data, batch_size=4, epochs=4)) == len(losses) // 3
 
 
 @pytest.mark.parametrize("stages", [1, 3])

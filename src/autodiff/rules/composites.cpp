@@ -37,6 +37,33 @@ std::vector<Term> instance_norm(const Backward& g) {
   return {normalized(g, centred, mean(centred * centred, spatial))};
 }
 
+std::vector<Term> group_norm(const Backward& g) {
+  const Term x = g.x();
+  if (x->rank() < 2 || g.attributes().integer("num_groups", 0) < 1)
+    fail("its data has no groups of channels");
+  const Term groups = x.integers({g.attributes().integer("num_groups", 0)});
+  const Term grouped =
+      reshape(x, concat({sizes_of(x, 0, 1), groups, sizes_of(x, 1, 2) / groups, sizes_of(x, 2, x->rank())}));
+  const Ints members = axes_between(2, grouped->rank());
+  const Term centred = grouped - mean(grouped, members);
+  const Term spread = op("Sqrt", {mean(centred * centred, members) + g.attributes().real("epsilon", 1e-5F)});
+  return {reshape(centred / spread, sizes_of(x)) * per_channel(g, 1) + per_channel(g, 2)};
+}
+
+std::vector<Term> depth_to_space(const Backward& g) {
+  const Term x = g.x();
+  if (x->rank() != 4) fail("its data needs four axes");
+  const Term side = x.integers({g.attributes().integer("blocksize", 1)});
+  const Term images = sizes_of(x, 0, 1);
+  const Term channels = sizes_of(x, 1, 2) / (side * side);
+  const Term blocks = g.attributes().string("mode", "DCR") == "DCR"
+                          ? transpose(reshape(x, concat({images, side, side, channels, sizes_of(x, 2, 4)})),
+                                      {0, 3, 4, 1, 5, 2})
+                          : transpose(reshape(x, concat({images, channels, side, side, sizes_of(x, 2, 4)})),
+                                      {0, 1, 4, 2, 5, 3});
+  return {reshape(blocks, concat({images, channels, sizes_of(x, 2, 4) * side}))};
+}
+
 std::vector<Term> likelihood_loss(const Backward& g) {
   const Term log_probabilities =
       g.node().is("SoftmaxCrossEntropyLoss") ? op("LogSoftmax", {g.x()}, {{"axis", int64_t{1}}}) : g.x();
@@ -62,6 +89,8 @@ std::vector<GradientRule> composite_gradients() {
   return {
       {.types = {"BatchNormalization"}, .smooth_inputs = 5, .spell_out = batch_norm},
       {.types = {"InstanceNormalization"}, .smooth_inputs = 3, .spell_out = instance_norm},
+      {.types = {"GroupNormalization"}, .smooth_inputs = 3, .spell_out = group_norm},
+      {.types = {"DepthToSpace"}, .smooth_inputs = 1, .spell_out = depth_to_space},
       {.types = {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"},
        .smooth_inputs = 3,
        .spell_out = likelihood_loss},

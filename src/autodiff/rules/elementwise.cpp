@@ -94,6 +94,13 @@ void elu(Backward& g) {
   g.give(0, where(g.x() > 0, g.dy(), g.dy() * (g.y() + g.attributes().real("alpha", 1))));
 }
 
+// ONNX's definition takes the exponential of all elements, and its overflow would make gradients NaN.
+void selu(Backward& g) {
+  const double gain = g.attributes().real("gamma", 1.0507010F);
+  g.give(0,
+         where(g.x() > 0, g.dy() * gain, g.dy() * (g.y() + gain * g.attributes().real("alpha", 1.6732632F))));
+}
+
 void hard_sigmoid(Backward& g) {
   g.give(0, only_where(g.y() > 0, only_where(g.y() < 1, g.dy() * g.attributes().real("alpha", 0.2F))));
 }
@@ -144,6 +151,7 @@ std::vector<GradientRule> elementwise_gradients() {
       {{"Clip"}, 3, clip},
       {{"LeakyRelu", "PRelu"}, 2, leaky_relu},
       {{"Elu"}, 1, elu},
+      {{"Selu"}, 1, selu},
       {{"HardSigmoid"}, 1, hard_sigmoid},
       {{"HardSwish"}, 1, unary<hard_swish>},
       {{"Swish"}, 1, swish},

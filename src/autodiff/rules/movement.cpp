@@ -47,14 +47,10 @@ void join(Backward& g) {
   std::vector<Term> sizes;
   for (size_t slot = 0; slot < g.node().inputs().size(); ++slot)
     sizes.push_back(sizes_of(g.x(slot), axis, axis + 1));
-  Builder& builder = *g.x().builder;
-  const Node& split =
-      builder.node({.type = "Split", .version = builder.opset(), .attributes = {{"axis", axis}}},
-                   {g.dy().value, concat(sizes).value}, sizes.size());
-  for (size_t slot = 0; slot < sizes.size(); ++slot) g.give(slot, g.x().with(split.output(slot)));
+  for (size_t slot = 0; const Term& part : split(g.dy(), axis, sizes)) g.give(slot++, part);
 }
 
-void split(Backward& g) {
+void unsplit(Backward& g) {
   std::vector<Term> parts;
   for (size_t index = 0; index < g.node().output_count(); ++index) parts.push_back(g.dy(index));
   g.give(0, concat(parts, axis_of(g)));
@@ -163,7 +159,7 @@ std::vector<GradientRule> movement_gradients() {
       {{"Reshape", "Flatten", "Squeeze", "Unsqueeze"}, 1, view},
       {{"Transpose"}, 1, permute},
       {{"Concat"}, GradientRule::kAllInputs, join},
-      {{"Split"}, 1, split},
+      {.types = {"Split"}, .smooth_inputs = 1, .backward = unsplit, .serves_all_outputs = true},
       {{"Slice"}, 1, slice},
       {{"Pad"}, 3, pad},
       {{"Expand"}, 1, expand},

@@ -43,6 +43,14 @@ void reduced_extreme(Backward& g) {
 
 void sum_of_squares(Backward& g) { g.give(0, g.x() * (Reduced(g).dy * 2)); }
 
+// Before opset 18, ONNX has no definition of these two.
+void sum_of_magnitudes(Backward& g) { g.give(0, op("Sign", {g.x()}) * Reduced(g).dy); }
+
+void log_sum(Backward& g) {
+  const Reduced r(g);
+  g.give(0, op("Expand", {r.dy * op("Exp", {-r.y}), sizes_of(g.x())}));
+}
+
 void length(Backward& g) {
   const Reduced r(g);
   g.give(0, g.x() * only_where(r.y > 0, r.dy / r.y));
@@ -91,6 +99,8 @@ std::vector<GradientRule> reduction_gradients() {
       {{"ReduceMean", "GlobalAveragePool"}, 1, average},
       {{"ReduceMax", "ReduceMin", "GlobalMaxPool"}, 1, reduced_extreme},
       {{"ReduceSumSquare"}, 1, sum_of_squares},
+      {{"ReduceL1"}, 1, sum_of_magnitudes},
+      {{"ReduceLogSum"}, 1, log_sum},
       {{"ReduceL2"}, 1, length},
       {{"ReduceLogSumExp"}, 1, log_sum_exp},
       {{"CumSum"}, 1, cumulative_sum},

@@ -35,6 +35,15 @@ double fullest_stage(Graph& graph, const BothPasses& both, const CostModel& cost
   return std::ranges::max(bytes);
 }
 
+// A session hands small islands to ONNX Runtime too, which here could hold operators that it does not know.
+void choose_backends(Module& module) {
+  for (Node* node : module.graph->nodes()) {
+    const auto able =
+        std::ranges::find_if(backends(), [&](const Backend* backend) { return backend->supports(*node); });
+    node->placement.backend = static_cast<int>(able - backends().begin());
+  }
+}
+
 class BothPassesCompiler {
  public:
   BothPassesCompiler(const ForwardPass& forward, const TrainingLimits& limits, const NamedSizes& sizes)
@@ -43,7 +52,8 @@ class BothPassesCompiler {
         costs_(sizes),
         both_{std::make_shared<Module>(clone(forward.module))},
         graph_(*both_.module->graph) {
-    both_.passes = {static_cast<int>(limits.speeds.size()), graph_.outputs().size(), forward.share_input};
+    both_.passes = {static_cast<int>(limits.speeds.size()), graph_.outputs().size(), forward.share_input,
+                    limits.pipeline};
   }
 
   BothPasses compile() && {
@@ -55,7 +65,7 @@ class BothPassesCompiler {
     run.run("hold-parameters", [&] { hold_parameters(); });
     run.run("differentiate", [&] { differentiate(); });
     run("simplify", simplify_for_running);
-    run.run("assign-backends", [&] { choose_backends(); });
+    run("assign-backends", choose_backends);
     run("lower-and-fuse", lower);
     // Clones follow fusion, so that what they save is known. Some of the originals can then be fused further.
     if (const std::optional<Segments> segments = choose_segments(layers_)) {
@@ -168,15 +178,6 @@ class BothPassesCompiler {
     graph_.sort();
   }
 
-  // A session hands small islands to ONNX Runtime too, which here could hold operators that it does not know.
-  void choose_backends() {
-    for (Node* node : graph_.nodes()) {
-      const auto able =
-          std::ranges::find_if(backends(), [&](const Backend* backend) { return backend->supports(*node); });
-      node->placement.backend = static_cast<int>(able - backends().begin());
-    }
-  }
-
   /// What the fullest stage would hold.
   double memory_with(const std::optional<Segments>& segments) const {
     const Module trial = clone(*both_.module);
@@ -237,6 +238,18 @@ double memory_for(const BothPasses& both, const TrainingLimits& limits, const Na
 BothPasses compile_both_passes(const ForwardPass& forward, const TrainingLimits& limits,
                                const NamedSizes& sizes) {
   return BothPassesCompiler(forward, limits, sizes).compile();
+}
+
+BothPasses compile_forward_pass(const ForwardPass& forward) {
+  BothPasses only{std::make_shared<Module>(clone(forward.module))};
+  const Graph& graph = *only.module->graph;
+  for (Node* node : graph.nodes()) node->placement.stage = 0;
+  PassRunner run(*only.module);
+  run("assign-backends", choose_backends);
+  run("lower-and-fuse", lower);
+  only.turns = {graph.nodes()};
+  only.results = graph.outputs().size();
+  return only;
 }
 
 }  // namespace skewline::train

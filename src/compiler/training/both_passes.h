@@ -1,6 +1,7 @@
 #pragma once
 
 #include "autodiff/turns.h"
+#include "backends/weight_store.h"
 #include "compiler/training/forward_pass.h"
 
 namespace skewline::train {
@@ -15,6 +16,7 @@ struct TrainingLimits {
   double max_memory = 0;
   /// How many tensors of its size the optimizer keeps for each weight.
   int moments = 0;
+  Pipeline pipeline = Pipeline::OneForwardOneBackward;
 };
 
 /// The forward and backward passes of one micro-batch, lowered and divided into turns. It has the inputs and
@@ -39,6 +41,10 @@ struct BothPasses {
   std::vector<double> activation_bytes{};
   /// What is recomputed, for people to read.
   std::string recomputed = "nothing";
+  /// A micro-batch gives back the first so many outputs.
+  size_t results = ForwardPass::kFirstStatistic;
+  /// Where the frozen weights are packed.
+  WeightStore weights{};
 };
 
 /// What the fullest stage holds with micro-batches of these sizes.
@@ -47,5 +53,8 @@ double memory_for(const BothPasses& both, const TrainingLimits& limits, const Na
 /// `sizes` are those of a typical micro-batch.
 BothPasses compile_both_passes(const ForwardPass& forward, const TrainingLimits& limits,
                                const NamedSizes& sizes);
+
+/// For validation: one turn, with no backward pass.
+BothPasses compile_forward_pass(const ForwardPass& forward);
 
 }  // namespace skewline::train

@@ -1,5 +1,6 @@
 #include "compiler/training/forward_pass.h"
 
+#include <cmath>
 #include <set>
 
 #include "autodiff/differentiate.h"
@@ -61,7 +62,7 @@ Term add_target(ForwardPass& pass, Term prediction, const std::string& name) {
   return prediction.with(graph.inputs().back());
 }
 
-void add_loss(ForwardPass& pass, const std::string& target_name) {
+void add_loss(ForwardPass& pass, const std::string& target_name, Purpose purpose) {
   Graph& graph = *pass.module.graph;
   const Appendix end(graph, pass.module.opset());
   const Term result = end(graph.outputs()[ForwardPass::kLossOutput]);
@@ -75,6 +76,11 @@ void add_loss(ForwardPass& pass, const std::string& target_name) {
                                                       : squared_error(x, add_target(pass, x, target_name));
   graph.set_output(ForwardPass::kLossOutput, loss.value);
   graph.output_ports().front() = {"loss"};
+  if (purpose == Purpose::Validation) {
+    const Term right =
+        pass.loss == Loss::CrossEntropy ? count_right(x, end(graph.inputs().back())) : x.number(0);
+    graph.add_output({"right"}, right.value);
+  }
   graph.sort();
 }
 
@@ -133,7 +139,7 @@ size_t output_to_train(const ForwardPass& pass, const TrainOptions& options) {
                                                                : options.prediction);
 }
 
-void switch_to_training(ForwardPass& pass, const std::vector<Weight>& statistics, bool drops_out) {
+void set_modes(ForwardPass& pass, const std::vector<Weight>& statistics, bool drops_out) {
   Graph& graph = *pass.module.graph;
   pass.key_input = add_input(graph, {"random key", {DType::Int64, Shape()}});
   set_dropout_mode(pass.module, drops_out ? graph.inputs().back() : nullptr);
@@ -143,17 +149,29 @@ void switch_to_training(ForwardPass& pass, const std::vector<Weight>& statistics
 
 }  // namespace
 
-ForwardPass prepare_forward_pass(const Module& model, const TrainOptions& options) {
+AdapterChoice adapter_choice(const TrainOptions& options) {
+  constexpr int kMostRank = 4096;
+  if (options.lora < 1 || options.lora > kMostRank)
+    fail<OptionError>("adapters need a rank between 1 and {}, not {}", kMostRank, options.lora);
+  if (!std::isfinite(options.lora_alpha) || options.lora_alpha < 0)
+    fail<OptionError>("the alpha of adapters must be above 0, not {}", options.lora_alpha);
+  return {options.wrt, options.lora, options.lora_alpha > 0 ? options.lora_alpha / options.lora : 1};
+}
+
+ForwardPass prepare_forward_pass(const Module& model, const TrainOptions& options, Purpose purpose) {
+  const bool trains = purpose == Purpose::Training;
   ForwardPass pass{clone(model), options.loss == "cross-entropy" ? Loss::CrossEntropy
                                  : options.loss == "mse"         ? Loss::SquaredError
                                                                  : Loss::OfModel};
-  const std::vector<std::string> names = choose_weights(pass.module, options.wrt);
+  const std::vector<std::string> names =
+      options.lora != 0 || options.lora_alpha != 0
+          ? add_adapters(pass.module, adapter_choice(options), options.seed)
+          : choose_weights(pass.module, options.wrt);
   PassRunner run(pass.module);
   run("inline", inline_functions);
   run("fix-defaults", fix_defaults);
   run("name-sizes", declare_named_sizes);
-  for (size_t index = 0; index < pass.module.graph->input_ports().size(); ++index)
-    pass.fed_inputs.push_back(index);
+  const size_t own_inputs = pass.module.graph->input_ports().size();
   const size_t output = output_to_train(pass, options);
   run("check-and-infer", check_and_infer);
 
@@ -162,10 +180,12 @@ ForwardPass prepare_forward_pass(const Module& model, const TrainOptions& option
   run.run("lift-parameters", [&] { statistics = lift_parameters(pass, names, options.freeze_batch_norm); });
   run("raise-opset", raise_opset, kTrainingOpset);
   run("choose-output", keep_only_output, output);
-  run.run("switch-to-training", [&] { switch_to_training(pass, statistics, options.dropout); });
+  run.run("empty-the-cache", [&] { pass.fed_inputs = empty_the_cache(pass.module, own_inputs); });
+  run.run("set-modes",
+          [&] { set_modes(pass, trains ? statistics : std::vector<Weight>(), trains && options.dropout); });
   run("simplify", simplify_for_running);
-  run.run("add-loss", [&] { add_loss(pass, options.target); });
-  run.run("drop-idle-weights", [&] { drop_idle_weights(pass); });
+  run.run("add-loss", [&] { add_loss(pass, options.target, purpose); });
+  if (trains) run.run("drop-idle-weights", [&] { drop_idle_weights(pass); });
 
   Graph fed;
   for (const size_t input : pass.fed_inputs) fed.add_input(pass.module.graph->input_ports()[input]);

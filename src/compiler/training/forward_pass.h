@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "autodiff/adapters.h"
 #include "autodiff/weights.h"
 #include "compiler/signature.h"
 #include "skewline/trainer.h"
@@ -10,6 +11,8 @@ namespace skewline::train {
 
 enum class Loss : uint8_t { CrossEntropy, SquaredError, OfModel };
 
+enum class Purpose : uint8_t { Training, Validation };
+
 /// A model with its loss, simplified, before anything is known of sizes or stages.
 struct ForwardPass {
   static constexpr size_t kLossOutput = 0;
@@ -17,6 +20,8 @@ struct ForwardPass {
   static constexpr size_t kShapeOutput = 1;
   /// The new value of each running statistic follows.
   static constexpr size_t kFirstStatistic = 2;
+  /// In validation, the number of labels that are predicted right stands there instead.
+  static constexpr size_t kRightOutput = 2;
 
   Module module;
   Loss loss = Loss::OfModel;
@@ -34,7 +39,11 @@ struct ForwardPass {
   size_t share_input = 0;
 };
 
-/// `model` has its facts.
-ForwardPass prepare_forward_pass(const Module& model, const TrainOptions& options);
+/// Throws an OptionError on a rank or an alpha that is out of range.
+AdapterChoice adapter_choice(const TrainOptions& options);
+
+/// `model` has its facts, and for adapters no functions.
+ForwardPass prepare_forward_pass(const Module& model, const TrainOptions& options,
+                                 Purpose purpose = Purpose::Training);
 
 }  // namespace skewline::train

@@ -9,6 +9,8 @@
 #include "ops/fused.h"
 #include "outline/outline.h"
 #include "planner/plan_summary.h"
+#include "planner/training/timeline.h"
+#include "training/description.h"
 
 namespace skewline {
 namespace {
@@ -154,7 +156,56 @@ std::string graph_by_stages(const Mapping& mapping, const PlanSummary& summary) 
   return html;
 }
 
+/// A row for each lane, with a box for each turn of each micro-batch. Its hue tells the pass.
+std::string drawing_of_turns(const TrainerInternals::Schedule& schedule) {
+  constexpr int64_t kMostDrawn = 32;
+  constexpr int kLeft = 130;
+  constexpr int kWidth = 760;
+  constexpr int kRow = 34;
+  const Timetable& timetable = schedule.timetable;
+  const int64_t drawn = std::min(schedule.micro_batches, kMostDrawn);
+  const std::vector<Span> spans = timeline_of(timetable, schedule.seconds, drawn);
+  const double length = std::max(std::ranges::max(spans, {}, &Span::end).end, 1e-12);
+  std::string shapes;
+  for (size_t row = 0; const Lane& lane : timetable.lanes.front())
+    shapes += text(R"(<text x="0" y="{}">{}</text>)", kRow * row++ + 20, escaped(lane.name, 20));
+  double busy = 0;
+  for (const auto& [index, iteration, begin, end] : spans) {
+    if (end == begin) continue;
+    busy += end - begin;
+    const Step& step = timetable.steps[index];
+    const int hue = step.name.ends_with("weights")        ? 40
+                    : step.name.ends_with("and backward") ? 180
+                    : step.name.ends_with("backward")     ? 130
+                                                          : 215;
+    shapes += text(
+        R"(<g style="--hue: {}"><title>{}, micro-batch {}</title><rect x="{:.1f}" y="{}" width="{:.1f}" height="28"/><text text-anchor="middle" x="{:.1f}" y="{}">{}</text></g>)",
+        hue, escaped(step.name), iteration, kLeft + kWidth * begin / length, kRow * step.lane + 2,
+        kWidth * (end - begin) / length, kLeft + kWidth * (begin + end) / 2 / length, kRow * step.lane + 20,
+        iteration);
+  }
+  const size_t lanes = timetable.lanes.front().size();
+  return text(
+      R"(<svg width="900" height="{}">{}</svg><p>Each box is a turn of the micro-batch of its number: forward in blue,
+backward in green, both in teal, and the gradients of weights in orange where they are put off. By these estimates,
+{} micro-batches keep the lanes busy for {:.0f}% of the time.</p>)",
+      kRow * lanes, shapes, drawn, 100 * busy / length / static_cast<double>(lanes));
+}
+
 }  // namespace
+
+std::string plan_page(const Trainer& trainer, const std::string& title) {
+  const std::optional<TrainerInternals::Schedule> schedule = TrainerInternals::schedule(trainer);
+  if (!schedule) fail("a trainer has no plan until it has taken a step");
+  return text(R"(<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{0}</title><style>{1}</style><h1>{0}</h1>
+<h2>Schedule</h2>{2}<details><summary>Steps and buffers</summary><pre>{3}</pre></details>
+<h2>Weights and stages</h2><pre>{4}</pre></html>
+)",
+              escaped(title), kStyle, drawing_of_turns(*schedule), escaped(schedule->timetable.to_string()),
+              escaped(trainer.describe()));
+}
 
 std::string plan_page(const ExecutionPlan& plan, const std::string& title) {
   const Mapping& mapping = plan.mapping;

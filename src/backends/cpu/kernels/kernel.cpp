@@ -17,6 +17,7 @@ std::vector<KernelInfo> reduction_kernels();
 std::vector<KernelInfo> normalization_kernels();
 std::vector<KernelInfo> matmul_kernels();
 std::vector<KernelInfo> conv_kernels();
+std::vector<KernelInfo> gradient_kernels();
 std::vector<KernelInfo> quantized_kernels();
 std::vector<KernelInfo> block_kernels();
 std::vector<KernelInfo> decoding_kernels();
@@ -45,15 +46,14 @@ OpView Shapes::view(const Node& node) const {
 
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
-  for (const auto family : {elementwise_kernels, quantized_kernels,   block_kernels,
-                            decoding_kernels,    copy_kernels,        gather_kernels,
-                            generator_kernels,   reduction_kernels,   normalization_kernels,
-                            matmul_kernels,      conv_kernels,        pool_kernels,
-                            planar_pool_kernels, row_kernels,         resize_kernels,
-                            selection_kernels,   fourier_kernels,     scatter_kernels,
-                            grid_sample_kernels, roi_align_kernels,   deformed_window_kernels,
-                            overlap_add_kernels, determinant_kernels, recode_kernels,
-                            random_kernels,      recurrent_kernels}) {
+  for (const auto family :
+       {elementwise_kernels,   quantized_kernels,       block_kernels,       decoding_kernels,
+        copy_kernels,          gather_kernels,          generator_kernels,   reduction_kernels,
+        normalization_kernels, matmul_kernels,          conv_kernels,        gradient_kernels,
+        pool_kernels,          planar_pool_kernels,     row_kernels,         resize_kernels,
+        selection_kernels,     fourier_kernels,         scatter_kernels,     grid_sample_kernels,
+        roi_align_kernels,     deformed_window_kernels, overlap_add_kernels, determinant_kernels,
+        recode_kernels,        random_kernels,          recurrent_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

@@ -14,6 +14,7 @@
 #include "ops/families/recode.h"
 #include "ops/families/sampling.h"
 #include "ops/fused.h"
+#include "ops/gradients/training_ops.h"
 #include "ops/windows.h"
 
 namespace skewline {
@@ -246,6 +247,8 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   kernels_run.emplace("DynamicQuantizeLSTM");
   // Only training makes the first two, and the third is a name for a loop that Swish shares.
   kernels_run.insert({std::string(kConvDataGradient), std::string(kDropoutMask), "QuickGelu"});
+  // The tests of gradients run these, which only training makes.
+  for (const OpInfo& op : training_ops()) kernels_run.emplace(op.type);
   // These have a test of their own, since the reference draws other numbers.
   kernels_run.insert({"RandomNormal", "Bernoulli", "Multinomial"});
   // So have these, which the reference lacks.
