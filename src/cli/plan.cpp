@@ -129,7 +129,8 @@ int plan(const PlanFlags& flags) {
     return forecast_ranks(flags, options, prepared);
   const Signature& signature = prepared.signature;
   const TypicalRequest request(signature, options.hints,
-                               flags.input.empty() ? Feed() : read_feed(flags.input, signature.inputs()));
+                               flags.input.empty() ? Feed() : read_feed(flags.input, signature.inputs()),
+                               forced_sizes(*prepared.module.graph));
   const ExecutionPlan for_latency = plan_for(request, prepared, options);
   const ExecutionPlan plan = flags.stream ? for_throughput(for_latency, options) : for_latency;
   const PlanSummary summary(plan.mapping);

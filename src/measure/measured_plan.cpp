@@ -37,6 +37,7 @@ CostSource costs_from(const NamedSizes& sizes, const Values& sample) {
 bool is_worth_a_trial(const Prepared& prepared, const SessionOptions& options, const Mapping& mapping) {
   if (!has_unlike_devices(mapping.layout) || !may_move_cuts(prepared, options, mapping)) return false;
   const std::vector<double> speeds = mapping.layout.speeds();
+  // A second on all the devices together.
   return is_worth_timing(mapping.graph(), mapping.costs(), std::reduce(speeds.begin(), speeds.end()));
 }
 

@@ -27,15 +27,18 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// Whatever else runs on the machine only adds time, so the least of some tries is kept. Short ones get more.
+/// Whatever else runs on the machine only adds time, so the least of some tries is kept. Short ones get more,
+/// and a long one evens out by itself.
 void try_a_few_times(FunctionRef<void()> attempt) {
-  constexpr int kLeastTries = 3;
+  constexpr int kUsualTries = 3;
   constexpr int kMostTries = 30;
   constexpr double kEnoughSeconds = 0.3;
+  constexpr double kLongSeconds = 1.5;
   const Clock::time_point start = Clock::now();
-  for (int tries = 0; tries < kLeastTries || (tries < kMostTries && seconds_since(start) < kEnoughSeconds);
-       ++tries)
+  for (int tries = 1; tries <= kMostTries; ++tries) {
     attempt();
+    if (seconds_since(start) >= (tries < kUsualTries ? kLongSeconds : kEnoughSeconds)) break;
+  }
 }
 
 ExecutionPlan plan_on_one_thread(Module lowered, const NamedSizes& sizes) {
@@ -168,15 +171,14 @@ CostModel costs_of_request(const Module& module, Form form, const NamedSizes& si
   return costs.following(graph, backend_evaluator(), observed);
 }
 
-bool is_worth_timing(const Graph& lowered, const CostModel& costs, double cores) {
+bool is_worth_timing(const Graph& lowered, const CostModel& costs, double most_seconds) {
   constexpr double kLeastSeconds = 0.5e-3;
-  constexpr double kMostSeconds = 1;
   double seconds = 0;
   for (const Node* node : lowered.nodes()) {
     // What a node costs for being one tells nothing of the kernels.
     seconds += costs.of(*node).seconds() - Cost().seconds();
   }
-  return seconds >= kLeastSeconds && seconds / cores <= kMostSeconds;
+  return seconds >= kLeastSeconds && seconds <= most_seconds;
 }
 
 bool is_quick_to_load(const Module& module) {

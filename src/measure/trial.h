@@ -13,9 +13,9 @@ Module compile_copy(const Module& module, const NamedSizes& sizes);
 /// nodes that they need are run on it, and this throws if they fail.
 CostModel costs_of_request(const Module& module, Form form, const NamedSizes& sizes, const Values* sample);
 
-/// Whether a lowered graph takes long enough for its times to be told apart from noise, and on that many
-/// `cores` so little that it can be run many times while its user waits.
-bool is_worth_timing(const Graph& lowered, const CostModel& costs, double cores = 1);
+/// Whether a lowered graph takes long enough for its times to be told apart from noise, and by its estimate
+/// for one core no longer than its user will wait for, many times over.
+bool is_worth_timing(const Graph& lowered, const CostModel& costs, double most_seconds = 1);
 
 /// Whether the weights can be packed several times over while the user waits.
 bool is_quick_to_load(const Module& module);

@@ -25,7 +25,7 @@ ForeignSplit split_foreign(ForeignModel model, const SplitOptions& options) {
   check_options(options);
   if (!options.device_profile.empty() || !options.costs.empty() || !options.hints.empty() ||
       !options.sample.empty())
-    fail<OptionError>("device profiles, costs and hints are only for ONNX models");
+    fail<OptionError>("device profiles, costs, hints and typical requests are only for ONNX models");
   Assignment assignment = assign(model.flow, options);
   // Nothing here can compute such a node beforehand, so one that a rule places is placed.
   for (size_t node = 0; node < model.flow.nodes.size(); ++node) {

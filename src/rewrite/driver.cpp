@@ -197,7 +197,7 @@ class Sweep {
       if (old->producer()) replaced.push_back(old->producer());
     }
 
-    Node* heir = fresh.empty() ? changes.back().second->producer() : fresh.back();
+    Node* heir = fresh.empty() ? changes.back().second->producer() : worker_among(fresh);
     std::vector<const Node*> gone = erase_dead(std::move(replaced), &builder, heir);
     std::erase(gone, &root);
     gone.insert(gone.begin(), &root);
@@ -207,11 +207,21 @@ class Sweep {
     }
   }
 
+  /// The new node that gets the origins of the old ones. A Transpose around it would carry them off as it
+  /// sinks.
+  static Node* worker_among(const std::vector<Node*>& fresh) {
+    const auto worker =
+        std::find_if(fresh.rbegin(), fresh.rend(), [](const Node* node) { return !node->is("Transpose"); });
+    return worker == fresh.rend() ? fresh.back() : *worker;
+  }
+
   static void annotate_new_nodes(const Node& root, const std::vector<Node*>& fresh) {
+    if (fresh.empty()) return;
+    if (fresh.back()->unparsed.empty()) fresh.back()->unparsed = root.unparsed;
+    const Node* worker = worker_among(fresh);
     for (Node* node : fresh) {
-      const bool is_last = node == fresh.back();
-      if (is_last && node->unparsed.empty()) node->unparsed = root.unparsed;
-      if (!is_last && node->origins.empty() && !root.origins.empty()) node->origins = {root.origins.front()};
+      if (node != worker && !node->is("Transpose") && node->origins.empty() && !root.origins.empty())
+        node->origins = {root.origins.front()};
     }
   }
 

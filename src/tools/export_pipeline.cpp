@@ -50,7 +50,8 @@ Module pipelined(ModelSource source, const PipelineOptions& options) {
   run("separate-dequantizers", separate_dequantizers, std::vector<std::string>());
   run("tidy", tidy_for_splitting);
 
-  const TypicalRequest request(Signature(*module.graph), options.hints, options.sample);
+  const TypicalRequest request(Signature(*module.graph), options.hints, options.sample,
+                               forced_sizes(*module.graph));
   CostedParts costed(module, request);
   ModelParts& parts = costed.parts();
   join_quantized_groups(parts, {});

@@ -137,7 +137,7 @@ SplitReport split(ModelSource model, const std::optional<std::filesystem::path>&
   if (measured) hints.insert(measured->sizes.begin(), measured->sizes.end());
   if (measured && !options.sample.empty())
     fail<OptionError>("give a file of costs or a typical request, not both");
-  const TypicalRequest request(Signature(*module.graph), hints, options.sample);
+  const TypicalRequest request(Signature(*module.graph), hints, options.sample, forced_sizes(*module.graph));
 
   PassRunner run(module);
   run("separate-dequantizers", separate_dequantizers, options.cuts);

@@ -174,6 +174,16 @@ def test_only_the_sizes_that_nobody_gave_are_called_guesses(plan):
     assert "guessed" not in plan(model, "--hint=n=3", "--hint=b=2", as_json=False)
 
 
+def test_a_named_size_that_the_model_fixes_is_not_guessed(plan):
+    model = parse(
+        """g (float[n, 64] x, float[p, width] past) => (float[?, width] present) {
+            k = MatMul(x, w)  present = Concat<axis = 0>(k, past) }""",
+        w=W,
+    )
+    report = plan(model, "--hint=n=3")
+    assert (report["sizes"], report["guessed"]) == ({"n": 3, "p": 1, "width": 64}, ["p"])
+
+
 def test_the_work_inside_a_function_counts(plan):
     model = parse(
         """g (float[n, 64] x) => (float[n, 64] y) { a = local.layer(x, w)  y = local.layer(a, w) }

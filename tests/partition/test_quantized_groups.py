@@ -96,3 +96,25 @@ def test_the_stages_of_a_session_pass_quantized_tensors_to_onnx_runtime(tmp_path
     report = json.loads(command("plan", path, "--stages", 12, "--hint", "n=5", "--json", *flags).stdout)
     # A stage takes one or two tensors of 5 by 16 bytes.
     assert {stage["received_bytes"] for stage in report["stages"][1:]} <= {80, 160}
+
+
+def test_residual_convolutions_are_cut_evenly_between_their_blocks():
+    """Lowering changes their layout, and then must still know which kernel does the work of each node."""
+    random = np.random.default_rng(0)
+    weights = {"s": np.float32(0.0625), "z": np.uint8(128), "t": np.float32(1 / 512), "o": np.int8(0)}
+    nodes = ["q0 = QuantizeLinear(x, s, z)"]
+    for n in range(6):
+        nodes.append(f"d{n} = DequantizeLinear(q{n}, s, z)")
+        for source, result in ((f"d{n}", f"e{n}"), (f"e{n}", f"f{n}")):
+            weights[f"{result}k"] = random.integers(-60, 60, (16, 16, 3, 3), np.int8)
+            nodes.append(
+                f"""{result}w = DequantizeLinear({result}k, t, o)
+                {result}c = Conv<pads = [1, 1, 1, 1]>({source}, {result}w)
+                {result}q = QuantizeLinear({result}c, s, z)  {result} = DequantizeLinear({result}q, s, z)"""
+            )
+        nodes.append(f"a{n} = Add(f{n}, d{n})  q{n + 1} = QuantizeLinear(a{n}, s, z)")
+    model = parse(
+        f"g (float[1, 16, 20, 20] x) => (uint8[1, 16, 20, 20] q6) {{ {' '.join(nodes)} }}", **weights
+    )
+    parts = skewline.split(model, stages=3, estimate=True)["parts"]
+    assert [part["outputs"] for part in parts] == [["q2"], ["q4"], ["q6"]]

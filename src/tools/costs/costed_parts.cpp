@@ -165,7 +165,10 @@ std::vector<double> CostedParts::measure_stages(const StageLimits& limits,
   share_out(estimated_kernels(lowered, costs));
   discourage_bad_cuts(lowered);
   const bool is_known = request_.inputs || (request_.guessed.empty() && may_draw_inputs(lowered, costs));
-  if (!is_known || !is_quick_to_load(lowered) || !is_worth_timing(*lowered.graph, costs)) return {};
+  // Who gives a request has asked for measurements, and will wait longer for them.
+  const double most_seconds = request_.inputs ? 3 : 1;
+  if (!is_known || !is_quick_to_load(lowered) || !is_worth_timing(*lowered.graph, costs, most_seconds))
+    return {};
 
   const std::vector<double> estimates = costs_in(parts_.flow());
   const std::vector<int> stage_of = balance(parts_.flow(), limits, Effort::Thorough);
@@ -224,13 +227,15 @@ std::vector<double> CostedParts::settle_stages(const StageLimits& limits, const 
 }
 
 void CostedParts::discourage_bad_cuts(const Module& lowered) {
-  std::unordered_map<int32_t, int64_t> kernels;
+  // The first and the last kernel that do some of a node's work.
+  std::unordered_map<int32_t, std::pair<int64_t, int64_t>> kernels;
   for (const Node* node : lowered.graph->nodes()) {
-    for (const int32_t origin : node->origins) kernels[origin] = node->position;
+    for (const int32_t origin : node->origins)
+      kernels.try_emplace(origin, node->position, 0).first->second.second = node->position;
   }
-  const auto kernel_of = [&](const Node* node) {
+  const auto kernels_of = [&](const Node* node) {
     const auto found = node->origins.empty() ? kernels.end() : kernels.find(node->origins.front());
-    return found == kernels.end() ? -1 : found->second;
+    return found == kernels.end() ? std::pair<int64_t, int64_t>(-1, -1) : found->second;
   };
   Dataflow& flow = parts_.flow();
   const double all_work = sum_of(costs_in(flow));
@@ -238,11 +243,11 @@ void CostedParts::discourage_bad_cuts(const Module& lowered) {
     const Value* value = parts_.value_of(tensor);
     // A carried input has a producer only in the dataflow.
     if (!value || !value->producer() || flow.tensors[tensor].producer == Dataflow::kNone) continue;
-    const int64_t kernel = kernel_of(value->producer());
+    const int64_t kernel = kernels_of(value->producer()).first;
     const auto is_fused = [&](const Use& use) {
       // Shape arithmetic is not run with any kernel.
       return has_trait(*use.node, Trait::ReadsShape) ||
-             kernel_of(module_.graph->holder_of(use.node)) == kernel;
+             kernels_of(module_.graph->holder_of(use.node)).second == kernel;
     };
     const bool is_in_kernel = kernel >= 0 && !value->elements && std::ranges::all_of(value->uses(), is_fused);
     if (is_in_kernel || (value->is_tensor() && !value->shape)) flow.tensors[tensor].transfer += all_work;

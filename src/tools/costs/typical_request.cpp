@@ -4,11 +4,28 @@
 
 namespace skewline {
 
-TypicalRequest::TypicalRequest(const Signature& signature, const NamedSizes& hints, const Feed& sample)
+NamedSizes forced_sizes(const Graph& graph) {
+  NamedSizes sizes;
+  for (size_t index = 0; const Value* output : graph.outputs()) {
+    const Type& declared = graph.output_ports()[index++].declared;
+    for (int axis = 0; axis < declared.rank() && declared.rank() == output->rank(); ++axis) {
+      if (const std::string* name = declared.dim(axis).name(); name && output->dim(axis).is_constant())
+        sizes.emplace(*name, output->dim(axis).value());
+    }
+  }
+  return sizes;
+}
+
+TypicalRequest::TypicalRequest(const Signature& signature, const NamedSizes& hints, const Feed& sample,
+                               const NamedSizes& forced)
     : sizes(signature.typical_sizes(hints)) {
   if (sample.empty()) {
-    for (const auto& [name, size] : sizes) {
-      if (!hints.contains(name)) guessed.push_back(name);
+    for (auto& [name, size] : sizes) {
+      if (hints.contains(name)) continue;
+      if (forced.contains(name))
+        size = forced.at(name);
+      else
+        guessed.push_back(name);
     }
     return;
   }
