@@ -39,11 +39,15 @@ def test_only_work_that_pays_for_its_crossings_stays_native(width, parts, draw):
     assert_same(session.run(None, feed), oracle(model).run(None, feed), 2e-4)
 
 
-def test_a_quantized_group_stays_whole(draw):
-    feed = {"x": draw(256, 512)}
-    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s, z) y = MatMul(d, v)"
+def test_quantizers_go_where_their_node_goes(draw):
+    feed = {"x": draw(512, 512)}
+    body = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s, z) p = MatMul(d, v)
+        pq = QuantizeLinear(p, s, z) pd = DequantizeLinear(pq, s, z) y = Cast<to=8>(pd)"""
     model = model_of(body, feed, s=np.float32(0.05), z=np.int8(0), w=(20 * draw(512, 512)).astype(np.int8))
-    assert "2 DequantizeLinear, 1 MatMul, 1 QuantizeLinear" in skewline.InferenceSession(model).describe()
+    plan = skewline.InferenceSession(model).describe()
+    assert plan.splitlines()[1].endswith("cpu, ort")
+    assert "1 DequantizeLinear" in plan
+    assert "QuantizeLinear" not in plan
 
 
 @pytest.mark.parametrize("where", ["bytes", "file", "external", "link"])

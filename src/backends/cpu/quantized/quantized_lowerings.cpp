@@ -104,6 +104,53 @@ Replacement matmul_to_float(Node& node, Builder& b) {
                    b);
 }
 
+enum AttentionInput : uint8_t {
+  kCodes,
+  kProjection,
+  kShift,
+  kCodeScale,
+  kProjectionScale,
+  kKeyMask,
+  kCodeZero,
+  kProjectionZero,
+  kCache
+};
+
+Factor attention_factor(const Node& node, size_t side) {
+  return {node.input(kCodes + side), node.input(kCodeScale + side), node.input(kCodeZero + side)};
+}
+
+bool is_quantized_attention(const Node& node) {
+  const Value* mask = node.input(kKeyMask);
+  const Value* past = node.input(kCache);
+  return can_multiply(attention_factor(node, 0), attention_factor(node, 1)) &&
+         node.input(kCodes)->rank() == 3 && node.input(kProjection)->sizes() && node.input(kShift) &&
+         is_float32(node.input(kShift)) && is_single(node.input(kCodeScale)) &&
+         (!past || (is_float32(past) && past->shape)) &&
+         (!mask || (mask->dtype == DType::Int32 && mask->rank() >= 1 && mask->rank() <= 3)) &&
+         !node.attributes.find("qkv_hidden_sizes") && node.attributes.integer("do_rotary", 0) == 0 &&
+         node.attributes.integer("past_present_share_buffer", 0) == 0;
+}
+
+/// Only its projection is quantized.
+Replacement quantized_attention(Node& node, Builder& b) {
+  Value* all = with_bias(multiply(attention_factor(node, 0), attention_factor(node, 1), nullptr, false, b),
+                         node.input(kShift), b);
+  std::vector<Value*> inputs =
+      b.split(all, 2, Ints(3, node.input(kProjection)->dim(1).value() / 3)).outputs();
+  const auto past = [&](int half) {
+    return node.input(kCache) ? b.op("Gather", {node.input(kCache), b.scalar(DType::Int64, half)}) : nullptr;
+  };
+  inputs.insert(inputs.end(), {nullptr, node.input(kKeyMask), nullptr, past(0), past(1)});
+  Operator attention = node;
+  attention.type = "MultiHeadAttention";
+  const Node& heads = b.node(std::move(attention), inputs, 3);
+  if (!node.uses_extra_outputs()) return heads.output();
+  return std::vector{heads.output(),
+                     b.op("Concat", {b.unsqueeze(heads.output(1), {0}), b.unsqueeze(heads.output(2), {0})},
+                          {{"axis", int64_t{0}}})};
+}
+
 /// Where the codes of a QLinear operator's operands are, and where its result's scale is.
 struct LinearSlots {
   explicit LinearSlots(const Node& node) {
@@ -167,6 +214,7 @@ std::vector<Lowering> quantized_lowerings() {
       {"linear-gemm", {"QGemm"}, is_linear_gemm, linear_gemm, kMicrosoftDomain},
       {"dynamic-matmul", {"DynamicQuantizeMatMul"}, is_dynamic_matmul, dynamic_matmul, kMicrosoftDomain},
       {"matmul-to-float", {"MatMulIntegerToFloat"}, is_matmul_to_float, matmul_to_float, kMicrosoftDomain},
+      {"quantized-attention", {"QAttention"}, is_quantized_attention, quantized_attention, kMicrosoftDomain},
       {"linear-operator",
        {"QLinearAdd", "QLinearMul", "QLinearWhere", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax",
         "QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearConcat"},

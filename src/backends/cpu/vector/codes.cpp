@@ -273,9 +273,7 @@ HWY_FLATTEN void sum_of(std::span<const uint8_t* const> pixels, int64_t offset, 
 }
 
 HWY_FLATTEN void interleave_line(const QuadLine& line) {
-  // A row that is not there has weights of 0.
-  const auto row_at = [&](size_t index) { return line.rows[std::min(index, line.rows.size() - 1)]; };
-  const std::array rows{row_at(0), row_at(1), row_at(2), row_at(3)};
+  const std::array rows = line.rows;
   const int64_t pixels = line.pixels;
   for_each_byte_vector(line.channels, [&](size_t channel, size_t count) HWY_ATTR {
     auto* out = reinterpret_cast<uint8_t*>(line.quads + channel);

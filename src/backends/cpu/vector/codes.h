@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -67,14 +68,14 @@ void greatest_codes(std::span<const uint8_t* const> pixels, int64_t count, uint8
 void sum_codes(std::span<const uint8_t* const> pixels, int64_t offset, int64_t count, int32_t zero,
                int32_t* sums);
 
-/// Makes a quad of each channel's codes in up to four rows of an image.
+/// Makes a quad of each channel's codes in four rows of an image.
 struct QuadLine {
   struct Row {
     const uint8_t* codes;
     /// Between its pixels. 0 repeats one.
     int64_t step;
   };
-  std::span<const Row> rows;
+  std::array<Row, 4> rows;
   int64_t pixels;
   /// At most kStripColumns.
   int64_t channels;

@@ -15,16 +15,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/integer_tiles.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "backends/cpu/vector/column_tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Words = hn::ScalableTag<int32_t>;
-using Quads = hn::Vec<Words>;
-constexpr int64_t kLanes = hn::MaxLanes(Words());
 constexpr int64_t kVectorBytes = 4 * kLanes;
 constexpr int kTileRows = 6;
 
@@ -52,17 +49,8 @@ struct Portable {
 };
 #endif
 
-template <class Dot, int kRows, int kVectors, bool kColumnwise>
+template <class Dot, int kRows, int kVectors>
 struct Tile {
-  HWY_INLINE Quads codes_at(int row, int64_t offset, int vector) const {
-    const uint8_t* first = rows[row] + offset;
-    if constexpr (kColumnwise)
-      return hn::Load(Words(), reinterpret_cast<const int32_t*>(first) + vector * kLanes);
-    int32_t quad;
-    std::memcpy(&quad, first, sizeof(quad));
-    return hn::Set(Words(), quad);
-  }
-
   HWY_INLINE void add(int64_t offset, const int8_t* panel) {
     Quads weights[kVectors];
     HWY_UNROLL(4)
@@ -70,20 +58,20 @@ struct Tile {
       weights[vector] = hn::Load(Words(), reinterpret_cast<const int32_t*>(panel) + vector * kLanes);
     HWY_UNROLL(6)
     for (int row = 0; row < kRows; ++row) {
-      const Quads first = codes_at(row, offset, 0);
+      int32_t quad;
+      std::memcpy(&quad, rows[row] + offset, sizeof(quad));
+      const Quads codes = hn::Set(Words(), quad);
       HWY_UNROLL(4)
-      for (int vector = 0; vector < kVectors; ++vector)
-        Dot::add(sums[row][vector], kColumnwise && vector > 0 ? codes_at(row, offset, vector) : first,
-                 weights[vector]);
+      for (int vector = 0; vector < kVectors; ++vector) Dot::add(sums[row][vector], codes, weights[vector]);
     }
   }
 
   HWY_INLINE void add_segments(const IntegerTiles& job, const int8_t*& upcoming) {
     const int8_t* panel = job.panel;
     for (const int64_t segment : job.segments) {
-      const int64_t end = segment + 4 * (kColumnwise ? 1 : job.quads);
+      const int64_t end = segment + 4 * job.quads;
       for (int64_t offset = segment; offset < end; offset += 4, panel += kVectors * kVectorBytes) {
-        if constexpr (!kColumnwise) __builtin_prefetch(upcoming += job.fetch_step, 0, 2);
+        __builtin_prefetch(upcoming += job.fetch_step, 0, 2);
         add(offset, panel);
       }
     }
@@ -101,12 +89,12 @@ struct Tile {
 };
 
 /// Does as many whole tiles as there are from `row` on, and returns the row after them.
-template <class Dot, int kRows, int kVectors, bool kColumnwise>
+template <class Dot, int kRows, int kVectors>
 HWY_NOINLINE HWY_FLATTEN int64_t multiply_tiles(const IntegerTiles& given, int64_t row) {
   const IntegerTiles job = given;
   const int8_t* upcoming = job.upcoming ? job.upcoming : job.panel;
   for (; row + kRows <= std::ssize(job.rows); row += kRows) {
-    Tile<Dot, kRows, kVectors, kColumnwise> tile;
+    Tile<Dot, kRows, kVectors> tile;
     HWY_UNROLL(6)
     for (int index = 0; index < kRows; ++index) tile.rows[index] = job.rows[row + index];
     tile.for_each_sum([&](Quads& sum, int, int64_t column)
@@ -119,22 +107,30 @@ HWY_NOINLINE HWY_FLATTEN int64_t multiply_tiles(const IntegerTiles& given, int64
   return row;
 }
 
-template <class Dot, bool kColumnwise, int kVectors = Dot::kVectors>
+template <class Dot, int kVectors = Dot::kVectors>
 void multiply(const IntegerTiles& job) {
   if constexpr (kVectors > 1) {
-    if (job.vectors < kVectors) return multiply<Dot, kColumnwise, kVectors - 1>(job);
+    if (job.vectors < kVectors) return multiply<Dot, kVectors - 1>(job);
   }
   const auto rows = std::ssize(job.rows);
-  int64_t row = rows < kTileRows ? 0 : multiply_tiles<Dot, kTileRows, kVectors, kColumnwise>(job, 0);
-  if constexpr (!kColumnwise) {
-    if (row + 1 < rows) row = multiply_tiles<Dot, 2, kVectors, false>(job, row);
-  }
-  if (row < rows) multiply_tiles<Dot, 1, kVectors, kColumnwise>(job, row);
+  int64_t row = rows < kTileRows ? 0 : multiply_tiles<Dot, kTileRows, kVectors>(job, 0);
+  if (row + 1 < rows) row = multiply_tiles<Dot, 2, kVectors>(job, row);
+  if (row < rows) multiply_tiles<Dot, 1, kVectors>(job, row);
+}
+
+template <class Dot>
+HWY_FLATTEN void multiply_columnwise(const ColumnTiles& job) {
+  for_each_pass(job, []<class Pass>(const Pass& pass) HWY_ATTR {
+    Quads weights[Pass::kSegments];
+    HWY_UNROLL(3)
+    for (int index = 0; index < Pass::kSegments; ++index) weights[index] = pass.weights(index);
+    pass.run([&](Quads& sum, Quads codes, int index) HWY_ATTR { Dot::add(sum, codes, weights[index]); });
+  });
 }
 
 template <class Dot>
 HWY_FLATTEN void spin(int64_t products) {
-  Tile<Dot, kTileRows, Dot::kVectors, false> tile;
+  Tile<Dot, kTileRows, Dot::kVectors> tile;
   tile.for_each_sum([](Quads& sum, int row, int64_t column)
                         HWY_ATTR { sum = hn::Iota(Words(), row + column * kTileRows); });
   const Quads weights = hn::Iota(Words(), static_cast<int32_t>(products));
@@ -148,7 +144,7 @@ HWY_FLATTEN void spin(int64_t products) {
 template <class Dot>
 const IntegerMicrokernel* microkernel(std::string_view name) {
   static const IntegerMicrokernel kMicrokernel{
-      name, kLanes, kTileRows, Dot::kVectors, multiply<Dot, false>, multiply<Dot, true>, spin<Dot>};
+      name, kLanes, kTileRows, Dot::kVectors, multiply<Dot>, multiply_columnwise<Dot>, spin<Dot>};
   return &kMicrokernel;
 }
 

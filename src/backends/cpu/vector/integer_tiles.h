@@ -34,6 +34,10 @@ struct PairRun {
   /// So the weights of a run stay in the first-level cache while all rows pass.
   static constexpr int64_t kMostQuads = 128;
 
+  /// Two products with codes of up to 255 fit 16 bits unless the weights add up to more than this, either
+  /// way.
+  static constexpr int16_t kLargestPair = 128;
+
   Kind kind;
   uint8_t quads;
   uint8_t span_quads;
@@ -64,6 +68,28 @@ struct IntegerTiles {
   const int16_t* offsets = nullptr;
 };
 
+/// For depthwise convolutions, where each column has codes of its own: sums = initial + codes times weights.
+struct ColumnTiles {
+  /// A segment holds a quad for each column, and starts at its offset from a result's first code.
+  const uint8_t* codes;
+  std::span<const int64_t> segments;
+  /// The results are rows of pixels, whose first codes are these many bytes apart.
+  int64_t rows;
+  int64_t row_step;
+  int64_t pixels;
+  int64_t pixel_step;
+  int64_t columns;
+  /// For each segment, a quad for each column of a whole strip.
+  const int8_t* weights;
+  const int32_t* initial;
+  /// Its pixels are kStripColumns apart.
+  int32_t* sums;
+};
+
+/// Needs no dot product. Unless `zeros` is null, each column's is taken from those bytes of its weights that
+/// are set in the segment's mask.
+void multiply_columns(const ColumnTiles& job, const int32_t* zeros, const uint32_t* masks);
+
 struct IntegerMicrokernel {
   std::string_view name;
   /// The columns of a vector.
@@ -72,8 +98,8 @@ struct IntegerMicrokernel {
   int64_t tile_rows;
   int64_t panel_vectors;
   void (*multiply)(const IntegerTiles&);
-  /// For depthwise convolutions: a segment holds one quad for each column, which meets only that column's.
-  void (*multiply_columnwise)(const IntegerTiles&);
+  /// Null if it would be no faster than `multiply_columns`.
+  void (*multiply_columnwise)(const ColumnTiles&);
   /// Does this many multiply-adds of bytes, in registers alone: the peak that `multiply` is measured against.
   void (*spin)(int64_t products);
   /// Only for one that adds pairs. Writes what the lanes of each narrow span start from, two for each column,

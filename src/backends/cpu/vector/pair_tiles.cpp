@@ -127,25 +127,21 @@ struct Tile {
     for_each_sum([](Quads& sum, int, int) HWY_ATTR { sum = widened(sum); });
   }
 
-  /// `codes_of` gives the codes that a row has for a vector.
+  /// `codes_of` gives the codes of a row.
   template <class CodesOf>
   HWY_INLINE void add_quad(const int8_t* panel, CodesOf codes_of) {
     HWY_UNROLL(6)
     for (int row = 0; row < kRows; ++row) {
-      Quads codes;
+      const Quads codes = codes_of(row);
       HWY_UNROLL(2)
-      for (int vector = 0; vector < kVectors; ++vector) {
-        codes_of(row, vector, codes);
+      for (int vector = 0; vector < kVectors; ++vector)
         add_in_32_bits(sums[row][vector], codes, panel + vector * kVectorBytes);
-      }
     }
   }
 
   HWY_INLINE void add_pairs(const Rows& rows, Cursor& at, int64_t end) {
     const auto add = [&](int64_t offset, const int8_t* panel) HWY_ATTR {
-      add_quad(panel, [&](int row, int vector, Quads& codes) HWY_ATTR {
-        if (vector == 0) codes = broadcast(rows[row] + offset);
-      });
+      add_quad(panel, [&](int row) HWY_ATTR { return broadcast(rows[row] + offset); });
     };
     while (at.offset + kWindowBytes <= end) add_window(at, add);
     for (; at.offset < end; at.offset += 4, at.panel += kStep) add(at.offset, at.panel);
@@ -155,8 +151,8 @@ struct Tile {
   HWY_INLINE void add_split(const Rows& rows, Cursor& at, int64_t end) {
     for (; at.offset < end; at.offset += 4, at.panel += kStep) {
       for (const int32_t mask : {0x00ff00ff, ~0x00ff00ff}) {
-        add_quad(at.panel, [&](int row, int vector, Quads& codes) HWY_ATTR {
-          if (vector == 0) codes = hn::And(broadcast(rows[row] + at.offset), hn::Set(Words(), mask));
+        add_quad(at.panel, [&](int row) HWY_ATTR {
+          return hn::And(broadcast(rows[row] + at.offset), hn::Set(Words(), mask));
         });
       }
     }
@@ -241,38 +237,6 @@ void add_run(RunJob& job) {
   if (!job.rows.empty()) add_tiles<kKind, false, 1, kVectors>(job);
 }
 
-/// Each segment is one quad, and so one run.
-template <int kRows, int kVectors>
-HWY_NOINLINE HWY_FLATTEN int64_t multiply_columns(const IntegerTiles& given, int64_t row) {
-  const IntegerTiles job = given;
-  for (; row + kRows <= std::ssize(job.rows); row += kRows) {
-    Tile<kRows, kVectors> tile;
-    tile.for_each_sum([&](Quads& sum, int, int vector)
-                          HWY_ATTR { sum = hn::LoadU(Words(), job.initial + vector * kLanes); });
-    const int8_t* panel = job.panel;
-    for (const PairRun* run = job.runs; const int64_t segment : job.segments) {
-      const auto codes_at = [&](int index, int vector) HWY_ATTR {
-        return load(job.rows[row + index] + segment + vector * kVectorBytes);
-      };
-      if (run++->kind == Kind::Split) {
-        for (const int32_t mask : {0x00ff00ff, ~0x00ff00ff}) {
-          tile.add_quad(panel, [&](int index, int vector, Quads& codes) HWY_ATTR {
-            codes = hn::And(codes_at(index, vector), hn::Set(Words(), mask));
-          });
-        }
-      } else {
-        tile.add_quad(panel,
-                      [&](int index, int vector, Quads& codes) HWY_ATTR { codes = codes_at(index, vector); });
-      }
-      panel += kVectors * kVectorBytes;
-    }
-    tile.for_each_sum([&](Quads& sum, int index, int vector) HWY_ATTR {
-      hn::StoreU(sum, Words(), job.sums + (row + index) * kStripColumns + vector * kLanes);
-    });
-  }
-  return row;
-}
-
 template <int kVectors = kPanelVectors>
 void multiply(const IntegerTiles& job) {
   if constexpr (kVectors > 1) {
@@ -315,15 +279,6 @@ void multiply(const IntegerTiles& job) {
   }
 }
 
-template <int kVectors = kPanelVectors>
-void multiply_columnwise(const IntegerTiles& job) {
-  if constexpr (kVectors > 1) {
-    if (job.vectors < kVectors) return multiply_columnwise<kVectors - 1>(job);
-  }
-  const int64_t row = multiply_columns<kTileRows, kVectors>(job, 0);
-  if (row < std::ssize(job.rows)) multiply_columns<1, kVectors>(job, row);
-}
-
 void centre(const IntegerTiles& job, int16_t* offsets, int32_t* initial) {
   const Quads middle = hn::BitCast(Words(), hn::Set(hn::Repartition<uint8_t, Words>(), 128));
   const int64_t vectors = job.vectors;
@@ -355,20 +310,14 @@ HWY_FLATTEN void spin(int64_t products) {
   Tile<kTileRows, kPanelVectors> tile;
   tile.clear();
   for (; products > 0; products -= kVectorBytes * kTileRows * kPanelVectors)
-    tile.add_quad(kWeights, [](int, int, Quads& codes) HWY_ATTR { codes = ones(); });
+    tile.add_quad(kWeights, [](int) HWY_ATTR { return ones(); });
 }
 
 }  // namespace
 
 const IntegerMicrokernel* find_pair_microkernel() {
-  static const IntegerMicrokernel kMicrokernel{kLanes == 8 ? "AVX2" : "AVX-512",
-                                               kLanes,
-                                               kTileRows,
-                                               kPanelVectors,
-                                               multiply<>,
-                                               multiply_columnwise<>,
-                                               spin,
-                                               centre};
+  static const IntegerMicrokernel kMicrokernel{
+      kLanes == 8 ? "AVX2" : "AVX-512", kLanes, kTileRows, kPanelVectors, multiply<>, nullptr, spin, centre};
   return &kMicrokernel;
 }
 #else

@@ -95,6 +95,19 @@ struct Agreement {
 };
 
 /// An operator that is not listed is not trusted. Neither is a type for which the library may lack a kernel.
+/// The library refuses zero points by row, and those of filters that differ.
+bool has_usual_zero_points(const Node& node) {
+  const auto is_single = [](const Value* zeros) {
+    return !zeros || (zeros->shape && product(*zeros->shape) == 1);
+  };
+  const Value* zeros = node.input(node.type.ends_with("Integer") ? 3 : 5);
+  if (!is_single(node.input(2))) return false;
+  if (is_single(zeros) || node.type.find("MatMul") != std::string::npos) return true;
+  const auto numbers =
+      node.is("QLinearConv") && zeros->is_constant() ? numbers_of(zeros->tensor) : std::nullopt;
+  return numbers && std::ranges::adjacent_find(*numbers, std::not_equal_to()) == numbers->end();
+}
+
 std::vector<Agreement> agreements() {
   return {
       {{"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Transpose", "Concat",
@@ -107,9 +120,8 @@ std::vector<Agreement> agreements() {
         "Tanh",  "Exp",  "Log",       "Sqrt",        "Reciprocal", "Sin",        "Cos",
         "Floor", "Ceil", "Round",     "IsNaN",       "Softmax",    "LogSoftmax", "Trilu"},
        is_float32},
-      {{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger",
-        "QLinearMatMul", "QLinearConv"},
-       always},
+      {{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}, always},
+      {{"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}, has_usual_zero_points},
       {{"ConstantOfShape"}, has_no_halves},
       {{"Cast"}, is_lone_cast},
       {{"Div"}, divides_safely},

@@ -199,6 +199,35 @@ def test_a_dynamically_quantized_lstm(direction, count, dtype, by_column):
 
 
 @pytest.mark.parametrize(
+    ("flags", "mask", "past"), [("", "ends", ""), ("", "seen", ""), (", unidirectional=1", "", "past")]
+)
+def test_attention_with_a_quantized_projection(flags, mask, past):
+    feed = {"x": codes(2, 5, 12), "ends": np.int32([5, 3]), "past": draw(2, 2, 3, 2, 4)}
+    feed["seen"] = np.int32([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0]])
+    weights = {"w": codes(12, 36, dtype=np.int8) // 2, "b": draw(36), "ws": np.abs(draw(36)) / 400}
+    outputs = "y present" if past else "y"
+    body = f"""{outputs.replace(" ", ", ")} = com.microsoft.QAttention<num_heads=3{flags}>
+               (x, w, b, s, ws, {mask}, z, wz{past and ", past"})"""
+    model = contributed(body, feed, outputs, wz=np.zeros(36, np.int8), **weights, **grids(np.uint8))
+    assert_same(native(model).run(None, feed), oracle(model).run(None, feed))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ConvInteger(x, w, z, four)",
+        "y = QLinearConv(x, s, z, w, s, four, u, z)",
+        "y = MatMulInteger(x, x, by_row)",
+    ],
+)
+def test_zero_points_that_onnx_runtime_refuses_work_in_the_fallback_too(body):
+    feed = {"x": codes(1, 2, 4, 4)}
+    weights = {"w": codes(4, 2, 1, 1), "four": codes(4), "by_row": codes(1, 2, 4, 1)}
+    model = model_of(body, feed, **grids(np.uint8) | weights)
+    assert_same(native(model, backend="ort").run(None, feed), native(model).run(None, feed))
+
+
+@pytest.mark.parametrize(
     ("body", "message"),
     [
         ("y = ConvInteger<group=0>(x, w)", "group"),

@@ -100,13 +100,12 @@ std::vector<int64_t> MatrixOrder::sources() const {
 IntegerMatrix::IntegerMatrix(const MatrixOrder& order, const IntegerMicrokernel& kernel)
     : order_(order),
       kernel_(&kernel),
-      panel_bytes_(4 * depth_quads() * round_up(order.columns, kernel.lanes)),
+      panel_bytes_(4 * depth_quads() * round_up(order.columns, lanes())),
       sum_bytes_(4 * round_up(order.columns, kStripColumns)),
       plan_bytes_per_panel_(windows() * (PairRun::kWindowBytes + int64_t{sizeof(PairRun)})),
-      group_bytes_(
-          round_up<int64_t>(panel_bytes_ + sum_bytes_ +
-                                plan_bytes_per_panel_ * divide_up(order.columns, kernel.panel_columns()),
-                            kCacheLine)) {}
+      group_bytes_(round_up<int64_t>(
+          panel_bytes_ + sum_bytes_ + plan_bytes_per_panel_ * divide_up(order.columns, panel_columns()),
+          kCacheLine)) {}
 
 void IntegerMatrix::add_to(KernelWeights& weights, const Tensor& source, const Value* zeros,
                            int64_t count) const {
@@ -115,7 +114,7 @@ void IntegerMatrix::add_to(KernelWeights& weights, const Tensor& source, const V
                       {order_.groups, order_.columns, order_.has_columns_last ? 0 : order_.taps,
                        order_.depthwise_width > 0 ? -order_.depthwise_width : order_.segments},
                       count * byte_size()};
-  text("i8 {}x{}{} {}", kernel_->panel_vectors, kernel_->lanes, kernel_->adds_pairs() ? "p" : "", wanted)
+  text("i8 {}x{}{} {}", panel_columns() / lanes(), lanes(), has_runs() ? "p" : "", wanted)
       .copy(layout.format.data(), layout.format.size() - 1);
   weights.add(source, layout, [&](const Tensor& elements, std::byte* packed) {
     const int32_t shift = fitting_shift(elements, wanted);
@@ -137,7 +136,7 @@ void IntegerMatrix::pack_shifted(const std::byte* source, int32_t shift, std::by
   for (int64_t group = 0; group < order_.groups; ++group)
     std::memset(packed + kHeaderBytes + group * group_bytes_ + panel_bytes_, 0, group_bytes_ - panel_bytes_);
   const std::vector<int64_t> sources = order_.sources();
-  const int64_t width = kernel_->panel_columns();
+  const int64_t width = panel_columns();
   const int64_t panels = divide_up(order_.columns, width);
   const auto pack_panels = [&](int64_t begin, int64_t end, int) {
     for (int64_t index = begin; index < end; ++index)
@@ -156,7 +155,7 @@ void IntegerMatrix::pack_panel(const uint8_t* source, std::span<const int64_t> s
   auto* weights = const_cast<int8_t*>(place.panel);
   auto* quads = reinterpret_cast<uint32_t*>(weights);
   auto* sums = const_cast<int32_t*>(column_sums(packed, group, column));
-  const int64_t width = place.vectors * kernel_->lanes;
+  const int64_t width = place.vectors * lanes();
   const int64_t count = std::min(width, order_.columns - column);
   const int64_t step = order_.has_columns_last ? 1 : order_.depth();
   for (int64_t quad = 0; quad < depth_quads(); ++quad, quads += width) {
@@ -165,7 +164,7 @@ void IntegerMatrix::pack_panel(const uint8_t* source, std::span<const int64_t> s
     std::fill(quads + count, quads + width, 0);
     add_quads(quads, count, sums);
   }
-  if (kernel_->adds_pairs()) {
+  if (has_runs()) {
     plan_pair_runs({weights, width, order_.segments, order_.quads()}, const_cast<PairRun*>(place.runs),
                    const_cast<uint8_t*>(place.orders));
   }
@@ -174,10 +173,10 @@ void IntegerMatrix::pack_panel(const uint8_t* source, std::span<const int64_t> s
 IntegerTiles IntegerMatrix::panel(const std::byte* packed, int64_t group, int64_t column) const {
   const std::byte* start = group_start(packed, group);
   const std::byte* plan =
-      start + panel_bytes_ + sum_bytes_ + column / kernel_->panel_columns() * plan_bytes_per_panel_;
+      start + panel_bytes_ + sum_bytes_ + column / panel_columns() * plan_bytes_per_panel_;
   return {.quads = order_.quads(),
           .panel = reinterpret_cast<const int8_t*>(start) + 4 * depth_quads() * column,
-          .vectors = std::min(kernel_->panel_vectors, divide_up(order_.columns - column, kernel_->lanes)),
+          .vectors = std::min(panel_columns() / lanes(), divide_up(order_.columns - column, lanes())),
           .runs = reinterpret_cast<const PairRun*>(plan),
           .orders = reinterpret_cast<const uint8_t*>(plan) + windows() * sizeof(PairRun)};
 }

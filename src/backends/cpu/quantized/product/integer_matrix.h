@@ -56,16 +56,23 @@ class IntegerMatrix {
   /// The weights of the panel that starts at `column`.
   IntegerTiles panel(const std::byte* packed, int64_t group, int64_t column) const;
 
+  /// Depthwise weights have a panel for each strip, whatever the microkernel.
+  int64_t panel_columns() const {
+    return order_.depthwise_width > 0 ? kStripColumns : kernel_->panel_columns();
+  }
   /// How many quads each column has.
   int64_t depth_quads() const { return order_.segments * order_.quads(); }
   /// The most runs that a panel may have.
   int64_t windows() const {
-    return kernel_->adds_pairs() ? order_.segments * divide_up(order_.quads(), PairRun::kWindowQuads) : 0;
+    return has_runs() ? order_.segments * divide_up(order_.quads(), PairRun::kWindowQuads) : 0;
   }
 
  private:
   static constexpr int64_t kHeaderBytes = kCacheLine;
 
+  bool has_runs() const { return kernel_->adds_pairs() && order_.depthwise_width == 0; }
+  /// The columns of the last panel are padded to a multiple of this.
+  int64_t lanes() const { return order_.depthwise_width > 0 ? kStripColumns : kernel_->lanes; }
   const std::byte* group_start(const std::byte* packed, int64_t group) const {
     return packed + kHeaderBytes + group * group_bytes_;
   }

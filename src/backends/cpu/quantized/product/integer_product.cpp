@@ -1,21 +1,23 @@
 #include "backends/cpu/quantized/product/integer_product.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace skewline::cpu {
 namespace {
 
 /// The sums of this many rows stay in the first-level cache until they are finished. Every tile divides it.
-constexpr int64_t kChunkRows = 24;
-constexpr int64_t kMaxBlockRows = 10 * kChunkRows;
+constexpr int64_t kChunkRows = 48;
+constexpr int64_t kMaxBlockRows = 5 * kChunkRows;
 /// Smaller blocks would spend their time on reading the weights.
-constexpr int64_t kLeastBlockRows = 2 * kChunkRows;
+constexpr int64_t kLeastBlockRows = kChunkRows;
 /// For fewer, narrow runs save less than it takes to centre them.
 constexpr int64_t kLeastCentredRows = 6;
 constexpr int64_t kTasksPerThread = 12;
 constexpr int64_t kMinTaskProducts = 1 << 18;
 /// Finishing a sum takes about as long as this many of its products.
 constexpr int64_t kProductsPerFinish = 32;
+constexpr std::array<int64_t, 1> kOneSegment{0};
 
 struct Block {
   int64_t group;
@@ -44,9 +46,12 @@ struct Product {
                 has_weight_zeros ? row_sums.data() : nullptr);
     const MatrixOrder& order = matrix.order();
     const IntegerMicrokernel& kernel = matrix.kernel();
-    int16_t* offsets = kernel.adds_pairs() && block.rows >= kLeastCentredRows
-                           ? device.scratch<int16_t>(worker, 2 * kStripColumns * matrix.windows())
-                           : nullptr;
+    const int64_t offset_count = block.rows < kLeastCentredRows ? 0 : 2 * kStripColumns * matrix.windows();
+    const int64_t copied = rows.gathered_bytes == 0 ? 0 : block.rows * 4 * order.quads() + kRowSlack;
+    auto* scratch = device.scratch<int16_t>(worker, offset_count + divide_up<int64_t>(copied, 2));
+    int16_t* offsets = offset_count > 0 ? scratch : nullptr;
+    if (copied > 0)
+      gather(std::span(starts).first(block.rows), reinterpret_cast<uint8_t*>(scratch + offset_count));
     Panels room;
     for (int64_t column = block.column; column < block.column_end; column += kStripColumns) {
       IntegerEpilogue::Strip strip = epilogue.strip(
@@ -75,12 +80,25 @@ struct Product {
     }
   }
 
+  void gather(std::span<const uint8_t*> starts, uint8_t* copy) const {
+    const std::span segments = rows.segments;
+    const int64_t length = rows.gathered_bytes;
+    const int64_t stride = 4 * matrix.order().quads();
+    for (const uint8_t*& start : starts) {
+      const uint8_t* source = std::exchange(start, copy);
+      // The next segment overwrites what is copied too much.
+      for (uint8_t* to = copy; const int64_t segment : segments)
+        std::memcpy(std::exchange(to, to + length), source + segment, kRowSlack);
+      copy += stride;
+    }
+  }
+
   /// While the block's rows pass a panel, its fellow in the next strip is fetched at the pace that just gets
   /// all of it.
   IntegerTiles panel_at(const Block& block, int64_t column) const {
     const IntegerMicrokernel& kernel = matrix.kernel();
     IntegerTiles tiles = matrix.panel(packed, block.group, column);
-    tiles.segments = rows.segments;
+    tiles.segments = rows.gathered_bytes == 0 ? rows.segments : kOneSegment;
     if (column + kStripColumns < matrix.order().columns) {
       const int64_t tile_count = std::max<int64_t>(block.rows / kernel.tile_rows, 1);
       tiles.fetch_step = std::min<int64_t>(divide_up(4 * kernel.panel_columns(), tile_count), kCacheLine);
@@ -121,6 +139,9 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
   if (splits_rows && tasks > 1)
     row_blocks = std::min(
         units, round_up(std::max({row_blocks, std::min(tasks, rows.count / kLeastBlockRows)}), threads));
+  // With few strips, a slow thread would hold up the others.
+  if (!splits_rows)
+    row_blocks = std::max(row_blocks, std::min(divide_up(tasks / 2, strips), rows.count / kLeastBlockRows));
   const int64_t column_blocks = std::min(strips, divide_up(tasks, std::max<int64_t>(row_blocks, 1)));
 
   const Product product{rows, matrix, packed, epilogue, crew.device};
@@ -142,7 +163,6 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
 
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
                     const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew) {
-  static constexpr std::array<int64_t, 1> kOneSegment{0};
   const int64_t depth = matrix.order().depth();
   const auto locate = [&](int64_t, int64_t row, std::span<const uint8_t*> starts, int32_t* sums) {
     const uint8_t* start = codes + (row - first) * depth;

@@ -5,8 +5,10 @@
 
 namespace skewline::cpu {
 
+/// How many bytes may be read past rows that are gathered, or whose segments are not whole quads.
+inline constexpr int64_t kRowSlack = 32;
+
 /// The left factor of an integer product. Its rows are read where they lie, so a convolution unfolds nothing.
-/// Up to three bytes past the end of a segment are read too.
 struct IntegerRows {
   /// Fills in the start of some rows, from `first` on, and unless `sums` is null the sum of each one's codes.
   using Locate =
@@ -17,6 +19,9 @@ struct IntegerRows {
   /// The offsets of a row's segments from its start.
   std::span<const int64_t> segments;
   Locate locate;
+  /// If it is not 0, the segments have this many bytes, at most kRowSlack. They are then copied together, and
+  /// the matrix has one segment.
+  int64_t gathered_bytes = 0;
 };
 
 /// All threads of a device, or one of its workers alone. A product uses their scratch memory.
@@ -32,9 +37,6 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
 /// The same for `count` rows that follow each other, of which the first gives row `first` of the result.
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
                     const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew);
-
-/// How many bytes may be read past the last row.
-inline constexpr int64_t kRowSlack = 3;
 
 Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights);
 Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights);

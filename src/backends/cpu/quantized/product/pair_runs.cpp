@@ -13,8 +13,6 @@ constexpr int64_t kMostPanelColumns = 32;
 /// Loops of this fixed length become vector code.
 constexpr int64_t kColumnsAtOnce = 8;
 
-/// Two products with codes of up to 255 fit 16 bits unless the weights add up to more than this, either way.
-constexpr int16_t kLargestPair = 128;
 /// Products with codes less 128 fit 16 bits if the magnitudes of the weights add up to no more than this.
 constexpr int16_t kLargestLane = 255;
 
@@ -50,7 +48,7 @@ struct LaneBounds {
     largest_pair = std::max(largest_pair, other.largest_pair);
   }
 
-  bool pairs_fit() const { return largest_pair <= kLargestPair; }
+  bool pairs_fit() const { return largest_pair <= PairRun::kLargestPair; }
   bool is_narrow() const {
     int16_t largest = 0;
     for (const int16_t sum : magnitudes) largest = std::max(largest, sum);
@@ -102,7 +100,7 @@ class Matchmaker {
     int16_t largest = 0;
     for (size_t column = 0; column < first.size(); ++column)
       largest = std::max(largest, magnitude(first[column] + second[column]));
-    return largest <= kLargestPair;
+    return largest <= PairRun::kLargestPair;
   }
 
   /// Trades a member with another pair, so that both fit.

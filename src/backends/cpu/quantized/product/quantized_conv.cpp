@@ -7,15 +7,22 @@
 namespace skewline::cpu {
 namespace {
 
-/// A row of taps is one segment where its pixels follow each other in memory.
+/// How many taps follow each other in memory: a row of them, or one.
+int64_t segment_taps(const Node& conv, const Sizes& filters) {
+  const Ints dilations = conv.attributes.integers("dilations", {1});
+  const bool joins_rows =
+      conv.attributes.integer("group", 1) == 1 && !dilations.empty() && dilations.back() == 1;
+  return joins_rows ? std::max<int64_t>(filters.back(), 1) : 1;
+}
+
+/// Short segments, such as those of a picture's three channels, are gathered into one.
 MatrixOrder conv_order(const Node& conv, const Sizes& filters) {
   const int64_t groups = conv.attributes.integer("group", 1);
   if (groups < 1 || filters[0] % groups != 0)
     fail<ModelError>("{} cannot have {} groups for {} filters", conv.describe(), groups, filters[0]);
   const int64_t taps = volume(filters, 2);
-  const Ints dilations = conv.attributes.integers("dilations", {1});
-  const bool joins_rows = groups == 1 && !dilations.empty() && dilations.back() == 1 && taps > 0;
-  return {groups, filters[0] / groups, filters[1], taps, joins_rows ? taps / filters.back() : taps};
+  const int64_t joined = segment_taps(conv, filters);
+  return {groups, filters[0] / groups, filters[1], taps, joined * filters[1] < kRowSlack ? 1 : taps / joined};
 }
 
 /// Each window is read where it lies, in a copy of the image that has its padding if it needs any.
@@ -28,7 +35,9 @@ class QuantizedConv {
         data_(shapes.slot(form.data())),
         weights_(form.weights()->is_constant() ? kNoSlot : shapes.slot(form.weights())) {
     const MatrixOrder& order = matrix_.order();
-    is_copied_ = order.taps / order.segments * order.channels % 4 != 0;
+    const int64_t joined = segment_taps(*form.product, shapes.sizes(form.weights()));
+    gathered_bytes_ = order.taps / joined > order.segments ? joined * order.channels : 0;
+    is_copied_ = gathered_bytes_ > 0 || joined * order.channels % 4 != 0;
     for (size_t index = 0; const Window::Axis& axis : window_.axes) {
       padded_[index++] = axis.pad_before + axis.input + axis.pad_after;
       is_copied_ = is_copied_ || axis.pad_before + axis.pad_after > 0;
@@ -41,8 +50,7 @@ class QuantizedConv {
       taps_.push_back(pixel_at(0, tap / width.kernel / height.kernel * depth.dilation,
                                tap / width.kernel % height.kernel * height.dilation,
                                tap % width.kernel * width.dilation));
-      if (tap % (order.taps / order.segments) == 0)
-        segments_.push_back(taps_.back() * window_.input_channels);
+      if (tap % joined == 0) segments_.push_back(taps_.back() * window_.input_channels);
     }
   }
 
@@ -66,8 +74,8 @@ class QuantizedConv {
 
     const auto locate_rows = [&](int64_t group, int64_t first, std::span<const uint8_t*> starts,
                                  int32_t* row_sums) { locate(image, sums, group, first, starts, row_sums); };
-    multiply({0, window_.output_rows() * window_.width().output, segments_, locate_rows}, matrix_, packed,
-             epilogue, {frame.device()});
+    multiply({0, window_.output_rows() * window_.width().output, segments_, locate_rows, gathered_bytes_},
+             matrix_, packed, epilogue, {frame.device()});
   }
 
  private:
@@ -140,6 +148,7 @@ class QuantizedConv {
   Slot data_;
   /// kNoSlot if they are packed already.
   Slot weights_;
+  int64_t gathered_bytes_;
   bool is_copied_;
   std::array<int64_t, 3> padded_{};
   /// From the first pixel of a window: the taps in pixels, and the segments in bytes.
