@@ -10,10 +10,19 @@
 namespace skewline::python {
 namespace {
 
-using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
 
-Datum numbers(std::string_view type, const Sizes& shape, const InputBytes& bytes, bool copy) {
+/// The bytes of a dense array, which must outlive them. DLPack's exchange would cost a small request dear.
+std::span<const std::byte> bytes_in(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const std::span bytes(static_cast<const std::byte*>(buffer.buf), static_cast<size_t>(buffer.len));
+  PyBuffer_Release(&buffer);
+  return bytes;
+}
+
+Datum numbers(std::string_view type, const Sizes& shape, nb::handle array, bool copy) {
+  const std::span<const std::byte> bytes = bytes_in(array);
   const std::optional<DType> dtype = dtype_named(type);
   if (!dtype) fail<InputError>("ONNX has no element type {}", type);
   const Tensor view = Tensor::view(*dtype, shape, bytes.data());

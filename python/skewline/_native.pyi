@@ -1,6 +1,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ class Datum:
     dtype: str
     shape: list[int]
     @staticmethod
-    def of_numbers(dtype: str, shape: Sequence[int], data: NDArray[np.uint8], copy: bool, /) -> Datum: ...
+    def of_numbers(dtype: str, shape: Sequence[int], data: NDArray[Any], copy: bool, /) -> Datum: ...
     @staticmethod
     def of_strings(shape: Sequence[int], strings: list[str], /) -> Datum: ...
     @staticmethod

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from skewline._native import Datum, InputError, ValueInfo
 
 # ONNX packs these into bytes, and NumPy gives each element a byte of its own.
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+# By NumPy's number for each, since asking a dtype for its name takes microseconds.
+_PLAIN_NAMES = {np.dtype(code).num: np.dtype(code).name for code in "?bhilqBHILQefd"}
 _MAP_VALUES = {"float": np.float32, "double": np.float64, "int64": np.int64}
 
 
+@cache
 def _dtype_named(name: str) -> np.dtype[Any]:
     if name == "string":
         return np.dtype(object)
@@ -64,6 +68,10 @@ def _from_python_values(value: object, dtype: str) -> NDArray[Any]:
 
 def to_datum(value: Any, info: ValueInfo | None, borrow: bool) -> Datum:  # noqa: ANN401
     """With `borrow`, the result may use the memory of `value`, which the caller then keeps alive."""
+    if type(value) is np.ndarray:
+        dtype = value.dtype
+        if (name := _PLAIN_NAMES.get(dtype.num)) and dtype.isnative and value.flags.c_contiguous:
+            return Datum.of_numbers(name, value.shape, value, not borrow)
     declared = info.type if info else ""
     if value is None:
         return Datum()
@@ -104,4 +112,4 @@ def from_datum(datum: Datum) -> Any:  # noqa: ANN401
     data = datum.bytes()
     if bits := _PACKED_BITS.get(name):
         data = _unpack(data, bits, math.prod(shape))
-    return data.view(_dtype_named(name)).reshape(shape)
+    return np.ndarray(shape, _dtype_named(name), data)

@@ -102,6 +102,7 @@ class CpuBackend final : public Backend {
     const RewriteOptions options{
         .evaluator = &evaluator, .max_growth = kSmallConstant, .opset = newest_opset(), .only_backend = id};
     place_bodies(*module.graph, id);
+    apply_rules(module, widening_rules(), options);
     apply_rules(module, concatenate({block_rules(), quantized_group_rules()}), options);
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module, concatenate({activation_rules(), swish_rules(), normalization_rules()}), options);

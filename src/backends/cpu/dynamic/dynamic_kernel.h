@@ -24,6 +24,9 @@ std::vector<DynamicKernel> all_dynamic_kernels();
 /// Null if none accepts the node.
 const DynamicKernel* find_dynamic_kernel(const Node& node);
 
+/// For a Slice at a place that is data, such as a loop's counter, where a plan would seldom be used twice.
+const DynamicKernel& unplanned_slice();
+
 inline bool is_loop(const Node& node) { return node.is("Loop") || node.is("Scan"); }
 inline bool is_dynamic(const Node& node) { return is_loop(node) || find_dynamic_kernel(node) != nullptr; }
 

@@ -115,22 +115,6 @@ void powers(const MapArguments& a) {
     static_cast<Base*>(a.out)[i] = power(element<Base>(a.in[0], i), element<Exponent>(a.in[1], i));
 }
 
-float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-/// Whole matrices of weights pass through this, and the compiler makes vectors of a loop of fixed length.
-void widen_bfloat16(const MapArguments& a) {
-  constexpr size_t kBlock = 16;
-  auto* out = static_cast<float*>(a.out);
-  const Stream in = a.in[0];
-  const size_t count = a.count;
-  size_t done = 0;
-  for (; done + kBlock <= count; done += kBlock) {
-    const auto* block = in.at<uint16_t>(done);
-    for (size_t i = 0; i < kBlock; ++i) out[done + i] = from_bfloat16(block[i]);
-  }
-  for (; done < count; ++done) out[done] = from_bfloat16(element<uint16_t>(in, done));
-}
-
 /// Rounds to the nearest, and a tie to even.
 uint16_t to_bfloat16(float x) {
   constexpr uint16_t kNan = 0x7fc0;
@@ -263,7 +247,7 @@ MapFunction find_cast(DType from, DType to) {
   if (from == DType::Float32 && is_half(to))
     return to == DType::Float16 ? find_vector_map("ToFloat16") : unary<float, to_bfloat16>;
   if (is_half(from) && to == DType::Float32)
-    return from == DType::Float16 ? find_vector_map("FromFloat16") : widen_bfloat16;
+    return find_vector_map(from == DType::Float16 ? "FromFloat16" : "FromBFloat16");
   if (from == DType::Int32 && to == DType::Float32) return find_vector_map("FromInt32");
   MapFunction function = nullptr;
   visit_builtin(from, [&]<class From>(From) {

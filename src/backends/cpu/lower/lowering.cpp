@@ -86,9 +86,8 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
     const float factor = node.attributes.real(name, 1);
     return factor == 1 ? value : b.op("Mul", {value, b.scalar(value->dtype, factor)});
   };
-  Attributes storage;
-  if (const Attribute* kept = node.attributes.find(kKeptAs)) storage.add(*kept);
-  Value* product = scaled(b.op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}, storage), "alpha");
+  Value* product =
+      scaled(b.op("MatMul", {matrix(0, "transA"), matrix(1, "transB")}, storage_of(node)), "alpha");
   // As in BLAS, C is not read when beta is 0.
   if (!node.input(2) || node.attributes.real("beta", 1) == 0) return product;
   return b.op("Add", {product, scaled(node.input(2), "beta")});

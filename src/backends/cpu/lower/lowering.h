@@ -11,6 +11,9 @@ bool can_lower(const Node& node);
 /// The standard operators that have a kernel or a lowering, for at least some types. Sorted.
 std::vector<std::string> native_operators();
 
+/// Nodes of half precision become nodes of float32, which all other rules then know.
+RuleSet widening_rules();
+
 /// Convolutions and pools become their channels-last forms between Transposes, most of which then cancel.
 /// Operators without a kernel become those that define them, mostly arithmetic, which is at home in any
 /// layout.

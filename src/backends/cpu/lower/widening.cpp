@@ -7,9 +7,15 @@
 #include "backends/cpu/matmul/half_weights.h"
 #include "ops/operator_table.h"
 
-// Narrow types are computed in a wider one, and each result is rounded back.
+// Narrow types are computed in a wider one.
 namespace skewline::cpu {
 namespace {
+
+/// Marks a Cast that gives a result the half type that the model declares. Nodes that are widened themselves
+/// read past it, so float32 is kept between them, as in ONNX Runtime. The model's own Casts always round.
+constexpr const char* kRestoresType = "skewline.restores_type";
+
+bool restores_type(const Node* cast) { return cast && cast->attributes.find(kRestoresType); }
 
 DType widened(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
@@ -21,12 +27,15 @@ const Value* constant_behind(const Value* value) {
 
 /// Small weights are faster in float32, and so are all but the largest that Winograd's algorithm could take.
 bool keeps_weights_narrow(const Node& node) {
+  const bool convolves = node.type == "Conv" || node.type == "FusedConv";
+  const bool multiplies = node.type == "MatMul" || node.type == "Gemm" || node.type == "FusedMatMul" ||
+                          node.type == "FusedGemm" || node.type == "GemmFastGelu" ||
+                          (node.type == "Attention" && node.domain == kMicrosoftDomain);
   constexpr int64_t kLeastWeights = 1 << 15;
   constexpr int64_t kLeastInWindows = 1 << 19;
-  const Value* weights =
-      node.is("MatMul") || node.is("Gemm") || node.is("Conv") ? constant_behind(node.input(1)) : nullptr;
+  const Value* weights = convolves || multiplies ? constant_behind(node.input(1)) : nullptr;
   if (!weights) return false;
-  const bool has_window = node.is("Conv") && volume(weights->tensor.shape(), 2) > 1;
+  const bool has_window = convolves && volume(weights->tensor.shape(), 2) > 1;
   return weights->tensor.size() >= (has_window ? kLeastInWindows : kLeastWeights);
 }
 
@@ -57,6 +66,8 @@ Tensor widened_constant(const Tensor& constant) {
 }
 
 Value* widened_operand(const Node& node, Value* operand, Builder& b) {
+  if (const Node* before = b.producer(operand, "Cast"); restores_type(before) && !node.is("Cast"))
+    return before->input(0);
   // A chain converts as it reads, so what is large need not be held twice.
   constexpr int64_t kMostInChain = 1 << 15;
   const Value* constant = constant_behind(operand);
@@ -66,12 +77,19 @@ Value* widened_operand(const Node& node, Value* operand, Builder& b) {
   return constant == operand ? wide : b.like(*operand->producer(), {wide});
 }
 
-bool runs_in_float32(const Node& node) {
-  const auto holds_halves = [](const Value* value) { return is_half(value->dtype); };
-  if (std::ranges::none_of(node.operands(), holds_halves) &&
-      std::ranges::none_of(node.outputs(), holds_halves))
-    return false;
-  if (!node.subgraphs().empty() || is_runnable(node)) return false;
+/// A node that could move halves moves floats if it gets some, so that it does not come between two kernels.
+bool moves_wide_results(const Node& node) {
+  return !node.is("Cast") && !node.is("BitCast") &&
+         std::ranges::any_of(node.operands(), [&](const Value* operand) {
+           const Node* before = operand->producer("Cast");
+           return restores_type(before) && &before->graph() == &node.graph() &&
+                  before->placement == node.placement;
+         });
+}
+
+bool has_form_in_float32(const Node& node) {
+  // An embedding is widened after it has been looked up.
+  if (!node.subgraphs().empty() || node.type == "EmbedLayerNormalization") return false;
   Graph trial;
   std::vector<Value*> inputs;
   for (const Value* input : node.inputs()) {
@@ -89,12 +107,23 @@ bool runs_in_float32(const Node& node) {
   return is_runnable(wide) || can_lower(wide);
 }
 
+bool runs_in_float32(const Node& node) {
+  const auto holds_halves = [](const Value* value) { return is_half(value->dtype); };
+  return (std::ranges::any_of(node.operands(), holds_halves) ||
+          std::ranges::any_of(node.outputs(), holds_halves)) &&
+         !is_runnable(node) && has_form_in_float32(node);
+}
+
 Replacement compute_in_float32(Node& node, Builder& b) {
   std::vector<Value*> inputs;
   for (Value* input : node.inputs()) inputs.push_back(input ? widened_operand(node, input, b) : nullptr);
   std::vector<Value*> results = b.node(widened_operator(node), inputs, node.output_count()).outputs();
   for (size_t index = 0; index < results.size(); ++index) {
-    if (node.output(index)->is_used()) results[index] = cast(results[index], node.output(index)->dtype, b);
+    const DType declared = node.output(index)->dtype;
+    if (!node.output(index)->is_used() || !is_half(declared)) continue;
+    Attributes attributes{{"to", static_cast<int64_t>(declared)}};
+    if (!node.is("Cast")) attributes.set(kRestoresType, int64_t{1});
+    results[index] = b.op("Cast", {results[index]}, std::move(attributes));
   }
   return results;
 }
@@ -125,6 +154,17 @@ std::vector<Lowering> widening_lowerings() {
   return {{"compute-in-float32", {}, runs_in_float32, compute_in_float32},
           {"compute-contributed-in-float32", {}, runs_in_float32, compute_in_float32, kMicrosoftDomain},
           {"interpolate-in-floats", {"Resize", "Upsample"}, interpolates_integers, interpolate_in_floats}};
+}
+
+RuleSet widening_rules() {
+  RuleSet rules;
+  for (const Lowering& lowering : widening_lowerings()) rules.push_back(rule_of(lowering));
+  // Not among the layout rules, which move Transposes past Casts the other way.
+  const auto moves_floats = [](const Node& node) {
+    return moves_wide_results(node) && has_form_in_float32(node);
+  };
+  rules.push_back(rule_of({"move-in-float32", {}, moves_floats, compute_in_float32}));
+  return rules;
 }
 
 }  // namespace skewline::cpu

@@ -85,7 +85,7 @@ class Cutter {
     const auto is_undecided = [&](const Guard& guard) { return data_of_region_.contains(guard.condition); };
     if (is_closed_ || stands_alone || std::ranges::any_of(guards_of(node, graph_), is_undecided) ||
         (node.is("If") && data_of_region_.contains(node.input(0)))) {
-      regions.push_back({&graph_});
+      regions.push_back({.graph = &graph_, .is_shaped_by_data = stands_alone});
       data_of_region_ = {};
     }
     regions.back().nodes.push_back(&node);

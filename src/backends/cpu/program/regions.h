@@ -32,6 +32,8 @@ struct Region {
   std::vector<const Value*> outputs{};
   /// The inputs that it may write over, and the outputs whose memory it may use again.
   std::vector<const Value*> reusable{};
+  /// Whether it is one node, which takes the sizes of its results from data.
+  bool is_shaped_by_data = false;
 };
 
 std::vector<Region> cut_into_regions(const Graph& graph);

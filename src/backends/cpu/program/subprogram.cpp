@@ -51,7 +51,8 @@ void Subprogram::add_step(const Region& region, const WeightStore& store, Thread
     for (const Value* value : values) numbers.push_back(number(value));
   };
   const Node& node = *region.nodes.front();
-  if (!is_dynamic(node)) {
+  step.kernel = region.is_shaped_by_data && node.is("Slice") ? &unplanned_slice() : find_dynamic_kernel(node);
+  if (!step.kernel && !is_loop(node)) {
     step.sequence.emplace(region, store, pool);
     list(region.inputs, step.inputs);
     list(region.outputs, step.outputs);
@@ -62,10 +63,7 @@ void Subprogram::add_step(const Region& region, const WeightStore& store, Thread
     step.guards.emplace_back(number(condition), wanted);
   list(node.inputs(), step.inputs);
   list(node.outputs(), step.outputs);
-  if (is_loop(node))
-    list(step.loop.emplace(node, store, pool).captures(), step.inputs);
-  else
-    step.kernel = find_dynamic_kernel(node);
+  if (is_loop(node)) list(step.loop.emplace(node, store, pool).captures(), step.inputs);
 }
 
 void Subprogram::find_last_uses() {

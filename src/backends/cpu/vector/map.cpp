@@ -95,6 +95,25 @@ void conversion(const MapArguments& arguments) {
   });
 }
 
+/// Weights of half precision pass through this for every product, so whole vectors have a loop of their own.
+template <class Half>
+void widening(const MapArguments& arguments) {
+  MapArguments rest = arguments;
+  const Stream in = rest.in[0];
+  const hn::Rebind<Half, Floats> halves;
+  auto* out = static_cast<float*>(rest.out);
+  const size_t whole = rest.count / (2 * lanes()) * (2 * lanes());
+  for (size_t i = 0; i < whole; i += 2 * lanes()) {
+    const Half* from = in.at<Half>(i);
+    Whole::store(hn::PromoteTo(Floats(), hn::LoadU(halves, from)), out + i);
+    Whole::store(hn::PromoteTo(Floats(), hn::LoadU(halves, from + lanes())), out + i + lanes());
+  }
+  rest.in[0].data = in.at<Half>(whole);
+  rest.out = out + whole;
+  rest.count -= whole;
+  conversion<Half, float>(rest);
+}
+
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2
 // Without the instructions, Highway's conversions lose NaN and infinity.
 template <class From, class To>
@@ -104,7 +123,7 @@ void half_conversion(const MapArguments& a) {
 constexpr MapFunction kFromFloat16 = half_conversion<_Float16, float>;
 constexpr MapFunction kToFloat16 = half_conversion<float, _Float16>;
 #else
-constexpr MapFunction kFromFloat16 = conversion<hwy::float16_t, float>;
+constexpr MapFunction kFromFloat16 = widening<hwy::float16_t>;
 constexpr MapFunction kToFloat16 = conversion<float, hwy::float16_t>;
 #endif
 
@@ -223,6 +242,7 @@ MapFunction find_map(std::string_view name) {
       {"Greater", comparison<is_greater>},
       {"FromInt32", conversion<int32_t, float>},
       {"FromFloat16", kFromFloat16},
+      {"FromBFloat16", widening<hwy::bfloat16_t>},
       {"ToFloat16", kToFloat16},
       {"Identity", unary<identity>},
       {"Abs", unary<absolute>},

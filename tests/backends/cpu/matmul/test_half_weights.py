@@ -32,6 +32,16 @@ def test_products(half, body, x, w, draw):
     assert_same([np.float32(got)], want, float(ml_dtypes.finfo(half).eps) / 2)
 
 
+def test_float32_is_kept_between_nodes_but_casts_round():
+    feed = {"x": np.float16([[2048, 4096]]), "n": np.array([2049])}
+    body = """s = Add(x, one)  t = Transpose(s)  u = Transpose(x)  y = Sub(t, u)
+              wide = Cast<to = 1>(s)  c = Cast<to = 10>(n)  z = Sub(c, x)"""
+    session = skewline.InferenceSession(model_of(body, feed, "y wide z", one=np.float16(1)), backend="native")
+    assert_same(
+        session.run(None, feed), [np.float16([[1], [1]]), np.float32(feed["x"]), np.float16([[0, -2048]])]
+    )
+
+
 def test_random_numbers():
     feed = {"x": np.zeros(4000, np.float16)}
     model = model_of("y = RandomNormalLike<dtype = 10, mean = 3.0, seed = 1.0>(x)", feed)

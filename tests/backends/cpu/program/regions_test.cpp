@@ -23,7 +23,7 @@ TEST(Regions, AnIfOnAShapeCutsNothingAndOneOnDataCutsOnce) {
   EXPECT_EQ(regions_of(start + "n = ArgMax (x)" + rest), "ArgMax Less | Neg Abs If Exp");
 }
 
-TEST(Regions, NewDataPlansOnlyTheNodeThatItShapes) {
+TEST(Regions, ASliceAtANewPlacePlansNothing) {
   const Module module = parse(R"(
     g (float[9] x, int64[1] start) => (float[] y) <int64[1] two = {2}> {
       a = Neg (x)  end = Add (start, two)  s = Slice (a, start, end)  b = Abs (s)  y = Mul (b, s)
@@ -37,8 +37,8 @@ TEST(Regions, NewDataPlansOnlyTheNodeThatItShapes) {
     EXPECT_EQ(floats_of(program.run({x, Tensor::of<int64_t>({1}, {start})}, cache)[0]),
               (std::vector{-first * first, -(first + 1) * (first + 1)}));
   }
-  // One before the slice, one after it, and one for each start.
-  EXPECT_EQ(cache.size(), 5U);
+  // One before the slice, and one after it.
+  EXPECT_EQ(cache.size(), 2U);
 }
 
 TEST(Regions, WhatComesAfterTheLastVaryingSizeIsPlannedOnce) {

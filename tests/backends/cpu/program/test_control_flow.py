@@ -120,6 +120,19 @@ def test_nested_loops_slice_by_their_counters(draw):
     )
 
 
+def test_a_slice_at_places_that_are_data(draw):
+    far = 2**63 - 1
+    places = [([1, -1], [far, -far], [2, -2]), ([-99, 3], [99, 3], [1, 1]), ([2, 9], [0, -9], [-far, -3])]
+    check(
+        "s = Slice(x, starts, ends, axes, steps)  y = Neg(s)",
+        [
+            {"x": draw(5, 3, 7), "starts": np.array(a), "ends": np.array(b), "steps": np.array(c)}
+            for a, b, c in places
+        ],
+        axes=np.array([0, -1]),
+    )
+
+
 @pytest.mark.parametrize(
     "layout",
     [

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/lower/definitions.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "ops/operator_table.h"
 
 // ONNX Runtime's Attention and MultiHeadAttention become the standard Attention, with one mask that is added.
@@ -110,7 +111,7 @@ bool projects_plainly(const Node& node) { return has_plain_extras(node, 6) && no
 
 Replacement project_and_attend(Node& node, Builder& b) {
   const HeadsWriter writer(node, b);
-  Value* all = b.op("MatMul", {node.input(0), node.input(1)});
+  Value* all = b.op("MatMul", {node.input(0), node.input(1)}, storage_of(node));
   if (node.input(2)) all = b.op("Add", {all, node.input(2)});
   Ints widths = node.attributes.integers("qkv_hidden_sizes");
   if (widths.empty()) widths.assign(3, node.input(1)->dim(1).value() / 3);

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
+#include "backends/cpu/matmul/half_weights.h"
 #include "ops/axes.h"
 #include "ops/operator_table.h"
 
@@ -92,7 +93,7 @@ bool has_embedding_tables(const Node& node) {
   const auto holds_ids = [&](EmbeddingInput slot) {
     return !node.input(slot) || is_index(node.input(slot)->dtype);
   };
-  return node.input(kWords)->rank() == 2 && is_wide_float(node.input(kWordTable)->dtype) &&
+  return node.input(kWords)->rank() == 2 && is_float(node.input(kWordTable)->dtype) &&
          std::ranges::all_of(std::array{kPlaceTable, kScale, kShift}, is_table) &&
          (!node.input(kSegments) || is_table(kSegmentTable)) &&
          std::ranges::all_of(std::array{kWords, kSegments, kSeen, kPlaces}, holds_ids);
@@ -131,7 +132,7 @@ Value* turned_factor(const Node& node, size_t slot, Builder& b) {
 }
 
 Replacement spell_out_product(Node& node, Builder& b) {
-  Value* product = b.op("MatMul", {turned_factor(node, 0, b), turned_factor(node, 1, b)});
+  Value* product = b.op("MatMul", {turned_factor(node, 0, b), turned_factor(node, 1, b)}, storage_of(node));
   if (node.type == "GemmFastGelu") return fast_gelu(plus(product, node.input(2), b), b);
   return b.op("Mul", {product, b.scalar(product->dtype, node.attributes.real("alpha", 1))});
 }

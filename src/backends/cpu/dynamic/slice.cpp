@@ -1,0 +1,50 @@
+#include "backends/cpu/dynamic/dynamic_kernel.h"
+#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/movement/strided_copy.h"
+#include "backends/cpu/program/charged_tensor.h"
+#include "base/fail.h"
+#include "ir/dtype.h"
+#include "ops/axes.h"
+
+namespace skewline::cpu {
+namespace {
+
+std::vector<Tensor> slice_directly(const Node& node, std::span<const Tensor> inputs, Device& device) {
+  const Tensor& data = inputs[0];
+  std::vector<Facts> facts(inputs.size());
+  std::vector<const Facts*> given(inputs.size());
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (!inputs[slot]) continue;
+    facts[slot] = slot == 0 ? Facts{{data.dtype(), shape_from(data.shape())}} : Facts::of(inputs[slot]);
+    given[slot] = &facts[slot];
+  }
+  const auto ranges = slice_ranges(OpView(node, std::move(given)));
+  const auto is_known = [](const SliceRange& range) {
+    return range.start.is_constant() && range.count.is_constant();
+  };
+  if (!ranges || !std::ranges::all_of(*ranges, is_known))
+    fail("its starts, ends, axes and steps are no short lists");
+
+  Sizes sizes;
+  StridedCopy::Layout from{dense_strides(data.shape())};
+  for (int64_t* stride = from.strides.data(); const SliceRange& range : *ranges) {
+    sizes.push_back(range.count.value());
+    if (range.count != 0) from.offset += range.start.value() * *stride;
+    *stride++ *= sizes.back() > 1 ? range.step : 1;
+  }
+  Tensor result = charged_tensor(data.dtype(), sizes, device.budget());
+  if (result.size() > 0) {
+    StridedCopy(sizes, from, {dense_strides(sizes)}, element_size(data.dtype()))
+        .run(data.bytes().data(), result.mutable_bytes().data(), device.pool());
+  }
+  return {std::move(result)};
+}
+
+}  // namespace
+
+const DynamicKernel& unplanned_slice() {
+  static constexpr DynamicKernel kKernel{"Slice", nullptr, slice_directly};
+  return kKernel;
+}
+
+}  // namespace skewline::cpu
