@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "device/supervision.h"
 
 namespace skewline {
 namespace {
@@ -160,6 +161,8 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
   };
   const std::unique_ptr<Program> streamed = step.is_streamed ? programs_.take(index, iteration) : nullptr;
   Device& device = programs_.device_of(replica, step);
+  std::optional<Profiling> for_caller;
+  if (auto& times = Supervision::of_this_thread().times) for_caller.emplace(device, *times);
   KernelObserver* observer = bindings_.observer.get();
   const bool is_timed = observer && replica == 0 && !device.profile && observer->wants_more(step.stage);
 

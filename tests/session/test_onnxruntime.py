@@ -1,8 +1,11 @@
 """Each piece of a script runs on ONNX Runtime and on `skewline.onnxruntime`, and must give the same."""
 
+import json
 import queue
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -98,6 +101,71 @@ def test_sizes_of_one_name_may_differ(runtime, path):
     assert_same(session.run(None, FEED), WANT)
 
 
+def test_a_declared_scalar_may_have_any_shape(runtime):
+    session = runtime.InferenceSession(
+        parse("g (float[N,4] x, float s) => (float[N,4] y) { y = Mul(x, s) }").SerializeToString()
+    )
+    for scale in (BIAS[:1], BIAS, np.array(BIAS[1]), Y):
+        assert_same(session.run(None, {"x": X, "s": scale}), [X * scale])
+
+
+def test_a_list_takes_the_type_of_its_input(runtime):
+    session = runtime.InferenceSession(
+        parse("g (int64[N] x) => (int64[N] y) { y = Neg(x) }").SerializeToString()
+    )
+    assert_same(session.run(None, {"x": [1.5, -2.5, True]}), [np.array([-1, 2, -1])])
+
+
+def test_the_file_may_go_once_it_is_loaded(runtime, path):
+    session = runtime.InferenceSession(path)
+    path.unlink()
+    assert session.get_modelmeta().version == 7
+    assert_same(session.run(["z"], {"x": X, "y": Y[:1]}), [X * Y[:1] + BIAS])
+
+
+@pytest.mark.parametrize(
+    ("body", "imports"), [("b = Neg(a)", ""), ("b = com.microsoft.Inverse(a)", ', "com.microsoft": 1')]
+)
+def test_terminate_ends_a_running_request(runtime, body, imports):
+    model = parse(
+        "g (int64 trips, float[2,2] x) => (float[2,2] y) { y = Loop(trips, , x) <body = b (int64 i, bool go, float[2,2] a)"
+        f" => (bool on, float[2,2] b) {{ on = Identity(go) {body} }}> }}",
+        imports=imports,
+    )
+    session, options, x = (
+        runtime.InferenceSession(model.SerializeToString()),
+        runtime.RunOptions(),
+        np.float32([[0, 2], [-4, 0]]),
+    )
+    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+    with pytest.raises(errors(runtime).Fail, match="terminate flag"):
+        session.run(None, {"trips": np.array(2**60), "x": x}, options)
+    options.terminate = False
+    assert_same(session.run(None, {"trips": np.array(2), "x": x}, options), [x])
+
+
+def test_profiling(runtime, path, tmp_path):
+    assert runtime.InferenceSession(path).end_profiling() == ""
+    options = runtime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "times")
+    session = runtime.InferenceSession(path, options)
+    for _ in range(3):
+        assert_same(session.run(None, FEED), WANT)
+    written = Path(session.end_profiling())
+    assert (written.parent, written.name[:6], session.get_profiling_start_time_ns() > 0) == (
+        tmp_path,
+        "times_",
+        True,
+    )
+    events = json.loads(written.read_text())
+    assert [event["name"] for event in events].count("model_run") == 3
+    kernels = [event for event in events if event["cat"] == "Node"]
+    assert sorted(op for k in kernels for op in k["args"]["op_name"].split("+")) == sorted(
+        ["Mul", "Add", "Neg"] * 3
+    )
+    assert all(k["name"].endswith("_kernel_time") and k["dur"] >= 0 and k["ph"] == "X" for k in kernels)
+
+
 def test_a_size_can_be_fixed(runtime, path):
     options = runtime.SessionOptions()
     options.add_free_dimension_override_by_name("N", 3)
@@ -152,6 +220,9 @@ def test_a_request_in_the_background(runtime, path):
 def test_values_and_bindings(runtime, path):
     session, value = runtime.InferenceSession(path), runtime.OrtValue.ortvalue_from_numpy(X)
     assert (value.shape(), value.data_type(), value.device_name()) == ([3, 4], "tensor(float)", "cpu")
+    assert (value.element_type(), value.tensor_size_in_bytes(), value.is_tensor_sequence()) == (1, 48, False)
+    halves = runtime.OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint16([1, 2]), onnx.TensorProto.BFLOAT16)
+    assert halves.data_type() == "tensor(bfloat16)"
     results = session.run_with_ort_values(None, {"x": value, "y": runtime.OrtValue.ortvalue_from_numpy(Y)})
     assert_same([result.numpy() for result in results], WANT)
 
@@ -176,3 +247,18 @@ def test_a_program_runs_unchanged(path, tmp_path):
     command = [sys.executable, "-m", "skewline.onnxruntime", tmp_path / "program.py", path]
     done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
     assert done.stdout.split() == ["skewline.onnxruntime", "__main__"]
+
+
+def test_a_module_runs_unchanged_with_its_children_and_the_tools_of_onnx_runtime(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import multiprocessing, sys, onnxruntime\n"
+        "def whose(): return onnxruntime.InferenceSession.__module__.split('.')[0]\n"
+        "if __name__ == '__main__':\n"
+        "    from onnxruntime import datasets\n"
+        "    session = onnxruntime.InferenceSession(datasets.get_example('sigmoid.onnx'))\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
+        "        print(whose(), pool.apply(whose), datasets.__name__, session.get_inputs()[0].name, sys.argv[1])\n"
+    )
+    command = [sys.executable, "-m", "skewline.onnxruntime", "-m", "program", "word"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, cwd=tmp_path)
+    assert done.stdout.split() == ["skewline", "skewline", "onnxruntime.datasets", "x", "word"]

@@ -1,16 +1,19 @@
 """ONNX Runtime's Python interface, on Skewline: `import skewline.onnxruntime as onnxruntime`."""
 
+import importlib
 import sys
-import warnings
+from typing import NoReturn
 
-from skewline._native import ModelMetadata
+from skewline._native import ModelMetadata, version
 from skewline.onnxruntime import capi
+from skewline.onnxruntime._install import TOOL_PACKAGES, install
 from skewline.onnxruntime._options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    refuse,
 )
 from skewline.onnxruntime._providers import get_all_providers, get_available_providers, get_device
 from skewline.onnxruntime._session import InferenceSession, NodeArg
@@ -33,24 +36,42 @@ __all__ = [
     "__version__",
     "capi",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
     "get_version_string",
     "install",
+    "preload_dlls",
+    "register_execution_provider_library",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 
-def install() -> None:
-    """Make `import onnxruntime` give this module from now on, for libraries that import it themselves."""
-    this = sys.modules[__name__]
-    if sys.modules.get("onnxruntime", this) is not this:
-        warnings.warn("onnxruntime was imported before install(), and those who did so keep it", stacklevel=2)
-        for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
-            del sys.modules[name]
-    sys.modules["onnxruntime"] = this
+def __getattr__(name: str) -> object:
+    """`from onnxruntime import quantization` would otherwise load that package under our name too."""
+    if name not in TOOL_PACKAGES or sys.modules.get("onnxruntime") is not sys.modules[__name__]:
+        raise AttributeError(f"skewline.onnxruntime has no '{name}'")
+    return importlib.import_module(f"onnxruntime.{name}")
+
+
+def get_build_info() -> str:
+    return f"Skewline {version}"
+
+
+def set_seed(seed: int) -> NoReturn:
+    refuse("set_seed; give the random nodes a seed attribute")
+
+
+def register_execution_provider_library(name: str, path: str) -> NoReturn:
+    refuse("register_execution_provider_library")
+
+
+def preload_dlls(*arguments: object, **keywords: object) -> None:
+    """This module uses no accelerator's libraries."""
 
 
 def get_version_string() -> str:
@@ -66,4 +87,8 @@ def set_default_logger_verbosity(verbosity: int) -> None:
 
 
 def disable_telemetry_events() -> None:
+    """Skewline sends none."""
+
+
+def enable_telemetry_events() -> None:
     """Skewline sends none."""

@@ -34,3 +34,19 @@ class RuntimeException(Error):
 
 class EPFail(Error):
     """Programs catch this from accelerators, which this module does not use."""
+
+
+class EngineError(Error):
+    """Programs may name this, but it is never raised."""
+
+
+class ModelLoaded(Error):
+    """Programs may name this, but it is never raised."""
+
+
+class NoModel(Error):
+    """Programs may name this, but it is never raised."""
+
+
+class NotFound(Error):
+    """Programs may name this, but it is never raised."""

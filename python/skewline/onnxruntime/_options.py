@@ -1,14 +1,26 @@
 """The options of a session and of a request. One that could change a result is honoured or refused."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
+from skewline._native import StopSource
 from skewline.onnxruntime import _errors
+from skewline.onnxruntime._providers import check_providers
 
 # Other entries tune ONNX Runtime's speed, or allow it to be less exact, which Skewline need not be.
-_REFUSED_ENTRIES = {"session.set_denormal_as_zero": "1", "session.load_model_format": "ORT"}
+# Each of these is refused unless it has the value that turns it off.
+_REFUSED_ENTRIES = {
+    "ep.context_enable": "0",
+    "session.disable_cpu_ep_fallback": "0",
+    "session.load_model_format": "ONNX",
+    "session.model_external_initializers_file_folder_path": "",
+    "session.optimized_model_external_initializers_file_name": "",
+    "session.save_model_format": "ONNX",
+    "session.set_denormal_as_zero": "0",
+}
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -42,7 +54,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(slots=True, kw_only=True)
 class SessionOptions:
-    """Of the fields, the first three have an effect. The others change no result."""
+    """Of the fields, the first four have an effect. The others change no result."""
 
     intra_op_num_threads: int = 0
     optimized_model_filepath: str | os.PathLike[str] = ""
@@ -62,9 +74,17 @@ class SessionOptions:
     logid: str = ""
     fixed_sizes: dict[str, int] = field(default_factory=dict, init=False)
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+    _has_providers: bool = field(default=False, init=False)
+
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        check_providers([name], [options])
+        self._has_providers = True
+
+    def has_providers(self) -> bool:
+        return self._has_providers
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        if _REFUSED_ENTRIES.get(key) == value:
+        if value not in ("", _REFUSED_ENTRIES.get(key, value)):
             refuse(f"{key}={value}")
         self._entries[key] = value
 
@@ -83,20 +103,34 @@ class SessionOptions:
     def add_external_initializers(self, names: object, values: object) -> NoReturn:
         refuse("add_external_initializers")
 
+    def add_external_initializers_from_files_in_memory(self, *files: object) -> NoReturn:
+        refuse("add_external_initializers_from_files_in_memory")
+
     def register_custom_ops_library(self, path: str) -> NoReturn:
         refuse("register_custom_ops_library")
 
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions:
-    """While `terminate` is set, requests fail. The other fields change no result."""
+    """While `terminate` is set, requests fail, even those that are running. The fields change no result."""
 
-    terminate: bool = False
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    stop_source: StopSource = field(default_factory=StopSource, init=False, repr=False)
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    @property
+    def terminate(self) -> bool:
+        return self.stop_source.stop_requested()
+
+    @terminate.setter
+    def terminate(self, wanted: bool) -> None:
+        if wanted:
+            self.stop_source.request_stop()
+        elif self.terminate:
+            self.stop_source = StopSource()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -1,8 +1,11 @@
 """Tensors that are held between requests, and requests that are put together from them."""
 
+import copy
 import ctypes
+import importlib
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,20 +17,21 @@ from skewline.onnxruntime._options import refuse
 if TYPE_CHECKING:
     from skewline.onnxruntime._session import InferenceSession
 
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
-
 
 def _require_cpu(device_type: str) -> None:
     if device_type.lower() != "cpu":
         refuse(f"values on the device '{device_type}'")
 
 
-def _dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
-    if not isinstance(element_type, int):
-        return np.dtype(element_type)
-    from onnx import helper  # noqa: PLC0415  (only this needs it)
+def _onnx() -> ModuleType:
+    """It is slow to import, and few programs number their types."""
+    return importlib.import_module("onnx")
 
-    return helper.tensor_dtype_to_np_dtype(element_type)
+
+def _dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
+    if isinstance(element_type, int):
+        return np.dtype(_onnx().helper.tensor_dtype_to_np_dtype(element_type))
+    return np.dtype(element_type)
 
 
 def _array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> NDArray[Any]:
@@ -48,6 +52,14 @@ class OrtValue:
         return cls(np.asarray(array, order="C"))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> Self:
+        return cls(np.asarray(data, order="C").view(_dtype_of(onnx_element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> Self:  # noqa: ANN401
+        return cls(np.from_dlpack(data))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: DTypeLike | int, device_type: str = "cpu", device_id: int = 0
     ) -> Self:
@@ -57,12 +69,28 @@ class OrtValue:
     def numpy(self) -> Any:  # noqa: ANN401
         return self._value
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._value, dtype) if copy else np.asarray(self._value, dtype)
+
+    def __dlpack__(self, **arguments: object) -> object:
+        return self._value.__dlpack__(**arguments)
+
+    def __dlpack_device__(self) -> object:
+        return self._value.__dlpack_device__()
+
     def shape(self) -> list[int]:
         return list(self._value.shape)
 
     def data_type(self) -> str:
-        name = self._value.dtype.name
-        return f"tensor({_ONNX_TYPE_NAMES.get(name, name)})"
+        if self.is_tensor_sequence() and self._value:
+            return f"seq({OrtValue(self._value[0]).data_type()})"
+        return f"tensor({_onnx().TensorProto.DataType.Name(self.element_type()).lower()})"
+
+    def element_type(self) -> int:
+        return int(_onnx().helper.np_dtype_to_tensor_dtype(self._value.dtype))
+
+    def tensor_size_in_bytes(self) -> int:
+        return int(self._value.nbytes)
 
     def data_ptr(self) -> int:
         return int(self._value.ctypes.data)
@@ -73,10 +101,17 @@ class OrtValue:
     def is_tensor(self) -> bool:
         return isinstance(self._value, np.ndarray)
 
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._value, list) and all(isinstance(item, np.ndarray) for item in self._value)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
     def has_value(self) -> bool:
         return self._value is not None
 
-    def update_inplace(self, array: NDArray[Any]) -> None:
+    def update_inplace(self, data: "NDArray[Any] | OrtValue") -> None:
+        array = np.asarray(data)
         if (array.dtype, array.shape) != (self._value.dtype, self._value.shape):
             given, held = (f"{x.dtype}{list(x.shape)}" for x in (array, self._value))
             raise InvalidArgument(f"a value that is {held} cannot take {given}")
@@ -132,16 +167,19 @@ class IOBinding:
     def deliver(self, results: Sequence[Any]) -> None:
         """Take a request's results, in the order in which the outputs were bound."""
         self._results = []
-        for destination, result in zip(self.destinations.values(), results, strict=True):
-            if destination is not None:
-                destination.update_inplace(result)
+        for (name, destination), result in zip(self.destinations.items(), results, strict=True):
+            try:
+                if destination is not None:
+                    destination.update_inplace(result)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"output '{name}': {error}") from None
             self._results.append(destination or OrtValue(result))
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._results)
+        return list(self._results) or [value or OrtValue(None) for value in self.destinations.values()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [value.numpy().copy() for value in self._results]
+        return [copy.deepcopy(value.numpy()) for value in self._results]
 
     def clear_binding_inputs(self) -> None:
         self.inputs.clear()

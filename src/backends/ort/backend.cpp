@@ -15,6 +15,7 @@
 #include "backends/result_check.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "device/supervision.h"
 #include "formats/onnx/onnx.h"
 #include "ir/tensor_storage.h"
 
@@ -204,8 +205,11 @@ class OrtProgram final : public Program {
     const Arguments arguments = convert(inputs);
     std::vector<const char*> output_names;
     for (const std::string& name : outputs_) output_names.push_back(name.c_str());
-    return session_.Run(Ort::RunOptions(nullptr), arguments.names.data(), arguments.values.data(),
-                        arguments.values.size(), output_names.data(), output_names.size());
+    const std::stop_token& stop = Supervision::of_this_thread().stop;
+    Ort::RunOptions options = stop.stop_possible() ? Ort::RunOptions() : Ort::RunOptions(nullptr);
+    const std::stop_callback terminate(stop, [&] { options.SetTerminate(); });
+    return session_.Run(options, arguments.names.data(), arguments.values.data(), arguments.values.size(),
+                        output_names.data(), output_names.size());
   }
 
   std::vector<Ort::Value> run_bound(const Datum& handle) {

@@ -10,6 +10,7 @@
 #include "backends/cpu/program/charged_tensor.h"
 #include "base/text.h"
 #include "device/poison.h"
+#include "device/supervision.h"
 #include "ops/infer.h"
 
 namespace skewline::cpu {
@@ -348,6 +349,7 @@ std::vector<Tensor> Specialization::run(std::span<const Tensor> inputs, BufferPo
   for (const ValueId id : views_) places_[id] = places_[homes_[id]];
 
   for (const auto& [instruction, shared] : calls_) {
+    throw_if_stopped();
     const auto start =
         device_.profile ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
     if constexpr (kRedZone > 0) expose_only_operands_of(*instruction);

@@ -6,6 +6,7 @@
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/program/blame.h"
 #include "backends/cpu/program/loop.h"
+#include "device/supervision.h"
 
 namespace skewline::cpu {
 
@@ -103,6 +104,7 @@ std::vector<Tensor> Subprogram::run_dynamic(Step& step, SpecializationCache& cac
 }
 
 std::vector<Tensor> Subprogram::run(std::vector<Tensor> inputs, SpecializationCache& cache) {
+  throw_if_stopped();
   // Whatever happens, a request's tensors are not kept past its end.
   const std::unique_ptr<Subprogram, void (*)(Subprogram*)> forget(this, [](Subprogram* self) {
     self->arguments_.clear();
