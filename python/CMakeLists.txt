@@ -16,6 +16,7 @@ add_dependencies(product _native)
 file(MAKE_DIRECTORY ${package} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/skewline-circle-partitioner
   ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/skewline-circle-partitioner SYMBOLIC)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/libs SYMBOLIC)
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/skewline skewline/*.py skewline/*.pyi skewline/py.typed
   skewline/_lite skewline/onnxruntime)
 foreach(name IN LISTS files)

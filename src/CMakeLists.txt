@@ -1,23 +1,18 @@
 # One library per folder. Each has an include root that holds a link to its own folder and nothing
 # else, so a header from a layer that it does not name here is not found.
 function(add_layer folder)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "COMMAND" "ABOVE;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "ONLY_SHARED" "" "ABOVE;USES")
   set(root ${PROJECT_BINARY_DIR}/layers/${folder})
   file(MAKE_DIRECTORY ${root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${root}/${folder} SYMBOLIC)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(TRANSFORM layer_ABOVE PREPEND skewline_)
-  if(layer_COMMAND)
-    add_executable(skewline_${folder} ${sources})
-    set_target_properties(skewline_${folder} PROPERTIES OUTPUT_NAME ${layer_COMMAND} INSTALL_RPATH_USE_LINK_PATH ON)
-    install(TARGETS skewline_${folder})
-  else()
-    add_library(skewline_${folder} STATIC ${sources})
-    install(TARGETS skewline_${folder} EXPORT skewline-targets ARCHIVE DESTINATION lib)
+  add_library(skewline_${folder} STATIC ${sources})
+  if(NOT layer_ONLY_SHARED)
+    install(TARGETS skewline_${folder} ARCHIVE DESTINATION lib/skewline)
   endif()
   compile_in_batches(skewline_${folder})
-  target_include_directories(skewline_${folder} PUBLIC
-    $<BUILD_INTERFACE:${root}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_include_directories(skewline_${folder} PUBLIC ${root} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(skewline_${folder} PUBLIC ${layer_ABOVE} PRIVATE ${layer_USES})
 endfunction()
 
@@ -55,7 +50,6 @@ add_layer(tools ABOVE training generation)
 # All others know the quantizer by its public header alone.
 target_link_libraries(skewline_tools INTERFACE $<LINK_ONLY:skewline_quantize>)
 add_library(skewline::skewline ALIAS skewline_tools)
-set_target_properties(skewline_tools PROPERTIES EXPORT_NAME skewline)
 target_compile_features(skewline_tools INTERFACE cxx_std_20)
 
 # Protobuf's messages change their layout where they see ThreadSanitizer, and the libraries were built without it.
@@ -65,6 +59,7 @@ target_compile_options(skewline_ops PRIVATE -fno-sanitize=thread)
 # MPI is opened on first use, so only its header is needed here.
 find_path(MPI_INCLUDE_DIR mpi.h REQUIRED)
 target_include_directories(skewline_distributed SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
+target_compile_definitions(skewline_distributed PRIVATE SKEWLINE_MPI_OF_THE_BUILD="${MPI_INCLUDE_DIR}/../lib/libmpi.so.12")
 
 # Kernels are built for the baseline, AVX2 and AVX-512, or for NEON. The other targets would gain nothing, or have
 # vectors of no fixed size, which a register tile cannot hold.
@@ -93,8 +88,30 @@ target_include_directories(skewline_backends SYSTEM PRIVATE
 set_source_files_properties(backends/ort/library.cpp PROPERTIES
   COMPILE_DEFINITIONS SKEWLINE_ORT_LIBRARY="$<TARGET_FILE:onnxruntime::onnxruntime>")
 
-add_layer(cli COMMAND skewline ABOVE tools USES CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
+add_layer(cli ONLY_SHARED ABOVE tools USES CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SKEWLINE_VERSION="${PROJECT_VERSION}")
+add_layer(c_api ONLY_SHARED ABOVE cli)
+add_layer(plugin ONLY_SHARED ABOVE compiler)
+target_include_directories(skewline_plugin SYSTEM PRIVATE
+  $<TARGET_PROPERTY:onnxruntime::onnxruntime,INTERFACE_INCLUDE_DIRECTORIES>)
+foreach(layer c_api plugin)
+  target_compile_definitions(skewline_${layer} PRIVATE SKEWLINE_VERSION="${PROJECT_VERSION}")
+endforeach()
+
+# One shared library is the C API, the plugin and the command. It stays loaded, since it may have set signal handlers.
+add_library(skewline_library SHARED exports.map)
+add_library(skewline::c ALIAS skewline_library)
+target_link_libraries(skewline_library PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,skewline_c_api,skewline_plugin>")
+target_include_directories(skewline_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_options(skewline_library PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LINKER:--undefined=skewline_main LINKER:--no-undefined LINKER:-z,nodelete)
+set_target_properties(skewline_library PROPERTIES OUTPUT_NAME skewline LINKER_LANGUAGE CXX
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+add_executable(skewline_program program.cpp)
+target_include_directories(skewline_program PRIVATE ${PROJECT_BINARY_DIR}/layers/cli)
+target_link_libraries(skewline_program PRIVATE skewline::c)
+set_target_properties(skewline_program PROPERTIES OUTPUT_NAME skewline UNITY_BUILD OFF)
 
 # What users run. The Python package adds itself.
-add_custom_target(product DEPENDS skewline_cli)
+add_custom_target(product DEPENDS skewline_program)

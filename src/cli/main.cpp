@@ -1,3 +1,5 @@
+#include "cli/main.h"
+
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
@@ -98,7 +100,7 @@ int report(const char* message, int status) {
 }  // namespace
 }  // namespace skewline::cli
 
-int main(int argc, char** argv) {
+int skewline_main(int argc, char** argv) {
   using namespace skewline::cli;
   try {
     return run(argc, argv);

@@ -1,6 +1,7 @@
 #include "distributed/mpi_library.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,8 +17,10 @@ namespace {
 void* open_file() {
   const char* chosen = std::getenv("SKEWLINE_MPI_LIBRARY");
   // Debian gives the library the second name.
-  const std::vector<const char*> names =
-      chosen && *chosen ? std::vector{chosen} : std::vector{"libmpi.so.12", "libmpich.so.12"};
+  std::vector<const char*> names{"libmpi.so.12", "libmpich.so.12"};
+  // What is installed on the machine that built it needs no MPI of its own.
+  if (access(SKEWLINE_MPI_OF_THE_BUILD, R_OK) == 0) names.push_back(SKEWLINE_MPI_OF_THE_BUILD);
+  if (chosen && *chosen) names = {chosen};
   std::vector<std::string> problems;
   for (const char* name : names) {
     if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return library;
