@@ -125,6 +125,51 @@ SkewlineError* skewline_session_run(SkewlineSession* session, const char* const*
                                     SkewlineTensor* const* inputs, size_t input_count,
                                     SkewlineTensor** outputs, size_t output_count);
 
+// Language models
+
+/// Generates token ids. Any number of threads may use one at the same time, and their steps then run as one
+/// batch.
+typedef struct SkewlineLanguageModel SkewlineLanguageModel;
+/// The tokens that follow one prompt. They are computed in the background, a few ahead of the reader.
+typedef struct SkewlineGeneration SkewlineGeneration;
+
+typedef enum SkewlineStopReason {  // NOLINT(performance-enum-size)
+  /// There may be tokens to read.
+  SKEWLINE_NOT_STOPPED,
+  SKEWLINE_STOP_TOKEN,
+  SKEWLINE_MAX_TOKENS,
+  SKEWLINE_CONTEXT_FULL,
+  SKEWLINE_CANCELLED,
+  SKEWLINE_FAILED,
+} SkewlineStopReason;
+
+/// Opens a folder that onnxruntime-genai's builder or Optimum's exporter wrote, with the options of a
+/// session.
+SkewlineError* skewline_language_model_open(const char* folder, const char* const* options,
+                                            SkewlineLanguageModel** model);
+/// Its generations that have not ended fail, and must still be freed.
+void skewline_language_model_free(SkewlineLanguageModel* model);
+
+int64_t skewline_language_model_vocabulary_size(const SkewlineLanguageModel* model);
+/// The longest sequence, with its prompt.
+int64_t skewline_language_model_context_length(const SkewlineLanguageModel* model);
+
+/// Starts a generation, and does not wait. `options` is NULL, or a list that ends with NULL of any of
+/// "--max-tokens=N", "--temperature=T", "--top-k=K", "--top-p=P", "--repetition-penalty=R", "--seed=S" and
+/// "--stop-tokens=ID,ID". What is not given is as the folder says. The named inputs are for the encoder of a
+/// model that has one, and are copied.
+SkewlineError* skewline_generation_start(SkewlineLanguageModel* model, const int64_t* prompt, size_t length,
+                                         const char* const* options, const char* const* names,
+                                         SkewlineTensor* const* inputs, size_t input_count,
+                                         SkewlineGeneration** generation);
+/// Waits for the next token. After the last, and with an error, it gives -1.
+SkewlineError* skewline_generation_next(SkewlineGeneration* generation, int64_t* token);
+SkewlineStopReason skewline_generation_stop_reason(const SkewlineGeneration* generation);
+/// Any thread may call this.
+void skewline_generation_cancel(SkewlineGeneration* generation);
+/// Cancels it first.
+void skewline_generation_free(SkewlineGeneration* generation);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "base/function_ref.h"
 #include "skewline/c_api.h"
-#include "skewline/session.h"
+#include "skewline/language_model.h"
 
 struct SkewlineTensor {
   skewline::Tensor tensor;
@@ -36,7 +36,10 @@ SkewlineError* create(Handle** result, const Make& make) noexcept {
   });
 }
 
-/// Reads flags as a command does. The list may be null, and ends with a null.
+Feed feed_of(const char* const* names, SkewlineTensor* const* inputs, size_t count);
+
+// A list of flags may be null, and ends with a null.
 SessionOptions session_options(const char* const* flags);
+GenerationOptions generation_options(const char* const* flags);
 
 }  // namespace skewline::c_api

@@ -1,5 +1,4 @@
 #include "c_api/boundary.h"
-#include "ir/tensor_storage.h"
 
 namespace skewline::c_api {
 
@@ -29,20 +28,6 @@ class ValueInfos {
   std::vector<SkewlineValueInfo> infos_;
 };
 
-namespace {
-
-Feed feed_of(std::span<const char* const> names, std::span<SkewlineTensor* const> inputs) {
-  Feed feed;
-  for (size_t index = 0; index < names.size(); ++index) {
-    const char* name = required(names[index], "one of the names");
-    // A tensor remembers its aligned copy, and the caller may have written to its memory since.
-    if (!feed.emplace(name, TensorStorage::transient(required(inputs[index], name)->tensor)).second)
-      fail<InputError>("input '{}' is given twice", name);
-  }
-  return feed;
-}
-
-}  // namespace
 }  // namespace skewline::c_api
 
 struct SkewlineSession {
@@ -96,8 +81,7 @@ SkewlineError* skewline_session_run(SkewlineSession* session, const char* const*
     if (const size_t count = skewline_session_output_count(required(session, "session"));
         count != output_count)
       fail<InputError>("the model has {} outputs, but there are places for {}", count, output_count);
-    const Results results = session->session.run(
-        c_api::feed_of(required(names, input_count, "names"), required(inputs, input_count, "inputs")));
+    const Results results = session->session.run(c_api::feed_of(names, inputs, input_count));
     std::vector<std::unique_ptr<SkewlineTensor>> tensors;
     for (const Datum& result : results)
       tensors.push_back(

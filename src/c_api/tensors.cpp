@@ -24,6 +24,19 @@ SkewlineError* create_tensor(const int64_t* shape, size_t rank, SkewlineTensor**
 }
 
 }  // namespace
+
+Feed feed_of(const char* const* names, SkewlineTensor* const* inputs, size_t count) {
+  Feed feed;
+  for (size_t index = 0; index < count; ++index) {
+    const char* name = required(required(names, "names")[index], "one of the names");
+    const Tensor& tensor = required(required(inputs, "inputs")[index], name)->tensor;
+    // A tensor remembers its aligned copy, and the caller may have written to its memory since.
+    if (!feed.emplace(name, TensorStorage::transient(tensor)).second)
+      fail<InputError>("input '{}' is given twice", name);
+  }
+  return feed;
+}
+
 }  // namespace skewline::c_api
 
 SkewlineError* skewline_tensor_view(SkewlineType type, const int64_t* shape, size_t rank, const void* data,

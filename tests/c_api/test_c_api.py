@@ -11,10 +11,20 @@ import pytest
 
 import skewline.plugin
 from helpers import Draw, assert_same, parse
+from language_models import (
+    CONTEXT,
+    HIDDEN,
+    VOCABULARY,
+    assert_greedy,
+    encoder_decoder_folder,
+    genai_folder,
+    prompt_of,
+)
 
 HEADER = (Path(__file__).parents[2] / "include" / "skewline" / "c_api.h").read_text()
 DECLARED = re.findall(r"^(\w[\w *]*) (skewline_\w+)\(([^)]*)\);", HEADER, re.MULTILINE)
 MODEL_ERROR, INPUT_ERROR, OPTION_ERROR = 2, 3, 4
+STOP_TOKEN, MAX_TOKENS, CANCELLED = 1, 2, 4
 
 draw = Draw()
 WEIGHT, BIAS = draw(4, 3), draw(3)
@@ -41,9 +51,9 @@ class CallError(Exception):
 
 
 def c_type(declaration):
-    if "*" in declaration or "Callback" in declaration:
+    if "*" in declaration:
         return c.c_void_p
-    return {"void": None, "size_t": c.c_size_t}.get(declaration.split()[0], c.c_int32)
+    return {"void": None, "size_t": c.c_size_t, "int64_t": c.c_int64}.get(declaration.split()[0], c.c_int32)
 
 
 library = c.CDLL(skewline.plugin.get_library_path())
@@ -213,3 +223,89 @@ def test_a_wrong_request_leaves_the_session_usable():
             run(session, count, **feed)
     assert_same([take(run(session, x=view(x))[0])], [x @ WEIGHT + BIAS])
     library.skewline_session_free(session)
+
+
+def start(model, prompt, *options, **inputs):
+    tensors = array_of(c.c_void_p, list(inputs.values()))
+    ids = array_of(c.c_int64, prompt)
+    return make(
+        library.skewline_generation_start,
+        model,
+        ids,
+        len(ids),
+        texts(*options),
+        texts(*inputs),
+        tensors,
+        len(inputs),
+    )
+
+
+def finish(generation):
+    """Its tokens, and why they end."""
+    tokens, token = [], c.c_int64()
+    while token.value >= 0:
+        check(library.skewline_generation_next(generation, c.byref(token)))
+        tokens.append(token.value)
+    reason = library.skewline_generation_stop_reason(generation)
+    library.skewline_generation_free(generation)
+    return tokens[:-1], reason
+
+
+def test_a_language_model_generates(tmp_path):
+    folder, prompt = genai_folder(tmp_path), prompt_of(9)
+    model = make(library.skewline_language_model_open, bytes(folder), texts("--threads=1"))
+    sizes = (
+        library.skewline_language_model_vocabulary_size(model),
+        library.skewline_language_model_context_length(model),
+    )
+    assert sizes == (VOCABULARY, CONTEXT)
+    tokens, reason = finish(start(model, prompt, "--temperature=0", "--max-tokens=12", "--stop-tokens="))
+    assert reason == MAX_TOKENS
+    assert_greedy(folder / "model.onnx", prompt, tokens, 12)
+    stopped = finish(start(model, prompt, "--temperature=0", f"--stop-tokens={tokens[5]}, {tokens[7]}"))
+    assert stopped == (tokens[: min(tokens.index(tokens[5]), tokens.index(tokens[7]))], STOP_TOKEN)
+
+    flags = (
+        "--temperature=1.5",
+        "--top-k=30",
+        "--top-p=0.95",
+        "--repetition-penalty=1.2",
+        "--seed=7",
+        "--max-tokens=12",
+    )
+    with skewline.LanguageModel(folder, threads=1) as twin:
+        drawn = list(
+            twin.generate(
+                prompt, temperature=1.5, top_k=30, top_p=0.95, repetition_penalty=1.2, seed=7, max_tokens=12
+            )
+        )
+    assert finish(start(model, prompt, *flags))[0] == drawn != tokens
+
+    cancelled = start(model, prompt, "--stop-tokens=")
+    library.skewline_generation_cancel(cancelled)
+    assert finish(cancelled)[1] == CANCELLED
+    for flag, message in [
+        ("--top_k=3", "did you mean '--top-k'"),
+        ("--top-p=0,5", "cannot be '0,5'"),
+        ("--seed=-1", "cannot be"),
+    ]:
+        with pytest.raises(CallError, match=f"^{OPTION_ERROR}: .*{message}"):
+            start(model, prompt, flag)
+    with pytest.raises(CallError, match=f"^{INPUT_ERROR}: "):
+        start(model, [VOCABULARY])
+    orphan = start(model, prompt, "--stop-tokens=")
+    library.skewline_language_model_free(model)
+    with pytest.raises(CallError, match="closed"):
+        finish(orphan)
+
+
+def test_an_encoder_gets_its_inputs(tmp_path):
+    folder, features = encoder_decoder_folder(tmp_path, reads_ids=False, is_merged=True), draw(1, 9, HIDDEN)
+    model = make(library.skewline_language_model_open, bytes(folder), None)
+    tokens, _ = finish(
+        start(
+            model, [1], "--temperature=0", "--max-tokens=8", "--stop-tokens=", input_features=view(features)
+        )
+    )
+    library.skewline_language_model_free(model)
+    assert_greedy(folder / "decoder_model.onnx", [1], tokens, 8, encoder_hidden_states=np.tanh(features))
