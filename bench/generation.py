@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
+import skewline  # first, since its C++ library is newer than the others'
 
-import skewline
+# isort: split
+import numpy as np
 
 PROMPT, NEW, USERS = 512, 64, 8
 Tokens = Callable[[list[int]], Iterator[object]]
@@ -31,7 +32,7 @@ def ours(model: skewline.LanguageModel) -> Tokens:
 
 
 def genai(folder: Path, threads: int) -> Tokens:
-    import onnxruntime_genai  # noqa: PLC0415  (after skewline, whose C++ library is newer)
+    import onnxruntime_genai  # noqa: PLC0415  (ranks do without it)
 
     config = onnxruntime_genai.Config(str(folder))
     config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))

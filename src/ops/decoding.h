@@ -30,7 +30,8 @@ struct AttentionSlot {
 };
 
 /// GroupQueryAttention for the new tokens of several sequences, laid end to end as one. It appends their keys
-/// and values to the pages that its attribute `pages` is a handle on, and gives only the attention.
+/// and values to its `layer` of the store that its attribute `pages` is a handle on, and gives only the
+/// attention.
 ///
 /// In place of the past, the lengths, the positions and the bias it reads a page table of int32. That has,
 /// for each sequence, the number of new tokens, the number of earlier ones, and the pages that hold them all.

@@ -18,7 +18,7 @@ Role role_of_value(const Value* value) {
   return value && !value->producer() && !value->is_constant() ? role_of(value->name) : Role::Unknown;
 }
 
-/// Puts a cache of its own behind each attention.
+/// Puts its own layer of a cache behind each attention.
 class Pager {
  public:
   explicit Pager(Graph& graph)
@@ -69,13 +69,16 @@ class Pager {
   Value* attend(std::vector<Value*> inputs, Attributes attributes, int64_t width, Builder& b) {
     const cpu::PageLayout layout{attributes.integer("kv_num_heads", 0), width};
     page_bytes_ += layout.floats() * static_cast<int64_t>(sizeof(float));
-    attributes.set("pages", cpu::PageStore::create(layout));
+    attributes.set("pages", store_);
+    attributes.set("layer", layers_++);
     attributes.set("head_width", width);
     inputs[AttentionSlot::kPageTable] = table_;
     return b.op(kCachedAttention, inputs, std::move(attributes));
   }
 
   Value* table_;
+  Tensor store_ = cpu::PageStore::create();
+  int64_t layers_ = 0;
   int64_t page_bytes_ = 0;
 };
 

@@ -28,7 +28,7 @@ void add_word_panels(KernelWeights& weights, const Tensor& tensor, int64_t words
 void add_zero_panels(KernelWeights& weights, const Tensor& tensor, const BlockFormat& format,
                      int64_t columns) {
   const int64_t width = panel_width();
-  const int64_t blocks = format.blocks();
+  const int64_t blocks = format.blocks;
   const WeightLayout layout{{"zero panels"},
                             {blocks, columns, width, format.bits},
                             static_cast<uint64_t>(blocks * round_up(columns, width))};
@@ -71,24 +71,22 @@ struct BlockShares {
 }  // namespace
 
 BlockMatrix::BlockMatrix(int64_t bits, int64_t block, int64_t depth, int64_t columns, const Value* zeros)
-    : format_{bits, block, depth, Zeros::None}, columns_(columns) {
+    : format_{bits, block, depth, divide_up(depth, block), Zeros::None}, columns_(columns) {
   if (zeros) format_.zeros = is_float32(zeros) ? Zeros::Floats : Zeros::Bytes;
 }
 
 void BlockMatrix::add(KernelWeights& weights, const Value* codes, const Value* scales,
                       const Value* zeros) const {
   add_word_panels(weights, codes->tensor, format_.words(), columns_);
-  add_word_panels(weights, scales->tensor, format_.blocks(), columns_);
-  if (format_.zeros == Zeros::Floats) add_word_panels(weights, zeros->tensor, format_.blocks(), columns_);
+  add_word_panels(weights, scales->tensor, format_.blocks, columns_);
+  if (format_.zeros == Zeros::Floats) add_word_panels(weights, zeros->tensor, format_.blocks, columns_);
   if (format_.zeros == Zeros::Bytes) add_zero_panels(weights, zeros->tensor, format_, columns_);
 }
 
 BlockPanel BlockMatrix::panel_at(const KernelWeights& weights, int64_t column) const {
-  const int64_t first = column * format_.blocks();
-  const int64_t zero_size = format_.zeros == Zeros::Floats ? sizeof(float) : 1;
-  return {weights[0].as<uint32_t>() + first * format_.block * format_.bits / 32,
-          weights[1].as<float>() + first,
-          format_.zeros == Zeros::None ? nullptr : weights[2].as<std::byte>() + first * zero_size};
+  const BlockPanel first{weights[0].as<uint32_t>(), weights[1].as<float>(),
+                         format_.zeros == Zeros::None ? nullptr : weights[2].as<std::byte>()};
+  return first.from(column, format_);
 }
 
 void BlockMatrix::multiply(const Frame& frame, const float* rows, int64_t count, bool rounds_rows,
@@ -113,38 +111,38 @@ void BlockMatrix::multiply(const Frame& frame, const float* rows, int64_t count,
   frame.pool().run(shares.row_blocks * shares.column_blocks, [&](int64_t task, int worker) {
     const int64_t row = task / shares.column_blocks * shares.rows;
     const int64_t first = task % shares.column_blocks * shares.columns;
-    const int64_t end = std::min(columns_, first + shares.columns);
-    BlockTiles job{
-        format_, {},     source + row * row_bytes, std::min(shares.rows, count - row), 0, nullptr, columns_,
-        {},      nullptr};
-    if (rounds_rows && job.count >= kLeastRowsToUnpack)
-      job.unpacked = frame.device().scratch<uint32_t>(worker, 2 * format_.words() * width);
-    for (int64_t column = first; column < end; column += width) {
-      const int64_t offset = row * columns_ + column;
-      job.panel = panel_at(frame.weights(), column);
-      job.columns = std::min(width, end - column);
-      job.c = result + offset;
-      job.finish = epilogue.finish(frame, offset, column);
-      if (rounds_rows) {
-        multiply_quantized_rows(job);
-      } else if (job.count < kLeastRowsToDequantize) {
-        multiply_float_rows(job);
-      } else {
-        auto* panel = frame.device().scratch<float>(worker, depth * width);
-        dequantize_panel(format_, job.panel, panel);
+    const int64_t offset = row * columns_ + first;
+    BlockTiles job{.format = format_,
+                   .panel = panel_at(frame.weights(), first),
+                   .rows = source + row * row_bytes,
+                   .count = std::min(shares.rows, count - row),
+                   .columns = std::min(shares.columns, columns_ - first),
+                   .c = result + offset,
+                   .c_stride = columns_,
+                   .finish = epilogue.finish(frame, offset, first),
+                   .unpacked = nullptr};
+    if (rounds_rows) {
+      if (job.count >= kLeastRowsToUnpack)
+        job.unpacked = frame.device().scratch<uint32_t>(worker, 2 * format_.words() * width);
+      multiply_quantized_rows(job);
+    } else if (job.count < kLeastRowsToDequantize) {
+      multiply_float_rows(job);
+    } else {
+      auto* panel = frame.device().scratch<float>(worker, depth * width);
+      for (int64_t column = 0; column < job.columns; column += width) {
+        dequantize_panel(format_, job.panel.from(column, format_), panel);
         gemm({.a = rows + row * depth,
               .a_stride = depth,
               .panels = panel,
-              .c = job.c,
+              .c = job.c + column,
               .c_stride = columns_,
               .rows = job.count,
-              .columns = job.columns,
+              .columns = std::min(width, job.columns - column),
               .depth = depth,
-              .finish = job.finish});
+              .finish = epilogue.finish(frame, offset + column, first + column)});
       }
     }
-    const int64_t offset = row * columns_ + first;
-    epilogue.complete(frame, offset, job.count, end - first, columns_, result + offset);
+    epilogue.complete(frame, offset, job.count, job.columns, columns_, job.c);
   });
 }
 

@@ -54,6 +54,7 @@ HWY_INLINE auto centred(Quads bytes) { return as<int8_t>(hn::Xor(bytes, hn::Set(
 /// Highway's, which is one instruction on Arm.
 struct Portable {
   static constexpr float kByteBias = 128;
+  template <bool kStarts>
   static HWY_INLINE void add_nibbles(Quads& sum, Quads weights, Quads codes) {
     sum = hn::SumOfMulQuadAccumulate(Words(), as<int8_t>(weights), as<int8_t>(codes), sum);
   }
@@ -70,6 +71,7 @@ struct Vnni {
   static bool is_supported() {
     return kLanes == 16 ? __builtin_cpu_supports("avx512vnni") : __builtin_cpu_supports("avxvnni");
   }
+  template <bool kStarts>
   static HWY_INLINE void add_nibbles(Quads& sum, Quads weights, Quads codes) {
 #if HWY_TARGET == HWY_AVX2
     asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(codes.raw));
@@ -78,7 +80,7 @@ struct Vnni {
 #endif
   }
   static HWY_INLINE void add_bytes(Quads& sum, Quads weights, Quads codes) {
-    add_nibbles(sum, weights, codes);
+    add_nibbles<false>(sum, weights, codes);
   }
   static HWY_INLINE Quads widened(Quads sum) { return sum; }
 };
@@ -86,7 +88,12 @@ struct Vnni {
 /// Half of a group's products with nibbles is at most 16 * 15 * 127, so 16 bits hold it.
 struct Pairs {
   static constexpr float kByteBias = 128;
+  template <bool kStarts>
   static HWY_INLINE void add_nibbles(Quads& sum, Quads weights, Quads codes) {
+    if constexpr (kStarts) {
+      asm volatile("vpmaddubsw %2, %1, %0" : "=v"(sum.raw) : "v"(weights.raw), "v"(codes.raw));
+      return;
+    }
     Quads pairs;
     asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
                  : "+v"(sum.raw), "=&v"(pairs.raw)
@@ -124,20 +131,22 @@ HWY_INLINE Vec zeros_at(const BlockFormat& format, const BlockPanel& panel, int6
   return hn::ConvertTo(Floats(), hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<uint8_t, Words>(), bytes)));
 }
 
-HWY_NOINLINE void store_rows(const BlockTiles& job, int64_t first, int64_t rows, const float* totals) {
+HWY_NOINLINE void store_rows(const BlockTiles& job, int64_t column, int64_t first, int64_t rows,
+                             const float* totals) {
   const Finish finish = job.finish;
   for (int64_t row = 0; row < rows; ++row) {
-    const int64_t offset = (first + row) * job.c_stride;
-    for_each_vector(job.columns, [&](size_t i, auto io) HWY_ATTR {
+    const int64_t offset = (first + row) * job.c_stride + column;
+    for_each_vector(std::min(kWidth, job.columns - column), [&](size_t i, auto io) HWY_ATTR {
       Vec result = Whole::load(totals + row * kWidth + i);
-      if (finish.bias) result = hn::Add(result, io.load(finish.bias + i));
+      if (finish.bias) result = hn::Add(result, io.load(finish.bias + column + i));
       if (finish.residual) result = hn::Add(result, io.load(finish.residual + offset + i));
       io.store(clamp(result, finish.low, finish.high), job.c + offset + i);
     });
   }
 }
 
-template <class Dot, Storage kStorage, int kRows>
+/// `kIsUsual` stands for groups of 32 and no zero points, which get a loop without a branch.
+template <class Dot, Storage kStorage, bool kIsUsual, int kRows>
 struct Tile {
   static constexpr int64_t kStepWords = kStorage == Storage::Nibbles ? kWidth : 2 * kWidth;
 
@@ -147,8 +156,8 @@ struct Tile {
     for (int index = 0; index < kRows * kVectors; ++index) visit(index / kVectors, index % kVectors);
   }
 
-  /// A step covers eight weights of each column, in two halves.
-  template <int kHalf>
+  /// A step covers eight weights of each column, in two halves. The first of a group starts its sums.
+  template <int kHalf, bool kStarts>
   HWY_INLINE void add_half(const uint32_t* step, const std::byte* codes) {
     Quads weights[kVectors];
     HWY_UNROLL(2)
@@ -163,105 +172,132 @@ struct Tile {
       const Quads quad = hn::Set(Words(), read_at<int32_t>(codes + row * stride + 4 * kHalf));
       HWY_UNROLL(2)
       for (int vector = 0; vector < kVectors; ++vector) {
+        Quads& sum = sums[row][vector];
+        if constexpr (kStarts) sum = hn::Zero(Words());
         if constexpr (kStorage == Storage::Bytes)
-          Dot::add_bytes(sums[row][vector], weights[vector], quad);
+          Dot::add_bytes(sum, weights[vector], quad);
         else
-          Dot::add_nibbles(sums[row][vector], weights[vector], quad);
+          Dot::template add_nibbles<kStarts>(sum, weights[vector], quad);
       }
     }
   }
 
-  HWY_INLINE void add_step(const uint32_t* step, const std::byte* codes) {
+  /// Takes sixteen weights of each column, and moves on.
+  template <bool kStarts>
+  HWY_INLINE void add_two_steps(const uint32_t*& step, const std::byte*& codes) {
     if constexpr (kStorage != Storage::UnpackedNibbles) {
-      HWY_UNROLL(4)
-      for (int64_t word = 0; word < kStepWords; word += 16) __builtin_prefetch(step + kFetchDistance + word);
+      HWY_UNROLL(8)
+      for (int64_t word = 0; word < 2 * kStepWords; word += 16)
+        __builtin_prefetch(step + kFetchDistance + word);
     }
-    add_half<0>(step, codes);
-    add_half<1>(step, codes);
+    add_half<0, kStarts>(step, codes);
+    add_half<1, false>(step, codes);
+    add_half<0, false>(step + kStepWords, codes + 8);
+    add_half<1, false>(step + kStepWords, codes + 8);
+    step += 2 * kStepWords;
+    codes += 16;
   }
 
-  /// `factors` are the first row's scale and offset. Only explicit zeros are still to be multiplied in.
-  template <bool kHasZeros>
+  /// `factors` are the first row's scale and offset, and `zeros` what is still to be multiplied into that.
   HWY_INLINE void add_to_totals(const std::byte* factors, const float* scales, const Vec* zeros) {
-    for_each_sum([&](int row, int vector) HWY_ATTR {
-      const Quads sum = kStorage == Storage::Bytes ? sums[row][vector] : Dot::widened(sums[row][vector]);
-      Vec offset = splat(read_at<float>(factors + row * stride + 4));
-      if constexpr (kHasZeros) offset = hn::Mul(offset, zeros[vector]);
-      const Vec real =
-          hn::MulAdd(hn::ConvertTo(Floats(), sum), splat(read_at<float>(factors + row * stride)), offset);
-      float* total = totals + row * kWidth + vector * kLanes;
-      hn::Store(hn::MulAdd(real, hn::Load(Floats(), scales + vector * kLanes), hn::Load(Floats(), total)),
-                Floats(), total);
-    });
+    const Vec column_scales[kVectors] = {hn::Load(Floats(), scales), hn::Load(Floats(), scales + kLanes)};
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      const Vec scale = splat(read_at<float>(factors + row * stride));
+      const Vec offset = splat(read_at<float>(factors + row * stride + 4));
+      HWY_UNROLL(2)
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const Quads sum = kStorage == Storage::Bytes ? sums[row][vector] : Dot::widened(sums[row][vector]);
+        const Vec real = hn::MulAdd(hn::ConvertTo(Floats(), sum), scale,
+                                    kIsUsual ? offset : hn::Mul(offset, zeros[vector]));
+        totals[row][vector] = hn::MulAdd(real, column_scales[vector], totals[row][vector]);
+      }
+    }
   }
 
   int64_t stride;
-  float* totals;
   Quads sums[kRows][kVectors];
+  Vec totals[kRows][kVectors];
 };
 
-/// Does as many whole tiles as there are from `row` on, and then smaller ones.
-template <class Dot, Storage kStorage, int kRows = kMostRows>
-HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const BlockTiles& job, const uint32_t* weights, int64_t row) {
-  using ThisTile = Tile<Dot, kStorage, kRows>;
+/// For the panel at `column`, does as many whole tiles as there are from `row` on, and then smaller ones.
+template <class Dot, Storage kStorage, bool kIsUsual, int kRows = kMostRows>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const BlockTiles& job, int64_t column, int64_t row) {
   const BlockFormat format = job.format;
-  const int64_t group = format.group();
-  const int64_t block_bytes = format.block / group * format.group_bytes();
-  const int64_t end = format.blocks() * kWidth;
-  HWY_ALIGN float totals[kRows * kWidth];
-  ThisTile tile;
-  tile.stride = format.row_bytes();
-  tile.totals = totals;
+  const bool has_long_groups = kIsUsual || format.group() == 32;
+  const int64_t groups = has_long_groups ? format.block / 32 : format.block / 16;
+  const float* const first_scales = job.panel.scales + column * format.blocks;
+  const float* const end = first_scales + format.blocks * kWidth;
+  const uint32_t* const weights =
+      kStorage == Storage::UnpackedNibbles ? job.unpacked : job.panel.codes + column * format.words();
+  Tile<Dot, kStorage, kIsUsual, kRows> tile;
+  tile.stride = format.blocks * groups * format.group_bytes();
   for (; row + kRows <= job.count; row += kRows) {
-    for (int64_t i = 0; i < kRows * kWidth; i += kLanes) hn::Store(splat(0), Floats(), totals + i);
+    tile.for_each_sum([&](int at, int vector) HWY_ATTR { tile.totals[at][vector] = splat(0); });
+    for (int at = 0; at < kRows; ++at) __builtin_prefetch(job.c + (row + at) * job.c_stride + column, 1);
     const uint32_t* step = weights;
     const std::byte* codes = job.rows + row * tile.stride;
-    for (int64_t index = 0; index < end; index += kWidth) {
-      const float* scales = job.panel.scales + index;
-      __builtin_prefetch(scales + kFetchDistance / 4);
-      for (const std::byte* block_end = codes + block_bytes; codes < block_end; codes += 8) {
-        tile.for_each_sum([&](int at, int vector) HWY_ATTR { tile.sums[at][vector] = hn::Zero(Words()); });
-        const std::byte* group_end = codes + group;
-        do {
-          tile.add_step(step, codes);
-          tile.add_step(step + ThisTile::kStepWords, codes + 8);
-          step += 2 * ThisTile::kStepWords;
-          codes += 16;
-        } while (codes < group_end);
-        if (format.zeros == BlockFormat::Zeros::None) {
-          tile.template add_to_totals<false>(codes, scales, nullptr);
-          continue;
-        }
+    int64_t left = groups;
+    for (const float* scales = first_scales; scales < end; codes += 8) {
+      if constexpr (kStorage != Storage::UnpackedNibbles) __builtin_prefetch(scales + kFetchDistance / 4);
+      tile.template add_two_steps<true>(step, codes);
+      if (has_long_groups) tile.template add_two_steps<false>(step, codes);
+      Vec zeros[kVectors] = {splat(1), splat(1)};
+      if (!kIsUsual && format.zeros != BlockFormat::Zeros::None) {
         const Vec bias = splat(kStorage == Storage::Bytes ? Dot::kByteBias : 0);
-        const Vec zeros[kVectors] = {hn::Sub(zeros_at(format, job.panel, index), bias),
-                                     hn::Sub(zeros_at(format, job.panel, index + kLanes), bias)};
-        tile.template add_to_totals<true>(codes, scales, zeros);
+        zeros[0] = hn::Sub(zeros_at(format, job.panel, scales - job.panel.scales), bias);
+        zeros[1] = hn::Sub(zeros_at(format, job.panel, scales - job.panel.scales + kLanes), bias);
       }
+      tile.add_to_totals(codes, scales, zeros);
+      if (--left > 0) continue;
+      left = groups;
+      scales += kWidth;
     }
-    store_rows(job, row, kRows, totals);
+    HWY_ALIGN float totals[kRows * kWidth];
+    tile.for_each_sum([&](int at, int vector) HWY_ATTR {
+      hn::Store(tile.totals[at][vector], Floats(), totals + at * kWidth + vector * kLanes);
+    });
+    store_rows(job, column, row, kRows, totals);
   }
   if constexpr (kRows > 1) {
     // Too few rows are left to gain from unpacked weights.
     constexpr Storage kRest = kStorage == Storage::Bytes ? Storage::Bytes : Storage::Nibbles;
-    if (row < job.count) multiply_tiles<Dot, kRest, kRows / 2>(job, job.panel.codes, row);
+    if (row < job.count) multiply_tiles<Dot, kRest, kIsUsual, kRows / 2>(job, column, row);
   }
 }
 
-template <class Dot>
-void multiply_with(const BlockTiles& job) {
-  if (job.format.bits == 8) return multiply_tiles<Dot, Storage::Bytes>(job, job.panel.codes, 0);
-  if (job.count == 1) return multiply_tiles<Dot, Storage::Nibbles, 1>(job, job.panel.codes, 0);
-  if (!job.unpacked) return multiply_tiles<Dot, Storage::Nibbles>(job, job.panel.codes, 0);
+void unpack_nibbles(const BlockTiles& job, int64_t column) {
+  const float* scales = job.panel.scales + column * job.format.blocks;
+  for (int64_t scale = 0; scale < job.format.blocks * kWidth; scale += 16) __builtin_prefetch(scales + scale);
+  const uint32_t* codes = job.panel.codes + column * job.format.words();
   auto* unpacked = reinterpret_cast<int32_t*>(job.unpacked);
   for (int64_t step = 0, end = job.format.words() * kWidth; step < end; step += kWidth) {
-    __builtin_prefetch(job.panel.codes + step + kFetchDistance);
+    __builtin_prefetch(codes + step + kFetchDistance);
     for (int64_t lane = 0; lane < kWidth; lane += kLanes) {
-      const Quads words = load_words(job.panel.codes + step + lane);
+      const Quads words = load_words(codes + step + lane);
       hn::Store(low_nibbles(words), Words(), unpacked + 2 * step + lane);
       hn::Store(high_nibbles(words), Words(), unpacked + 2 * step + kWidth + lane);
     }
   }
-  multiply_tiles<Dot, Storage::UnpackedNibbles>(job, job.unpacked, 0);
+}
+
+template <class Dot, bool kIsUsual>
+void multiply_nibbles(const BlockTiles& job, int64_t column) {
+  if (job.count == 1) return multiply_tiles<Dot, Storage::Nibbles, kIsUsual, 1>(job, column, 0);
+  if (!job.unpacked) return multiply_tiles<Dot, Storage::Nibbles, kIsUsual>(job, column, 0);
+  unpack_nibbles(job, column);
+  multiply_tiles<Dot, Storage::UnpackedNibbles, kIsUsual>(job, column, 0);
+}
+
+template <class Dot>
+void multiply_with(const BlockTiles& job) {
+  const bool is_usual = job.format.group() == 32 && job.format.zeros == BlockFormat::Zeros::None;
+  for (int64_t column = 0; column < job.columns; column += kWidth) {
+    if (job.format.bits == 8)
+      multiply_tiles<Dot, Storage::Bytes, false>(job, column, 0);
+    else
+      (is_usual ? multiply_nibbles<Dot, true> : multiply_nibbles<Dot, false>)(job, column);
+  }
 }
 
 /// `zero` is what multiplies the offset, unless the weights have zeros of their own.
@@ -296,7 +332,7 @@ HWY_INLINE void quantize_group(const float* reals, float zero, std::byte* quanti
 template <int64_t kGroup>
 HWY_FLATTEN void quantize_groups(const BlockFormat& format, const float* row, float zero,
                                  std::byte* quantized) {
-  const int64_t groups = format.blocks() * format.block / kGroup;
+  const int64_t groups = format.blocks * format.block / kGroup;
   for (int64_t group = 0; group < groups; ++group) {
     const int64_t left = format.depth - group * kGroup;
     float padded[kGroup];
@@ -343,30 +379,31 @@ HWY_INLINE void for_each_weight(const BlockFormat& format, const BlockPanel& pan
 }
 
 template <int kBits>
-HWY_FLATTEN void multiply_float_row(const BlockTiles& job, int64_t row) {
+HWY_FLATTEN void multiply_float_row(const BlockTiles& job, int64_t column, int64_t row) {
   const BlockFormat format = job.format;
+  const BlockPanel panel = job.panel.from(column, format);
   const float* reals = reinterpret_cast<const float*>(job.rows) + row * format.depth;
   HWY_ALIGN float totals[kWidth] = {};
-  for (int64_t block = 0, blocks = format.blocks(); block < blocks; ++block) {
+  for (int64_t block = 0, blocks = format.blocks; block < blocks; ++block) {
     // Even and odd depths are summed apart, which hides the latency of a multiply-add.
     Vec sums[2][kVectors] = {{splat(0), splat(0)}, {splat(0), splat(0)}};
     for_each_weight<kBits>(
-        format, job.panel, block, [&](int64_t depth, int parity, int vector, Vec weight) HWY_ATTR {
+        format, panel, block, [&](int64_t depth, int parity, int vector, Vec weight) HWY_ATTR {
           sums[parity][vector] = hn::MulAdd(weight, splat(reals[depth]), sums[parity][vector]);
         });
     HWY_UNROLL(2)
     for (int vector = 0; vector < kVectors; ++vector) {
-      const Vec scales = Whole::load(job.panel.scales + block * kWidth + vector * kLanes);
+      const Vec scales = Whole::load(panel.scales + block * kWidth + vector * kLanes);
       float* total = totals + vector * kLanes;
       Whole::store(hn::MulAdd(hn::Add(sums[0][vector], sums[1][vector]), scales, Whole::load(total)), total);
     }
   }
-  store_rows(job, row, 1, totals);
+  store_rows(job, column, row, 1, totals);
 }
 
 template <int kBits>
 HWY_FLATTEN void dequantize_blocks(const BlockFormat format, const BlockPanel panel, float* floats) {
-  for (int64_t block = 0, blocks = format.blocks(); block < blocks; ++block) {
+  for (int64_t block = 0, blocks = format.blocks; block < blocks; ++block) {
     const Vec scales[kVectors] = {Whole::load(panel.scales + block * kWidth),
                                   Whole::load(panel.scales + block * kWidth + kLanes)};
     for_each_weight<kBits>(format, panel, block, [&](int64_t depth, int, int vector, Vec weight) HWY_ATTR {
@@ -391,8 +428,10 @@ void multiply_quantized(const BlockTiles& job) {
 }
 
 void multiply_floats(const BlockTiles& job) {
-  for (int64_t row = 0; row < job.count; ++row)
-    (job.format.bits == 4 ? multiply_float_row<4> : multiply_float_row<8>)(job, row);
+  for (int64_t column = 0; column < job.columns; column += kWidth) {
+    for (int64_t row = 0; row < job.count; ++row)
+      (job.format.bits == 4 ? multiply_float_row<4> : multiply_float_row<8>)(job, column, row);
+  }
 }
 
 void dequantize_weights(const BlockFormat& format, const BlockPanel& panel, float* floats) {

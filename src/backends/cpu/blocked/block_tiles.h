@@ -20,40 +20,47 @@ struct BlockFormat {
   /// A multiple of 16.
   int64_t block;
   int64_t depth;
+  /// Enough for the depth.
+  int64_t blocks;
   Zeros zeros;
 
-  int64_t blocks() const { return (depth + block - 1) / block; }
   /// Of one column's codes.
-  int64_t words() const { return blocks() * block * bits / 32; }
+  int64_t words() const { return blocks * block * bits / 32; }
   float middle() const { return bits == 4 ? 8 : 128; }
 
   /// So many activations share a scale. Their products with nibbles add up exactly in 16 bits.
   int64_t group() const { return block % 32 == 0 ? 32 : 16; }
   /// Each group of a quantized row is its codes, its scale, and what makes up for the weights' zero.
   int64_t group_bytes() const { return group() + 8; }
-  int64_t row_bytes() const { return blocks() * block / group() * group_bytes(); }
+  int64_t row_bytes() const { return blocks * block / group() * group_bytes(); }
 };
 
-/// For each word of codes, and for each block's scale and zero, one of each column.
+/// For each word of codes, and for each block's scale and zero, one of each column. The next panel follows.
 struct BlockPanel {
   const uint32_t* codes;
   const float* scales;
   const std::byte* zeros;
+
+  /// The panel that starts so many columns later.
+  BlockPanel from(int64_t column, const BlockFormat& format) const {
+    const int64_t zero_bytes = format.zeros == BlockFormat::Zeros::Floats ? 4 : 1;
+    return {codes + column * format.words(), scales + column * format.blocks,
+            zeros ? zeros + column * format.blocks * zero_bytes : nullptr};
+  }
 };
 
-/// c = finish(rows * panel), on the calling thread. A row's result does not depend on the other rows.
+/// c = finish(rows * panels), on the calling thread. A row's result does not depend on the other rows.
 struct BlockTiles {
   BlockFormat format;
   BlockPanel panel;
   /// Dense: floats, or as `quantize_activations` writes them.
   const std::byte* rows;
   int64_t count;
-  /// Those of the panel that are wanted.
   int64_t columns;
   float* c;
   int64_t c_stride;
   Finish finish;
-  /// Room for the panel with a byte for each weight, or null to leave it packed.
+  /// Room for one panel with a byte for each weight, or null to leave them packed.
   uint32_t* unpacked;
 };
 

@@ -1,7 +1,6 @@
 #include "backends/cpu/decoding/attention_tiles.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -18,63 +17,66 @@ namespace {
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int kMostRows = 6;
 
-/// c = a * b, for one tile of columns. The right factor lies in pieces of equal depth, but for the last.
-struct PiecewiseProduct {
+/// c = a * b, or c += a * b, for one tile of columns.
+struct PageProduct {
   const float* a;
   int64_t a_stride;
-  const float* const* pieces;
-  int64_t piece_depth;
-  int64_t offset;
+  const float* b;
   int64_t b_stride;
   int64_t depth;
   float* c;
   int64_t c_stride;
-  /// Where it is asked for, what lies so many bytes from each row of the right factor is fetched meanwhile.
-  std::array<intptr_t, 2> upcoming{};
+  bool adds;
+  /// The first tile of rows fetches as much from here on as it reads of `b`.
+  const float* upcoming;
 };
 
 template <int kRows, int kVectors, bool kFetches>
-HWY_NOINLINE void multiply_tile(const PiecewiseProduct& job, int64_t first_row) {
-  Vec sums[kRows][kVectors];
-  HWY_UNROLL(12)
-  for (int index = 0; index < kRows * kVectors; ++index) sums[index / kVectors][index % kVectors] = splat(0);
+HWY_NOINLINE void multiply_tile(const PageProduct& job, int64_t first_row) {
   const int64_t a_stride = job.a_stride;
   const int64_t b_stride = job.b_stride;
-  const auto upcoming = job.upcoming;
-  const float* a = job.a + first_row * a_stride;
-  for (int64_t done = 0, piece = 0; done < job.depth; done += job.piece_depth, ++piece) {
-    const float* b = job.pieces[piece] + job.offset;
-    for (const float* end = a + std::min(job.piece_depth, job.depth - done); a < end; ++a, b += b_stride) {
-      Vec right[kVectors];
+  const int64_t c_stride = job.c_stride;
+  float* const c = job.c + first_row * c_stride;
+  const auto place = [&](int index) { return c + index / kVectors * c_stride + index % kVectors * kLanes; };
+  Vec sums[kRows * kVectors];
+  HWY_UNROLL(12)
+  for (int index = 0; index < kRows * kVectors; ++index)
+    sums[index] = job.adds ? Whole::load(place(index)) : splat(0);
+  const float* b = job.b;
+  const float* upcoming = job.upcoming;
+  for (const float *a = job.a + first_row * a_stride, *end = a + job.depth; a < end;
+       ++a, b += b_stride, upcoming += kVectors * kLanes) {
+    Vec right[kVectors];
+    HWY_UNROLL(2)
+    for (int vector = 0; vector < kVectors; ++vector) {
+      right[vector] = hn::Load(Floats(), b + vector * kLanes);
+      if (kFetches && vector * kLanes % 16 == 0) __builtin_prefetch(upcoming + vector * kLanes);
+    }
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row) {
+      const Vec left = splat(a[row * a_stride]);
       HWY_UNROLL(2)
-      for (int vector = 0; vector < kVectors; ++vector) {
-        right[vector] = hn::Load(Floats(), b + vector * kLanes);
-        if (!kFetches || vector * kLanes % 16 != 0) continue;
-        __builtin_prefetch(reinterpret_cast<const char*>(b + vector * kLanes) + upcoming[0], 0, 2);
-        __builtin_prefetch(reinterpret_cast<const char*>(b + vector * kLanes) + upcoming[1], 0, 2);
-      }
-      HWY_UNROLL(6)
-      for (int row = 0; row < kRows; ++row) {
-        const Vec left = splat(a[row * a_stride]);
-        HWY_UNROLL(2)
-        for (int vector = 0; vector < kVectors; ++vector)
-          sums[row][vector] = hn::MulAdd(left, right[vector], sums[row][vector]);
-      }
+      for (int vector = 0; vector < kVectors; ++vector)
+        sums[row * kVectors + vector] = hn::MulAdd(left, right[vector], sums[row * kVectors + vector]);
     }
   }
   HWY_UNROLL(12)
-  for (int index = 0; index < kRows * kVectors; ++index) {
-    Whole::store(sums[index / kVectors][index % kVectors],
-                 job.c + (first_row + index / kVectors) * job.c_stride + index % kVectors * kLanes);
-  }
+  for (int index = 0; index < kRows * kVectors; ++index) Whole::store(sums[index], place(index));
 }
 
 template <int kVectors, bool kFetches, int kRows = kMostRows>
-HWY_INLINE void multiply_rows(const PiecewiseProduct& job, int64_t first_row, int64_t rows) {
+HWY_INLINE void multiply_some_rows(const PageProduct& job, int64_t first_row, int64_t rows) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_rows<kVectors, kFetches, kRows - 1>(job, first_row, rows);
+    if (rows < kRows) return multiply_some_rows<kVectors, kFetches, kRows - 1>(job, first_row, rows);
   }
   multiply_tile<kRows, kVectors, kFetches>(job, first_row);
+}
+
+template <int kVectors>
+void multiply_rows(const PageProduct& job, int64_t rows) {
+  multiply_some_rows<kVectors, true>(job, 0, rows);
+  for (int64_t row = kMostRows; row < rows; row += kMostRows)
+    multiply_some_rows<kVectors, false>(job, row, rows - row);
 }
 
 /// Turns one query's scores into weights, of which those that it does not see are 0.
@@ -113,30 +115,22 @@ void attend_to_keys(const AttentionSpan& job) {
   const PageLayout layout = job.layout;
   const auto rows = std::ssize(job.sights);
   const int64_t keys = std::min(kSpanKeys, job.sights.back().end - job.start);
-  // With one more than the span has, to fetch from.
-  std::array<const float*, kSpanPages + 1> pages{};
-  for (size_t page = 0; page < pages.size(); ++page) {
-    pages[page] = job.pages[std::min(job.start / kPagePositions + page, job.pages.size() - 1)] +
-                  job.head * layout.head_floats();
-  }
+  const int64_t pages = divide_up(keys, kPagePositions);
+  const auto keys_in = [&](int64_t page) {
+    return job.pages[std::min<size_t>(job.start / kPagePositions + page, job.pages.size() - 1)] +
+           job.head * layout.head_floats();
+  };
+  const auto values_in = [&](int64_t page) { return keys_in(page) + layout.key_floats(); };
 
+  // A lone query waits for memory, so each page's keys or values are fetched in order while those before them
+  // are read.
   for (int64_t key = 0; key < keys; key += 2 * kLanes) {
-    const float* const* page = &pages[key / kPagePositions];
-    const PiecewiseProduct scores{
-        job.queries,
-        layout.width,
-        page,
-        layout.width,
-        key % kPagePositions,
-        kPagePositions,
-        layout.width,
-        job.scores + key,
-        kSpanKeys,
-        {static_cast<intptr_t>(layout.key_floats() * sizeof(float)),
-         reinterpret_cast<intptr_t>(page[1]) - reinterpret_cast<intptr_t>(page[0])}};
-    multiply_rows<2, true>(scores, 0, rows);
-    for (int64_t row = kMostRows; row < rows; row += kMostRows)
-      multiply_rows<2, false>(scores, row, rows - row);
+    const int64_t page = key / kPagePositions;
+    const int64_t column = key % kPagePositions;
+    multiply_rows<2>(
+        {job.queries, layout.width, keys_in(page) + column, kPagePositions, layout.width, job.scores + key,
+         kSpanKeys, false, (page + 1 < pages ? keys_in(page + 1) : values_in(0)) + column * layout.width},
+        rows);
   }
 
   const int64_t stride = partial_floats(layout);
@@ -144,21 +138,21 @@ void attend_to_keys(const AttentionSpan& job) {
     weigh_scores(job, job.sights[row], keys, job.scores + row * kSpanKeys,
                  job.partials + row * stride + layout.value_stride());
 
-  for (int64_t column = 0; column < layout.width; column += 2 * kLanes) {
-    const PiecewiseProduct values{job.scores,
-                                  kSpanKeys,
-                                  pages.data(),
-                                  kPagePositions,
-                                  layout.key_floats() + column,
-                                  layout.value_stride(),
-                                  keys,
-                                  job.partials + column,
-                                  stride};
-    for (int64_t row = 0; row < rows; row += kMostRows) {
-      if (kLanes < 16 || column + kLanes < layout.width)
-        multiply_rows<2, false>(values, row, rows - row);
-      else
-        multiply_rows < kLanes<16 ? 2 : 1, false>(values, row, rows - row);
+  for (int64_t page = 0; page < pages; ++page) {
+    const float* upcoming = page + 1 < pages ? values_in(page + 1) : keys_in(pages);
+    for (int64_t column = 0; column < layout.width; column += 2 * kLanes) {
+      const PageProduct values{job.scores + page * kPagePositions,
+                               kSpanKeys,
+                               values_in(page) + column,
+                               layout.value_stride(),
+                               std::min(kPagePositions, keys - page * kPagePositions),
+                               job.partials + column,
+                               stride,
+                               page > 0,
+                               upcoming + column * kPagePositions};
+      // Only the widest vectors can reach past a row of values.
+      constexpr int kVectorsAtEdge = kLanes < 16 ? 2 : 1;
+      (column + kLanes < layout.width ? multiply_rows<2> : multiply_rows<kVectorsAtEdge>)(values, rows);
     }
   }
 }

@@ -161,7 +161,7 @@ Thunk plan_grouped_attention(const Node& node, const Shapes& shapes) {
 
 Thunk plan_cached_attention(const Node& node, const Shapes& shapes) {
   return [attention = PagedAttention(node, shapes), handle = *node.attributes.find<Tensor>("pages"),
-          tokens = shapes.sizes(node.output())[1],
+          layer = node.attributes.integer("layer", 0), tokens = shapes.sizes(node.output())[1],
           table = shapes.slot(node.input(AttentionSlot::kPageTable))](const Frame& frame) {
     std::vector<PagedAttention::Sequence> sequences;
     std::vector<int64_t> places;
@@ -170,7 +170,7 @@ Thunk plan_cached_attention(const Node& node, const Shapes& shapes) {
       const int64_t count = entry[0];
       const int64_t past = entry[1];
       const std::span numbers(entry + 2, divide_up(past + count, kPagePositions));
-      PageStore::of(handle).find(numbers, pages.emplace_back());
+      PageStore::of(handle).find(layer, attention.layout(), numbers, pages.emplace_back());
       sequences.push_back({std::ssize(places), count, past, pages.back()});
       for (int64_t token = 0; token < count; ++token) places.push_back(past + token);
       entry += 2 + numbers.size();

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "base/memory.h"
@@ -23,27 +24,30 @@ struct PageLayout {
   int64_t floats() const { return heads * head_floats(); }
 };
 
-/// One layer's cache of keys and values. Its client says who has which page. A page gets its memory when a
-/// kernel first asks for it, so a process holds only those of the layers that it runs.
+/// A model's cache of keys and values. Its client says who has which page. A layer's part of a page gets its
+/// memory when a kernel first asks for it, so a process holds only those of the layers that it runs.
 class PageStore {
  public:
   /// Makes a store that lives as long as its handle. As an attribute, that passes through every rewrite and
   /// plan, and it differs from that of any other store.
-  static Tensor create(const PageLayout& layout);
+  static Tensor create();
   static PageStore& of(const Tensor& handle);
 
-  explicit PageStore(const PageLayout& layout) : page_floats_(layout.floats()) {}
-
   /// Appends the places of these pages, which stay as they are from then on.
-  void find(std::span<const int32_t> pages, std::vector<float*>& places);
+  void find(size_t layer, const PageLayout& layout, std::span<const int32_t> pages,
+            std::vector<float*>& places);
 
  private:
+  float* allocate(size_t floats);
+
   /// The elements of the handle.
   PageStore* self_ = this;
-  int64_t page_floats_;
-  /// Two plans run side by side while one replaces the other.
   std::mutex mutex_;
+  /// By layer and page.
+  std::vector<std::vector<float*>> places_;
   std::vector<Buffer> slabs_;
+  /// What is left of the last.
+  std::span<float> unused_;
 };
 
 }  // namespace skewline::cpu

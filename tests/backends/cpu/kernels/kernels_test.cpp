@@ -253,6 +253,9 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   kernels_run.insert({"RandomNormal", "Bernoulli", "Multinomial"});
   // So have these, which the reference lacks.
   kernels_run.insert({std::string(kDeformedWindows), "TensorScatter", "BitCast"});
+  // The tests in blocked/, decoding/ and tests/generation run these, whose models import a domain.
+  kernels_run.insert({"MatMulNBits", "block product", "GatherBlockQuantized", "columns",
+                      "GroupQueryAttention", "skewline.CachedAttention"});
   const Tensor sizes = int64_list({3, 1});
   EXPECT_TRUE(identical(run_internal(kPositiveSizes, {}, {sizes}), sizes));
   kernels_run.emplace(kPositiveSizes);
