@@ -61,12 +61,14 @@ def genai_folder(folder, attributes="", tables=None, **search):
         sizes = Shape(attention_mask)  size = Gather(sizes, second)  total = Cast <to=6> (size)
         x0 = Gather(embedding, input_ids)"""
     for n in range(LAYERS):
+        operands = f"q{n}, k{n}, v{n}" if n % 2 else f'packed{n}, "", ""'
         body += f"""
         n{n} = SimplifiedLayerNormalization <axis=-1, epsilon=1e-5> (x{n}, gain{n})
         q{n} = MatMul(n{n}, wq{n})  k{n} = MatMul(n{n}, wk{n})  v{n} = MatMul(n{n}, wv{n})
+        packed{n} = Concat <axis=2> (q{n}, k{n}, v{n})
         a{n}, "present.{n}.key", "present.{n}.value" = com.microsoft.GroupQueryAttention
             <num_heads={HEADS}, kv_num_heads={SHARED}, do_rotary=1{attributes}>
-            (q{n}, k{n}, v{n}, "past_key_values.{n}.key", "past_key_values.{n}.value", lengths, total, cos, sin)
+            ({operands}, "past_key_values.{n}.key", "past_key_values.{n}.value", lengths, total, cos, sin)
         o{n} = MatMul(a{n}, wo{n})  x{n + 1} = Add(x{n}, o{n})"""
     model = parse(
         f"""g (int64[batch, tokens] input_ids, int64[batch, total] attention_mask, {ports("past_key_values", "past")})

@@ -76,7 +76,7 @@ KernelTime describe(const Instruction& instruction, const Shapes& shapes) {
     if (!info->flops) continue;
     description.flops +=
         static_cast<double>(info->flops(shapes.view(*member), shapes.facts(member->output())).value());
-    description.label += text("[{}]", join(shapes.sizes(member->input(1)), {}, "x"));
+    if (member->input(1)) description.label += text("[{}]", join(shapes.sizes(member->input(1)), {}, "x"));
   }
   description.label += " -> " + join(shapes.sizes(instruction.node->output()), {}, "x");
   return description;
