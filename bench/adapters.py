@@ -1,4 +1,4 @@
-"""Low-rank adapters on a Llama-like model, beside the same ones in PyTorch. It runs in the peers' environment."""
+"""Low-rank adapters on a Llama-like model, beside PyTorch. It runs in the peers' environment."""
 
 import argparse
 import shutil
@@ -50,11 +50,15 @@ class TorchAdapters:
         factors = {name: torch.tensor(value, requires_grad=True) for name, value in first.items()}
         for number, layer in enumerate(self.model.model.layers):
             for product, linears in PRODUCTS.items():
-                down, up = (factors[f"model.layers.{number}.{product}.MatMul.weight.lora_{side}"] for side in "AB")
+                down, up = (
+                    factors[f"model.layers.{number}.{product}.MatMul.weight.lora_{side}"] for side in "AB"
+                )
                 start = 0
                 for linear in map(layer.get_submodule, linears):
                     own = slice(start, start := start + linear.out_features)
-                    linear.register_forward_hook(lambda _, x, y, a=down, b=up, own=own: y + x[0] @ a @ b[:, own])
+                    linear.register_forward_hook(
+                        lambda _, x, y, a=down, b=up, own=own: y + x[0] @ a @ b[:, own]
+                    )
         self.optimizer = torch.optim.AdamW(factors.values(), lr=RATE, weight_decay=0, fused=True)
 
     def step(self, batch: Batch) -> float:
@@ -73,7 +77,9 @@ def train(name: str, trainer: skewline.Trainer | TorchAdapters, batches: list[Ba
         start = time.perf_counter()
         losses.append(trainer.step(batch))
         seconds.append(time.perf_counter() - start)
-    print(f"{name}: loss {losses[0]:.5f} to {losses[-1]:.5f}, {statistics.median(seconds) * 1e3:.0f} ms a step")
+    print(
+        f"{name}: loss {losses[0]:.5f} to {losses[-1]:.5f}, {statistics.median(seconds) * 1e3:.0f} ms a step"
+    )
     return np.array(losses)
 
 

@@ -251,12 +251,17 @@ def compare_pipelines(folder: Path, names: list[str]) -> None:
     task = TASKS[names[0] if names else "minilm"]
     orders, batch = ["1f1b", "zero-bubble", "interleaved"], task.batch(0, 4, 128)
     trainers = [
-        skewline.Trainer(task.file(folder), accumulate=4, devices=["cpu:0", "cpu:1"], pipeline=order, **task.options)
+        skewline.Trainer(
+            task.file(folder), accumulate=4, devices=["cpu:0", "cpu:1"], pipeline=order, **task.options
+        )
         for order in orders
     ]
     timed = interleaved(trainers, batch, 15)
     for order, trainer, seconds, ratio in zip(orders, trainers, *timed, strict=True):
-        print(f"{task.name}, 4 micro-batches of 128, {order}: {seconds * 1e3:.0f} ms, {ratio:.3f} times 1f1b,", end=" ")
+        print(
+            f"{task.name}, 4 micro-batches of 128, {order}: {seconds * 1e3:.0f} ms, {ratio:.3f} times 1f1b,",
+            end=" ",
+        )
         print(f"then a loss of {trainer.step(batch)!r}")
 
 

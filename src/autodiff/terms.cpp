@@ -35,6 +35,12 @@ Term op(std::string_view type, const std::vector<Term>& inputs, Attributes attri
   std::vector<Value*> values;
   for (const Term& input : inputs) values.push_back(input.value);
   while (!values.back()) values.pop_back();
+  // The gradient of a reduction is an Expand, which need not be stored where arithmetic broadcasts anyway.
+  for (size_t side = 0; side < 2 && (type == "Add" || type == "Mul"); ++side) {
+    if (const Node* expand = values[side]->producer("Expand");
+        expand && values[side]->has_shape_of(*values[1 - side]))
+      values[side] = expand->input(0);
+  }
   return inputs.front().with(inputs.front().builder->op(type, values, std::move(attributes)));
 }
 

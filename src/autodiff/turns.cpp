@@ -129,8 +129,10 @@ std::vector<double> activation_bytes(Graph& graph, const Passes& passes, const C
                            }).size();
     const size_t awaited = nodes.size() - put_off;
     const auto [peak, stash] = live_bytes(nodes, std::min(turns[stage].size(), awaited), costs);
+    // Zero bubble spends two trips on each stage that a micro-batch passes.
     const auto places = [&](int depth) {
-      return static_cast<double>(std::min<int64_t>(depth, micro_batches));
+      return static_cast<double>(
+          std::min<int64_t>(passes.pipeline == Pipeline::ZeroBubble ? 2 * depth - 1 : depth, micro_batches));
     };
     // A ring keeps its slots, and the turn's own room comes on top.
     bytes.push_back(peak + stash * (places(passes.stash_depth(stage)) - 1));

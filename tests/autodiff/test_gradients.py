@@ -118,6 +118,9 @@ def test_rule_with_open_sizes(body: str, opset: int, arrays: Arrays) -> None:
             (21, 19, 3, 3),
         ),
         ("y = Conv<group=20, pads=[3, 3, 3, 3]>(a, w)", (9, 20, 5, 5), (20, 1, 7, 7)),
+        ("y = Conv<pads=[1, 0, 3, 1]>(a, w)", (5, 35, 21, 22), (41, 35, 3, 3)),
+        ("c = Conv<pads=[1, 1, 1, 1]>(a, w) y = Sin(c)", (3, 37, 5, 6), (33, 37, 3, 3)),
+        ("y = Conv(a, w)", (4, 250, 9, 10), (67, 250, 3, 3)),
         ("y = MatMul(a, w)", (3, 211, 531), (531, 203)),
         ("t = Transpose(w) p = MatMul(a, t) y = Gelu(p)", (397, 77), (601, 77)),
         ("p = LayerNormalization(a, w) y = Softmax(p)", (5, 31, 1100), (1100,)),
@@ -151,6 +154,14 @@ def test_attention_on_sizes_that_take_several_blocks() -> None:
     for gradients in native_gradients(model, feed, threads=3), exported_gradients(model, feed):
         for name, want in zip("qkv", [changes @ k, *shared], strict=True):
             np.testing.assert_allclose(gradients[name], want, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("data", [(5, 35, 21, 22), (3, 35, 9, 11), (3, 35, 5, 6)])
+def test_a_convolution_that_is_being_trained_gives_its_usual_results(data: tuple[int, ...]) -> None:
+    x = draw(*data)
+    model = model_of("y = Conv<pads=[1, 0, 2, 1]>(x, w, b)", {"x": x}, w=draw(41, 35, 3, 3) / 18, b=draw(41))
+    (y,) = oracle(model).run(None, {"x": x})
+    assert skewline.Trainer(model, loss="mse", threads=2).step({"x": x, "target": y}) < 1e-10
 
 
 def test_attention_keeps_no_scores() -> None:

@@ -103,10 +103,10 @@ TEST(Timetable, ZeroBubbleFillsTheDrainWithTheGradientsOfWeights) {
             ".. X0 X0 X0 X1 X1 X1 X2 X2 X2 X3 X3 X3");
   const Timetable timetable = training_plan(2, 2, {}, train::Pipeline::ZeroBubble).timetable;
   EXPECT_EQ(draw_timeline(timetable, "FXWBE", {1, 2, 1, 2, 0}),
-            "F0 F1 .. B0 B0 F2 B1 B1 F3 B2 B2 B3 B3\n"
-            ".. X0 X0 X1 X1 W0 X2 X2 W1 X3 X3 W2 W3");
-  EXPECT_EQ(depths_of(timetable).at("stash of stage 0"), 2);
-  EXPECT_EQ(depths_of(timetable).at("for the weights of stage 1"), 2);
+            "F0 F1 F2 B0 B0 F3 B1 B1 B2 B2 B3 B3\n"
+            ".. X0 X0 X1 X1 X2 X2 W0 X3 X3 W1 W2 W3");
+  EXPECT_EQ(depths_of(timetable).at("stash of stage 0"), 3);
+  EXPECT_EQ(depths_of(timetable).at("for the weights of stage 1"), 3);
 }
 
 // A tick is half as long here, so these 27 are 13.5 of the 15 that two whole stages take.

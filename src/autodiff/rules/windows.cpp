@@ -3,6 +3,7 @@
 #include "autodiff/gradient_rule.h"
 #include "base/fail.h"
 #include "ops/axes.h"
+#include "ops/gradients/training_ops.h"
 
 namespace skewline::train {
 namespace {
@@ -120,6 +121,7 @@ void give_bias(Backward& g) {
 void conv(Backward& g) {
   give_bias(g);
   if (const OnOurKernels ours(g); ours.suits()) {
+    if (g.wants(1)) g.node().attributes.set(kIsTrained, int64_t{1});
     g.give(1, ours.of_weights(kConvWeightGradient));
     return g.give(0, ours.of_data(kConvDataGradient));
   }

@@ -18,6 +18,9 @@ inline constexpr std::string_view kHeadAttentionGradient = "skewline.HeadAttenti
 /// A MatMulNBits whose weights are transposed, which takes the gradient of the result to that of the data.
 inline constexpr std::string_view kBlockedProductGradient = "skewline.BlockedProductGradient";
 
+/// A Conv has this attribute while its weights are being trained.
+inline constexpr std::string_view kIsTrained = "skewline.is_trained";
+
 std::vector<OpInfo> training_ops();
 
 }  // namespace skewline

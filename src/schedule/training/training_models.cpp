@@ -1,5 +1,7 @@
 #include "schedule/training/training_models.h"
 
+#include <algorithm>
+
 namespace skewline {
 namespace {
 
@@ -23,13 +25,15 @@ int InterleavedStages::position(Slot slot, int iteration) const {
 
 int ZeroBubble::iterations_before(Slot slot) const {
   if (slot.piece == kEnd) return 0;
-  // Backward turns count down from the last stage, as do the trips by which their weights lead the end.
-  if (slot.piece == kWeights) return slot.stage - (stages_ - 1);
-  return alternating_.iterations_before(slot) + stages_ - 1;
+  // The turns of the forward passes count up to the last stage, and those of the backward passes on from
+  // there.
+  const int to_last_stage = last_stage_ - slot.stage;
+  if (slot.piece == kWeights) return -2 * to_last_stage;
+  return 2 * (last_stage_ + std::max(to_last_stage, 0)) + (slot.op_class == OpClass::IoBefore ? 1 : 0);
 }
 
 int ZeroBubble::position(Slot slot, int iteration) const {
-  const int turns = 2 * stages_ - 1;
+  const int turns = 2 * last_stage_ + 1;
   return position_in_trips(*this, slot, iteration, slot.piece * turns + slot.stage, (kEnd + 1) * turns);
 }
 

@@ -24,23 +24,24 @@ class InterleavedStages final : public UnrollModel {
   int laps_;
 };
 
-/// ZB-H1 of Qi et al., "Zero Bubble Pipeline Parallelism". No other stage waits for the gradients of a
-/// stage's weights, so stage s puts those off for s trips, and computes them while the pipeline drains.
+/// ZB-H2 of Qi et al., "Zero Bubble Pipeline Parallelism". A forward pass leads by two trips for each later
+/// stage, which fills the wait for the first gradient. No other stage waits for the gradients of a stage's
+/// weights, so it puts those off by two trips for each earlier stage, and computes them while the pipeline
+/// drains.
 class ZeroBubble final : public UnrollModel {
  public:
   /// A slot's piece: the turn itself, what a backward turn has put off, or what follows all of those.
   enum Piece : uint8_t { kTurn, kWeights, kEnd };
 
-  explicit ZeroBubble(int stages) : stages_(stages), alternating_(stages) {}
+  explicit ZeroBubble(int stages) : last_stage_(stages - 1) {}
 
-  int unroll_factor() const override { return 2 * stages_ - 1; }
+  int unroll_factor() const override { return 4 * last_stage_ + 1; }
   int iterations_before(Slot slot) const override;
   int position(Slot slot, int iteration) const override;
   bool has_stages() const override { return true; }
 
  private:
-  int stages_;
-  OneForwardOneBackward alternating_;
+  int last_stage_;
 };
 
 }  // namespace skewline

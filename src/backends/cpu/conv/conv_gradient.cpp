@@ -1,6 +1,7 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/conv_weight_products.h"
 #include "backends/cpu/conv/onednn.h"
+#include "backends/cpu/gradients/trained_conv.h"
 #include "base/fail.h"
 #include "ops/windows.h"
 
@@ -79,9 +80,14 @@ Thunk plan_conv_gradient(const Node& node, const Shapes& shapes) try {
   }
   Window window(node, shapes);
   window.output_channels = shapes.sizes(node.input(1)).front();
+  const int64_t groups = node.attributes.integer("group", 1);
+  if (suits_trained_winograd(window, groups)) {
+    return node.is(kConvDataGradient)
+               ? plan_winograd_data_gradient(window, slots.weights, slots.gradient, slots.result)
+               : plan_winograd_weight_gradient(window, slots.data, slots.gradient, slots.result);
+  }
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
   queue->announce_threads();
-  const int64_t groups = node.attributes.integer("group", 1);
   return node.is(kConvDataGradient) ? plan_data_gradient(Convolution(window, groups), slots, queue)
                                     : plan_weight_gradient(window, groups, slots, queue);
 } catch (const dnnl::error& error) {

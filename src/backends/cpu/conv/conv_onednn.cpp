@@ -6,8 +6,10 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/onednn.h"
 #include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/gradients/trained_conv.h"
 #include "backends/cpu/vector/gemm.h"
 #include "base/fail.h"
+#include "ops/gradients/training_ops.h"
 
 namespace skewline::cpu {
 namespace {
@@ -32,9 +34,13 @@ size_t expected_bytes(const Sizes& filters, int64_t groups) {
 }
 
 Thunk plan_convolution(const ConvForm& form, const Shapes& shapes) try {
+  const Window window(*form.conv, shapes);
+  if (form.conv->attributes.find(kIsTrained) && suits_trained_winograd(window, form.groups())) {
+    return plan_winograd_forward(window, shapes.slot(form.data()), shapes.slot(form.weights()),
+                                 shapes.slot(form.bias()), shapes.slot(form.result));
+  }
   const auto queue = std::make_shared<const Queue>(shapes.device().pool());
   queue->announce_threads();
-  const Window window(*form.conv, shapes);
   const Convolution description(window, form.groups());
   const auto conv =
       description.forward(dnnl::prop_kind::forward_inference,

@@ -101,6 +101,63 @@ struct Output {
   }
 };
 
+template <int kTile>
+struct TransposedOutput {
+  static constexpr int kIn = kTile;
+  static constexpr int kOut = kTile + 2;
+
+  template <class In, class Out>
+  static HWY_INLINE void apply(In in, Out out) {
+    const Vec y0 = in(0), y1 = in(1);
+    out(0, y0);
+    if constexpr (kTile == 2) {
+      out(1, hn::Add(y0, y1));
+      out(2, hn::Sub(y0, y1));
+      out(3, y1);
+    } else {
+      const Vec y2 = in(2), y3 = in(3);
+      const auto pair = [&](int index, float point) HWY_ATTR {
+        const Vec even = scaled_add(point * point, y2, y0);
+        const Vec odd = scaled_add(point * point, y3, y1);
+        out(index, scaled_add(point, odd, even));
+        out(index + 1, scaled_add(-point, odd, even));
+      };
+      pair(1, kA);
+      pair(3, kB);
+      out(5, y3);
+    }
+  }
+};
+
+template <int kTile>
+struct TransposedFilter {
+  static constexpr int kIn = kTile + 2;
+  static constexpr int kOut = 3;
+
+  template <class In, class Out>
+  static HWY_INLINE void apply(In in, Out out) {
+    Vec first = kTile == 2 ? in(0) : hn::Mul(in(0), splat(1 / (kA * kA * kB * kB)));
+    Vec middle = splat(0);
+    Vec last = in(kIn - 1);
+    const auto pair = [&](int index, float point, float divisor) HWY_ATTR {
+      const Vec plus = in(index), minus = in(index + 1);
+      const Vec sum = hn::Add(plus, minus);
+      first = scaled_add(1 / divisor, sum, first);
+      middle = scaled_add(point / divisor, hn::Sub(plus, minus), middle);
+      last = scaled_add(point * point / divisor, sum, last);
+    };
+    if constexpr (kTile == 2) {
+      pair(1, 1, 2);
+    } else {
+      pair(1, kA, 2 * kA * kA * (kA * kA - kB * kB));
+      pair(3, kB, 2 * kB * kB * (kB * kB - kA * kA));
+    }
+    out(0, first);
+    out(1, middle);
+    out(2, last);
+  }
+};
+
 /// Down the columns and then along the rows. Both sides number their elements row by row.
 template <class Transform, class In, class Out>
 HWY_INLINE void apply_twice(In in, Out out) {
@@ -124,6 +181,13 @@ struct Square {
   static HWY_INLINE void filter(auto in, auto out) { apply_twice<Filter<kTile>>(in, out); }
   static HWY_INLINE void input(auto in, auto out) { apply_twice<Input<kTile>>(in, out); }
   static HWY_INLINE void output(auto in, auto out) { apply_twice<Output<kTile>>(in, out); }
+};
+
+/// The gradients of results go in as pixels do, and those of points come out as taps go in.
+template <int kTile>
+struct TransposedSquare {
+  static HWY_INLINE void filter(auto in, auto out) { apply_twice<TransposedFilter<kTile>>(in, out); }
+  static HWY_INLINE void input(auto in, auto out) { apply_twice<TransposedOutput<kTile>>(in, out); }
 };
 
 /// Toom and Cook's matrices for four results of four taps.
@@ -281,6 +345,18 @@ bool transform_output(WinogradForm form, const float* points, int64_t stride, in
       points, stride, channels, gains, offsets, finish, out);
 }
 
+void untransform_output(WinogradForm form, const float* const* results, int64_t channels, float* out,
+                        int64_t stride) {
+  (form == WinogradForm::Square2 ? input_of<TransposedSquare<2>>
+                                 : input_of<TransposedSquare<4>>)(results, channels, out, stride);
+}
+
+void untransform_weights(WinogradForm form, const float* points, int64_t stride, int64_t count, float* taps,
+                         int64_t tap_stride) {
+  (form == WinogradForm::Square2 ? weights_of<TransposedSquare<2>>
+                                 : weights_of<TransposedSquare<4>>)(points, stride, count, taps, tap_stride);
+}
+
 }  // namespace skewline::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -291,6 +367,8 @@ HWY_EXPORT(find_gains);
 HWY_EXPORT(transform_weights);
 HWY_EXPORT(transform_input);
 HWY_EXPORT(transform_output);
+HWY_EXPORT(untransform_output);
+HWY_EXPORT(untransform_weights);
 
 void winograd_weights(WinogradForm form, const float* taps, int64_t tap_stride, int64_t count, float* out,
                       int64_t stride) {
@@ -309,6 +387,16 @@ void winograd_input(WinogradForm form, const float* const* pixels, int64_t chann
 bool winograd_output(WinogradForm form, const float* points, int64_t stride, int64_t channels,
                      const float* gains, const int64_t* offsets, const Finish& finish, float* out) {
   return HWY_DYNAMIC_DISPATCH(transform_output)(form, points, stride, channels, gains, offsets, finish, out);
+}
+
+void winograd_output_gradient(WinogradForm form, const float* const* results, int64_t channels, float* out,
+                              int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(untransform_output)(form, results, channels, out, stride);
+}
+
+void winograd_weights_gradient(WinogradForm form, const float* points, int64_t stride, int64_t count,
+                               float* taps, int64_t tap_stride) {
+  HWY_DYNAMIC_DISPATCH(untransform_weights)(form, points, stride, count, taps, tap_stride);
 }
 
 }  // namespace skewline::cpu

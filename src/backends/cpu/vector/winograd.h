@@ -46,4 +46,11 @@ void winograd_input(WinogradForm form, const float* const* pixels, int64_t chann
                                    const float* gains, const int64_t* offsets, const Finish& finish,
                                    float* out);
 
+// The transposes of the last transform and of the first, for the gradient of the weights. Only of square
+// forms.
+void winograd_output_gradient(WinogradForm form, const float* const* results, int64_t channels, float* out,
+                              int64_t stride);
+void winograd_weights_gradient(WinogradForm form, const float* points, int64_t stride, int64_t count,
+                               float* taps, int64_t tap_stride);
+
 }  // namespace skewline::cpu
