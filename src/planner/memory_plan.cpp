@@ -1,6 +1,7 @@
 #include "planner/memory_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/text.h"
@@ -19,6 +20,8 @@ constexpr double kLargestGroup = 16;
 constexpr double kHeadroom = 128 * kMebibyte;
 /// The kernels of each thread have this much for their panels, which counts as part of the program.
 constexpr double kScratchBytes = 2 * kMebibyte;
+/// A smaller weight may as well count for each of its readers.
+constexpr double kLeastSharedBytes = 64 << 10;
 
 bool is_on_disk(const Tensor& tensor) {
   return TensorStorage::recipe_steps(tensor) > 0 || TensorStorage::file(tensor) != nullptr;
@@ -33,7 +36,37 @@ struct Footprint {
   /// Loaded or not, since they are in no file.
   double held = 0;
   double tables = 0;
+  /// Those of the loaded weights that other nodes read too, and that are not packed.
+  std::vector<const Value*> shared{};
 };
+
+/// What the nodes of one program load. They hold a weight that they read as it is only once.
+class ProgramLoad {
+ public:
+  double growth_by(const Footprint& node) const {
+    double growth = node.loaded;
+    for (const Value* weight : node.shared)
+      growth -= held_.contains(weight) ? static_cast<double>(weight->tensor.byte_size()) : 0;
+    return growth;
+  }
+
+  void add(const Footprint& node) {
+    bytes_ += growth_by(node);
+    held_.insert(node.shared.begin(), node.shared.end());
+  }
+
+  double bytes() const { return bytes_; }
+
+ private:
+  double bytes_ = 0;
+  std::unordered_set<const Value*> held_;
+};
+
+/// A weight that the kernel packs counts among the packed ones, however often it is named.
+bool is_read_as_it_is(const Node& node, Value* weight) {
+  return cpu_backend().loaded_bytes(node, std::array{weight, weight}) >
+         cpu_backend().loaded_bytes(node, std::array{weight});
+}
 
 Footprint footprint_of(const Node& node) {
   Footprint footprint;
@@ -51,6 +84,8 @@ Footprint footprint_of(const Node& node) {
     } else {
       // The source's pages, and for a recipe also its result and an aligned copy.
       footprint.passing += bytes * (TensorStorage::recipe_steps(weight->tensor) > 0 ? 3 : 1);
+      if (bytes >= kLeastSharedBytes && weight->uses().size() > 1 && is_read_as_it_is(node, weight))
+        footprint.shared.push_back(weight);
     }
   }
   return footprint;
@@ -60,12 +95,14 @@ Footprint footprint_of(const Node& node) {
 struct Needs {
   Needs(const Mapping& mapping, size_t stage, const CostModel& costs) {
     for (const Part& part : mapping.stages[stage]) {
+      ProgramLoad load;
       for (const Node* node : part) {
         const Footprint& own = nodes[node] = footprint_of(*node);
-        sum = {sum.loaded + own.loaded, std::max(sum.passing, own.passing), sum.held + own.held,
-               sum.tables + own.tables};
+        load.add(own);
+        sum = {sum.loaded, std::max(sum.passing, own.passing), sum.held + own.held, sum.tables + own.tables};
         largest_load = std::max(largest_load, own.loaded);
       }
+      sum.loaded += load.bytes();
     }
     activations = peak_activation_bytes(mapping.stages[stage], costs);
     // Each request in a group has one waiting behind it, and one ahead of it that is being delivered.
@@ -91,7 +128,7 @@ struct Needs {
 
 struct Piece {
   Part nodes{};
-  double bytes = 0;
+  ProgramLoad load{};
 };
 
 /// A part of ONNX Runtime's has nothing to load, and so stays whole. A table's reader is alone.
@@ -99,12 +136,13 @@ std::vector<Piece> cut_into_pieces(const std::vector<Part>& parts, const Needs& 
   std::vector<Piece> pieces;
   for (const Part& part : parts) {
     for (Node* node : part) {
-      const double bytes = needs.nodes.at(node).loaded;
+      const Footprint& own = needs.nodes.at(node);
       if (node == part.front() || reads_a_table(*node) || reads_a_table(*pieces.back().nodes.back()) ||
-          (pieces.back().bytes > 0 && pieces.back().bytes + bytes > limit))
+          (pieces.back().load.bytes() > 0 &&
+           pieces.back().load.bytes() + pieces.back().load.growth_by(own) > limit))
         pieces.emplace_back();
       pieces.back().nodes.push_back(node);
-      pieces.back().bytes += bytes;
+      pieces.back().load.add(own);
     }
   }
   return pieces;
@@ -116,22 +154,25 @@ double stream_stage(std::vector<Part>& parts, const Needs& needs, double spare, 
   spare -= static_cast<double>(streaming.group - 1) * needs.request;
   const double limit = std::clamp(kPieceBytes, needs.largest_load, needs.largest_load + spare / 4);
   spare -= 2 * (limit - needs.largest_load) + kHeadroom;
-  const double staying_share = std::max(spare, 0.0) / std::max(needs.sum.loaded, 1.0);
   const std::vector<Piece> pieces = cut_into_pieces(parts, needs, limit);
+  double all = 0;
+  for (const Piece& piece : pieces) all += piece.load.bytes();
+  const double staying_share = std::max(spare, 0.0) / std::max(all, 1.0);
   parts.clear();
   // Those that stay are spread out, which gives the loads between them time.
   double allowance = 0;
   double weights = 2 * limit + needs.sum.passing + needs.sum.held;
   for (const Piece& piece : pieces) {
     parts.push_back(piece.nodes);
-    allowance += piece.bytes * staying_share;
-    if (piece.bytes <= allowance) {
-      allowance -= piece.bytes;
-      streaming.resident_bytes += piece.bytes;
-      weights += piece.bytes;
+    const double bytes = piece.load.bytes();
+    allowance += bytes * staying_share;
+    if (bytes <= allowance) {
+      allowance -= bytes;
+      streaming.resident_bytes += bytes;
+      weights += bytes;
     } else {
       streaming.parts.insert(piece.nodes.front());
-      streaming.loaded_bytes += piece.bytes;
+      streaming.loaded_bytes += bytes;
     }
   }
   return weights;

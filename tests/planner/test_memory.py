@@ -212,3 +212,13 @@ def test_a_stream_takes_stages_by_itself_where_the_weights_of_replicas_would_not
     with skewline.InferenceSession(encoder, max_memory="32MiB", **options) as session:
         assert_same(list(session.map(feeds)), [oracle(encoder).run(None, feed) for feed in feeds])
         assert f"A stream runs on {stages} stages" in session.describe()
+
+
+def test_a_table_that_all_layers_read_counts_once(tmp_path, draw):
+    layers = " ".join(f"a{n} = Mul(h{n}, table)  h{n + 1} = Softmax(a{n})" for n in range(40))
+    model = parse(f"g (float[512, 512] h0) => (float[512, 512] h40) {{ {layers} }}", table=draw(512, 512))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    feed = {"h0": draw(512, 512)}
+    with skewline.InferenceSession(path, max_memory="16MiB", threads=1) as session:
+        assert_same(session.run(None, feed), oracle(model).run(None, feed))
+        assert "are loaded in" not in session.describe()
