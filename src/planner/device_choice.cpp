@@ -1,7 +1,6 @@
 #include "planner/device_choice.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -22,25 +21,24 @@ struct TimedMapping {
   /// The time between two results of a stream.
   double beat() const { return std::ranges::max(seconds); }
 
-  /// Each stage's work, in the estimated seconds of one core.
-  std::vector<double> work() const {
+  /// Each stage's share of the operations.
+  std::vector<double> shares() const {
     const CostModel costs = mapping.costs();
-    std::vector<double> sums(seconds.size());
-    for (const Node* node : mapping.graph().nodes())
-      sums[mapping.stage_of(*node)] += costs.of(*node).seconds();
-    return sums;
+    std::vector<double> flops(seconds.size());
+    for (const Node* node : mapping.graph().nodes()) flops[mapping.stage_of(*node)] += costs.of(*node).flops;
+    const double all = std::max(std::reduce(flops.begin(), flops.end()), 1.0);
+    for (double& share : flops) share /= all;
+    return flops;
   }
 
-  /// The layout, with the speeds that its devices have shown.
+  /// The layout, with the speeds that its devices have shown. Each was given work in proportion to the speed
+  /// that it was thought to have.
   DeviceLayout measured_devices() const {
     constexpr double kLeastSeconds = 1e-7;
     DeviceLayout layout = mapping.layout;
-    const std::vector<double> done = work();
-    for (size_t stage = 0; stage < done.size(); ++stage) {
-      DeviceSpec& device = layout.devices[stage];
-      device.speed =
-          std::max(done[stage], kLeastSeconds) / std::max(seconds[stage], kLeastSeconds) / device.threads;
-    }
+    const double mean = std::reduce(seconds.begin(), seconds.end()) / static_cast<double>(seconds.size());
+    for (size_t stage = 0; stage < seconds.size(); ++stage)
+      layout.devices[stage].speed *= std::max(mean, kLeastSeconds) / std::max(seconds[stage], kLeastSeconds);
     return layout;
   }
 };
@@ -48,7 +46,7 @@ struct TimedMapping {
 /// A device's speed depends on the part that it gets, so one measurement may not be enough.
 TimedMapping evened_out(const ExecutionPlan& first, PlanMaker plan_on, StageTimer time) {
   constexpr int kMostRecuts = 2;
-  constexpr double kEvenEnough = 1.05;
+  constexpr double kEvenEnough = 1.03;
   TimedMapping last{first.mapping, time(first)};
   TimedMapping best = last;
   for (int recuts = 0; recuts < kMostRecuts && last.beat() > kEvenEnough * std::ranges::min(last.seconds);
@@ -67,11 +65,12 @@ TimedMapping evened_out(const ExecutionPlan& first, PlanMaker plan_on, StageTime
 }
 
 /// Takes the devices of the kind that does least together out of the layout, and returns their names.
-std::vector<std::string> take_slowest_kind(DeviceLayout& layout) {
-  std::map<std::string, double> speeds;
-  for (const DeviceSpec& device : layout.devices) speeds[kind_of(device)] += device.speed * device.threads;
+std::vector<std::string> take_slowest_kind(const std::vector<double>& shares, DeviceLayout& layout) {
+  std::map<std::string, double> by_kind;
+  for (size_t stage = 0; stage < shares.size(); ++stage)
+    by_kind[kind_of(layout.devices[stage])] += shares[stage];
   const std::string slowest =
-      std::ranges::min_element(speeds, {}, [](const auto& entry) { return entry.second; })->first;
+      std::ranges::min_element(by_kind, {}, [](const auto& entry) { return entry.second; })->first;
   std::vector<std::string> names;
   for (const DeviceSpec& device : layout.devices) {
     if (kind_of(device) == slowest) names.push_back(device.name);
@@ -82,10 +81,8 @@ std::vector<std::string> take_slowest_kind(DeviceLayout& layout) {
 }
 
 std::string why_these_shares(const TimedMapping& timed) {
-  const std::vector<double> work = timed.work();
-  const double all = std::reduce(work.begin(), work.end());
   return text("each device is a stage, with a share of the work that follows the times of its part ({})",
-              join(work, [&](double part) { return text("{:.0f}%", 100 * part / all); }));
+              join(timed.shares(), [](double share) { return text("{:.0f}%", 100 * share); }));
 }
 
 }  // namespace
@@ -107,7 +104,7 @@ ExecutionPlan fit_to_devices(const ExecutionPlan& plan, PlanMaker plan_on, Stage
   std::vector<std::string> left_out;
   while (may_leave_out && has_unlike_devices(chosen.mapping.layout)) {
     DeviceLayout fewer = chosen.measured_devices();
-    const std::vector<std::string> names = take_slowest_kind(fewer);
+    const std::vector<std::string> names = take_slowest_kind(chosen.shares(), fewer);
     try {
       TimedMapping without = evened_out(plan_on(std::move(fewer)), plan_on, time);
       if (without.beat() > kLeastGain * best) break;

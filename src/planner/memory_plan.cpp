@@ -73,7 +73,7 @@ Footprint footprint_of(const Node& node) {
   const std::vector<Value*> weights = weights_of(node);
   if (!falls_back(&node) && !reads_a_table(node))
     footprint.loaded = static_cast<double>(cpu_backend().loaded_bytes(node, weights));
-  for (const Value* weight : weights) {
+  for (Value* weight : weights) {
     const auto bytes = static_cast<double>(weight->tensor.byte_size());
     if (!is_on_disk(weight->tensor)) footprint.held += bytes;
     if (falls_back(&node)) {

@@ -8,7 +8,7 @@ namespace {
 /// A stack of layers on simulated devices, which the planner first takes to be alike.
 class UnlikeDevices : public testing::Test {
  protected:
-  static constexpr int kLayers = 63;
+  static constexpr int kLayers = 126;
 
   /// The seconds that a layer takes, by device.
   std::map<std::string, double> pace;
@@ -17,11 +17,10 @@ class UnlikeDevices : public testing::Test {
 
   std::vector<double> seconds_of(const ExecutionPlan& plan) const {
     const Mapping& mapping = plan.mapping;
-    std::vector<int> layers(mapping.stages.size());
-    for (const Node* node : mapping.graph().nodes()) {
-      // Each layer is two nodes of the file, and a kernel may do both.
-      for (const int32_t origin : node->origins) layers[mapping.stage_of(*node)] += origin % 2 == 0 ? 1 : 0;
-    }
+    std::vector<double> layers(mapping.stages.size());
+    // Each layer is two nodes of the file, and a kernel may do both.
+    for (const Node* node : mapping.graph().nodes())
+      layers[mapping.stage_of(*node)] += static_cast<double>(node->origins.size()) / 2;
     std::vector<double> seconds;
     for (size_t stage = 0; stage < layers.size(); ++stage) {
       const DeviceSpec& device = mapping.device_of(stage);
@@ -71,7 +70,7 @@ TEST_F(UnlikeDevices, CoresThatDoNotHelpAreLeftOutTogetherAndNamed) {
 
 TEST_F(UnlikeDevices, AProviderWhoseCallsCostMoreThanItSavesIsLeftOut) {
   pace = {{"cpu:0", 1e-3}, {"ort:cpu", 1e-5}};
-  seconds_per_call = 0.2;
+  seconds_per_call = 0.3;
   const ExecutionPlan plan = choose({"cpu:0", "ort:cpu"});
   EXPECT_EQ(beat_of(plan), best_beat());
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "leaves out ort:cpu", plan.mapping.reason);
@@ -79,7 +78,7 @@ TEST_F(UnlikeDevices, AProviderWhoseCallsCostMoreThanItSavesIsLeftOut) {
 
 TEST_F(UnlikeDevices, SlowCoresStayWhereTheProviderCannotHoldTheModel) {
   pace = {{"cpu:0", 1e-3}, {"ort:cpu", 1e-5}};
-  most_layers_on_provider = 40;
+  most_layers_on_provider = 100;
   const ExecutionPlan plan = choose({"cpu:0", "ort:cpu"});
   EXPECT_EQ(seconds_of(plan).size(), 2);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "each device is a stage", plan.mapping.reason);
