@@ -124,8 +124,8 @@ Observations inputs_observed(const Graph& graph, const Values& sample) {
 
 /// A model that stands alone, as a session of one thread has it.
 struct LoadedPart {
-  explicit LoadedPart(Module part)
-      : prepared(prepare(ModelBytes{encode_onnx(std::move(part))})),
+  explicit LoadedPart(const Module& part)
+      : prepared(prepare(ModelBytes{encode_onnx(part)})),
         executable(make_plan(prepared, {.threads = 1}, prepared.signature.typical_sizes({})), trace) {}
 
   /// Takes its inputs from `values`, and adds its results.
@@ -204,7 +204,7 @@ std::vector<double> time_parts(std::vector<Module> parts, Feed values) {
   std::deque<LoadedPart> loaded;
   for (Module& part : parts) {
     part.has_external_data = false;
-    loaded.emplace_back(std::move(part)).join(values);
+    loaded.emplace_back(part).join(values);
   }
   std::vector<double> seconds(loaded.size(), HUGE_VAL);
   try_a_few_times([&] {

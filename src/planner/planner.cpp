@@ -135,7 +135,7 @@ std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds&
   const std::vector<Node*> nodes = plan.mapping.graph().nodes();
   const CostModel costs = plan.mapping.costs();
   Dataflow flow = GraphFlow(nodes, costs).flow;
-  join_quantized_groups(nodes, &falls_back, flow);
+  join_quantized_groups(nodes, [](const Node* node) { return falls_back(node); }, flow);
   for (size_t index = 0; index < nodes.size(); ++index)
     flow.nodes[index].cost = seconds.contains(nodes[index]) ? seconds.at(nodes[index]) : 0;
   const std::vector<double> speeds = plan.mapping.layout.speeds();
