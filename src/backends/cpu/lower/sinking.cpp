@@ -67,7 +67,7 @@ Replacement sink_through_split(Node& node, const Transposed& input, Builder& b) 
   return pieces;
 }
 
-Rule sinking(const char* name, std::vector<std::string_view> types,
+Rule sinking(const char* name, const std::vector<std::string_view>& types,
              Replacement (*sink)(Node&, const Transposed&, Builder&)) {
   return Rule(name, "").on(types).replace([sink](Node& node, Builder& b) {
     const Node* transpose = b.producer(node.input(0), "Transpose");

@@ -206,3 +206,10 @@ def test_a_float_embedding_that_is_too_large_to_transpose(draw):
     weights, ids = draw.random.random((64, 140_001), np.float32) - 0.5, np.array([[140_000, 3, 17]])
     model = model_of("t = Transpose(w)  x = Gather(t, ids)  y = MatMul(x, w)", {"ids": ids}, "x y", w=weights)
     assert_same(run(model, {"ids": ids}), [weights.T[ids], weights.T[ids] @ weights])
+
+
+def test_scales_and_data_of_half_precision(draw):
+    blocks, x = Blocks(draw, 96, 70, 4, 32), np.float16(draw(3, 96))
+    halves = blocks.weights | {"s": np.float16(blocks.weights["s"])}
+    got = run(contributed(f"y = {blocks.product()}", {"x": x}, **halves), {"x": x})
+    assert_same(got, [np.float16(x @ blocks.matrix)], 2e-3)

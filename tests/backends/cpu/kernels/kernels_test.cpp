@@ -16,6 +16,7 @@
 #include "ops/fused.h"
 #include "ops/gradients/training_ops.h"
 #include "ops/windows.h"
+#include "planner/memory_plan.h"
 
 namespace skewline {
 namespace {
@@ -133,7 +134,8 @@ const std::vector<Case> kOthers{
     {"float[2, 18, 15] a", "y = Col2Im <strides = [2, 1], pads = [1, 0, 1, 0]> (a, image, block)",
      "int64[2] image = {5, 7}, int64[2] block = {2, 3}"},
     {"float[2, 3, 5, 7] x, float[3, 4] boxes",
-     "y = RoiAlign <output_height = 3, output_width = 2, spatial_scale = 9.0> (x, boxes, owners)",
+     "y = RoiAlign <output_height = 3, output_width = 2, spatial_scale = 9.0, sampling_ratio = 2> (x, boxes, "
+     "owners)",
      "int64[3] owners = {1, 0, 1}"},
     {"float[3, 5, 5] a", "y = Det (a)"},
     {"float[5, 7] a", "n = Cast <to = 17> (a)  y = Cast <to = 1> (n)"},
@@ -346,9 +348,7 @@ TEST_F(KernelsTest, HalfWeightsTakeTwoBytesEach) {
         {{"w", weights}}));
     size_t bytes = 0;
     for (const Node* node : module.graph->nodes()) {
-      std::vector<Value*> constants = node->operands();
-      std::erase_if(constants, [](const Value* value) { return !value->is_constant(); });
-      bytes += cpu_backend().loaded_bytes(*node, constants);
+      bytes += cpu_backend().loaded_bytes(*node, weights_of(*node));
     }
     EXPECT_GE(bytes, weights.byte_size());
     EXPECT_LT(bytes, weights.byte_size() * 9 / 8);
