@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <limits>
 
@@ -20,16 +21,31 @@ T element(const Stream& stream, size_t index) {
   return static_cast<T>(*stream.at<Stored<T>>(index));
 }
 
+/// Whole blocks go through a buffer that can be no operand, which lets the compiler use vectors for them.
+template <class T, auto function, size_t... operand>
+void map_elements(const MapArguments& a) {
+  constexpr size_t kBlock = 16;
+  static_assert(kBlock * sizeof(T) <= kMaxVectorBytes);
+  using Result = Stored<decltype(function(element<T>(a.in[operand], 0)...))>;
+  auto* out = static_cast<Result*>(a.out);
+  size_t i = 0;
+  for (; i + kBlock <= a.count; i += kBlock) {
+    const Stored<T>* in[] = {a.in[operand].template at<Stored<T>>(i)...};
+    Result block[kBlock];
+    for (size_t lane = 0; lane < kBlock; ++lane) block[lane] = function(static_cast<T>(in[operand][lane])...);
+    std::memcpy(out + i, block, sizeof block);
+  }
+  for (; i < a.count; ++i) out[i] = function(element<T>(a.in[operand], i)...);
+}
+
 template <class T, auto function>
 void unary(const MapArguments& a) {
-  auto* out = static_cast<Stored<decltype(function(T{}))>*>(a.out);
-  for (size_t i = 0; i < a.count; ++i) out[i] = function(element<T>(a.in[0], i));
+  map_elements<T, function, 0>(a);
 }
 
 template <class T, auto function>
 void binary(const MapArguments& a) {
-  auto* out = static_cast<Stored<decltype(function(T{}, T{}))>*>(a.out);
-  for (size_t i = 0; i < a.count; ++i) out[i] = function(element<T>(a.in[0], i), element<T>(a.in[1], i));
+  map_elements<T, function, 0, 1>(a);
 }
 
 template <class T>
