@@ -29,10 +29,10 @@ std::span<T> required(T* items, size_t count, const char* parameter) {
 
 /// Leaves in `result` a new handle that holds what `make` returns, or NULL.
 template <class Handle, class Make>
-SkewlineError* create(Handle** result, const Make& make) noexcept {
+SkewlineError* create(Handle** result, const Make& make) {
   return error_of([&] {
     *required(result, "the place for the result") = nullptr;
-    *result = new Handle{make()};
+    *result = std::make_unique<Handle>(make()).release();
   });
 }
 

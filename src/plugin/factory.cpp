@@ -51,7 +51,8 @@ class ProviderFactory : public OrtEpFactory {
                                     const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                                     const OrtLogger* logger, OrtEp** provider) noexcept {
     const Host& host = static_cast<ProviderFactory*>(factory)->host_;
-    return host.status_of([&] { *provider = new ExecutionProvider(host, options, logger); });
+    return host.status_of(
+        [&] { *provider = std::make_unique<ExecutionProvider>(host, options, logger).release(); });
   }
 
   Host host_;

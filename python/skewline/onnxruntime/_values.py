@@ -30,7 +30,8 @@ def _onnx() -> ModuleType:
 
 def _dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
     if isinstance(element_type, int):
-        return np.dtype(_onnx().helper.tensor_dtype_to_np_dtype(element_type))
+        numbered: np.dtype[Any] = _onnx().helper.tensor_dtype_to_np_dtype(element_type)
+        return numbered
     return np.dtype(element_type)
 
 
