@@ -158,11 +158,13 @@ const std::vector<Case> kQuantized{
      "q = QuantizeLinear (x, s, z)  f = DequantizeLinear (q, s, z)"
      "  a = Add (f, f)  aq = QuantizeLinear (a, t, z)  af = DequantizeLinear (aq, t, z)"
      "  m = MaxPool <kernel_shape = [3, 2], pads = [1, 1, 1, 0]> (af)"
-     "  p = AveragePool <kernel_shape = [2, 2]> (m)  pq = QuantizeLinear (p, t, z)"
+     "  mq = QuantizeLinear (m, t, z)  mf = DequantizeLinear (mq, t, z)"
+     "  p = AveragePool <kernel_shape = [2, 2]> (mf)  pq = QuantizeLinear (p, t, z)"
      "  pf = DequantizeLinear (pq, t, z)  y = GlobalAveragePool (pf)",
      kGrids},
+    // The reference's products of unsigned and signed bytes saturate.
     {"float[3, 7, 19] a, float[3, 19, 5] b",
-     "q, qs, qz = DynamicQuantizeLinear (a)  k = QuantizeLinear (b, s, wz)  p = MatMulInteger (q, k, qz, wz)"
+     "q, qs, qz = DynamicQuantizeLinear (a)  k = QuantizeLinear (b, s, z)  p = MatMulInteger (q, k, qz, z)"
      "  y = DequantizeLinear (p, qs)",
      kGrids},
 };
@@ -200,7 +202,7 @@ struct KernelsTest : testing::Test {
     }
     const std::vector<float> want =
         floats_of(compile_as_oracle(with_weights(graph, weights), device)->run(inputs)[0]);
-    for (const std::string& target : cpu::vector_targets()) {
+    for (const std::string& target : targets) {
       SCOPED_TRACE(target);
       cpu::force_vector_target(target);
       Module module = lowered_for_cpu(with_weights(graph, weights));
@@ -233,6 +235,8 @@ struct KernelsTest : testing::Test {
         .tensor();
   }
 
+  /// Once one is forced, no other is listed.
+  const std::vector<std::string> targets = cpu::vector_targets();
   std::mt19937 random{7};
   Device device{{"test", 2}};
   std::set<std::string> kernels_run;
