@@ -67,8 +67,10 @@ std::vector<Node*> replace(Node& node, int opset, Tape& tape,
 }  // namespace
 
 std::optional<std::vector<Node*>> spell_out(Node& node, int opset, Tape& tape) try {
-  if (const GradientRule* rule = find_gradient_rule(node))
-    return rule->spell_out ? std::optional(replace(node, opset, tape, rule->spell_out)) : std::nullopt;
+  if (const GradientRule* rule = find_gradient_rule(node)) {
+    if (!rule->spell_out) return std::nullopt;
+    return replace(node, opset, tape, [&](const Backward& g) { return rule->spell_out(g); });
+  }
   if (!node.is_standard() || !node.subgraphs().empty() || !has_definition(node) ||
       !is_float(node.output()->dtype))
     return std::nullopt;
