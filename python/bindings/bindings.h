@@ -39,6 +39,7 @@ void bind_session(nb::module_& module);
 void bind_language_model(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_compile(nb::module_& module);
 void bind_onnxruntime(nb::module_& module);
 void bind_trainer(nb::module_& module);
 

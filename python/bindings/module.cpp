@@ -60,6 +60,7 @@ NB_MODULE(_native, module) {
   bind_language_model(module);
   bind_optimize(module);
   bind_quantize(module);
+  bind_compile(module);
   bind_pipeline(module);
   bind_split(module);
   bind_foreign_split(module);

@@ -1,5 +1,6 @@
 """Skewline compiles ONNX models and runs them as pipelines."""
 
+from skewline._compile import compile
 from skewline._functions import inline, outline
 from skewline._language_model import Generation, LanguageModel
 from skewline._native import Error, InputError, ModelError, OptionError
@@ -27,6 +28,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "balance",
+    "compile",
     "grad",
     "inline",
     "optimize",

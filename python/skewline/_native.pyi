@@ -96,6 +96,15 @@ def optimize(
     tolerance: float | None,
     /,
 ) -> bytes | None: ...
+def compile(
+    model: str | bytes,
+    output: str | os.PathLike[str],
+    backend: str,
+    hints: dict[str, int],
+    carry: dict[str, str],
+    sample: dict[str, Datum],
+    /,
+) -> None: ...
 def quantize(
     model: str | bytes,
     output: str | os.PathLike[str],

@@ -84,6 +84,7 @@ Command plan_command();
 Command bench_command();
 Command optimize_command();
 Command quantize_command();
+Command compile_command();
 Command outline_command();
 Command inline_command();
 Command split_command();

@@ -69,9 +69,9 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "skewline " SKEWLINE_VERSION);
   app.require_subcommand(0, 1);
   const std::vector<Command> commands{
-      run_command(),      generate_command(), plan_command(),   bench_command(),  optimize_command(),
-      quantize_command(), outline_command(),  inline_command(), split_command(),  pipeline_command(),
-      grad_command(),     train_command(),    verify_command(), devices_command()};
+      run_command(),      generate_command(), plan_command(),    bench_command(),  optimize_command(),
+      quantize_command(), compile_command(),  outline_command(), inline_command(), split_command(),
+      pipeline_command(), grad_command(),     train_command(),   verify_command(), devices_command()};
   for (const Command& command : commands) {
     CLI::App& parser =
         *app.add_subcommand(command.name, command.summary)->footer("Example: " + command.example);

@@ -146,6 +146,9 @@ void simplify_for_running(Module& module) {
 Module compile(const Module& simplified, BackendChoice choice, const CostModel& costs, PassDump* dump,
                const std::function<void(Module&)>& cut_stages) {
   Module module = clone(simplified);
+  // That of a compiled file has been through these passes.
+  const auto has_backend = [](const Node* node) { return node->placement.backend != Placement::kUnassigned; };
+  if (std::ranges::any_of(module.graph->nodes(), has_backend)) return module;
   PassRunner run(module, dump);
   run.run("assign-backends", [&] { assign_backends(*module.graph, choice, costs); });
   if (cut_stages) run("cut-stages", cut_stages);

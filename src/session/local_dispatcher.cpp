@@ -8,6 +8,7 @@
 #include "planner/plan_summary.h"
 #include "runtime/executable.h"
 #include "session/adapted_module.h"
+#include "session/compiled/opening.h"
 #include "session/dispatcher.h"
 
 namespace skewline {
@@ -17,7 +18,8 @@ class LocalDispatcher final : public Dispatcher {
  public:
   LocalDispatcher(ModelSource model, const SessionOptions& options, Trace& trace, const Module* adapted)
       : options_(options),
-        prepared_(adapted ? prepare_adapted(*adapted) : prepare(std::move(model), options.carry)),
+        prepared_(adapted ? prepare_adapted(*adapted)
+                          : compiled::open_or_prepare(std::move(model), options, origin_)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
     const NamedSizes sizes = signature().typical_sizes(options.hints);
@@ -55,7 +57,7 @@ class LocalDispatcher final : public Dispatcher {
 
   std::string describe() const override {
     const std::scoped_lock lock(mutex_);
-    return description_;
+    return description_ + origin_;
   }
 
   void close() override {
@@ -183,6 +185,8 @@ class LocalDispatcher final : public Dispatcher {
   }
 
   SessionOptions options_;
+  /// How a compiled file was used, if the model is one.
+  std::string origin_;
   Prepared prepared_;
   DeviceLayout layout_;
   Trace& trace_;

@@ -17,9 +17,11 @@
 #include "formats/arrays/array_streams.h"
 #include "formats/arrays/zip_writer.h"
 #include "formats/checkpoint.h"
+#include "formats/compiled/container.h"
 #include "formats/device_profile.h"
 #include "formats/onnx/onnx.h"
 #include "formats/part_file.h"
+#include "session/compiled/lowered_image.h"
 #include "session/internals.h"
 #include "skewline/optimize.h"
 #include "tools/sample_inputs.h"
@@ -98,6 +100,25 @@ std::string changed_entries(const std::vector<std::string>& samples, std::mt1993
   return archive;
 }
 
+/// The same goes for a compiled model.
+std::string changed_and_resealed(const std::vector<std::string>& samples, std::mt19937& random) {
+  std::string bytes = changed(samples, random);
+  try {
+    if (random() % 4 != 0) compiled::reseal(bytes);
+  } catch (const Error&) {
+    return bytes;
+  }
+  return bytes;
+}
+
+/// Kernels trust a lowered graph that passes its checksums, so it is read and not run.
+void read_both_graphs(const Path& path) {
+  const compiled::LoweredImage image(path);
+  ThreadPool pool(1);
+  if (image.provenance().build == compiled::source_digest()) image.load(pool);
+  encode_onnx(read_onnx(path));
+}
+
 struct Target {
   const char* suffix;
   void (*read)(const Path&);
@@ -108,6 +129,7 @@ Target target_named(const std::string& name) {
   const std::map<std::string, Target> targets{
       {"onnx", {".onnx", [](const Path& path) { encode_onnx(read_onnx(path)); }}},
       {"compile", {".onnx", compile_and_run}},
+      {"compiled", {".skw", read_both_graphs, changed_and_resealed}},
       {"npy", {".npy", [](const Path& path) { read_arrays(path); }}},
       {"checkpoint", {".npz", [](const Path& path) { read_checkpoint(path); }, changed_entries}},
       {"part", {".part", [](const Path& path) { read_part_file(path, "", ""); }}},
@@ -174,7 +196,7 @@ int fuzz(const std::string& name, int64_t seconds, const Path& folder) {
 int main(int argc, char** argv) try {
   if (argc != 4)
     throw std::runtime_error(
-        "usage: skewline_fuzz onnx|compile|npy|checkpoint|part|profile|conn SECONDS FOLDER");
+        "usage: skewline_fuzz onnx|compile|compiled|npy|checkpoint|part|profile|conn SECONDS FOLDER");
   return skewline::fuzz(argv[1], skewline::parse_integer(argv[2], "SECONDS"), argv[3]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -22,8 +22,17 @@ def write_checkpoints(folder):
         trainer.save_checkpoint(folder / f"{optimizer}.npz")
 
 
+def write_compiled(folder):
+    graph = """g (float[n, 2] x, bool c) => (float[?, 2] y) <float[2, 2] w = {1, 2, -3, 4}> {
+        p = MatMul(x, w)  r = Relu(p)  j = Concat<axis = 0>(r, x)
+        y = If(c) <then_branch = a () => (u) { u = Neg(j) }, else_branch = b () => (v) { v = Sin(j) }> }"""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    for backend in ("native", "ort"):
+        skewline.compile(model, folder / f"{backend}.skw", backend=backend)
+
+
 def main(folder):
-    for kind in ("onnx", "compile", "npy", "checkpoint", "part", "profile", "conn"):
+    for kind in ("onnx", "compile", "compiled", "npy", "checkpoint", "part", "profile", "conn"):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     native = set(skewline._native.native_operators()) | {"Constant"}
     for path in (Path(onnx.__file__).parent / "backend" / "test" / "data").glob("*/*/model.onnx"):
@@ -44,6 +53,7 @@ def main(folder):
     with (folder / "npy" / "zipped.npy").open("wb") as file:
         np.savez_compressed(file, *arrays)
     write_checkpoints(folder / "checkpoint")
+    write_compiled(folder / "compiled")
     rules = "[partition]\nbackends=a,b\ndefault=a\ncomply=opcode\n; note\n[OPCODE]\n_=b\nSIN=a\n[OPNAME]\nx\\;*=b\n"
     (folder / "part" / "rules.part").write_text(rules)
     shutil.copytree(ROOT / "examples" / "profiles", folder / "profile", dirs_exist_ok=True)

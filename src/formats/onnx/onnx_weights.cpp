@@ -15,8 +15,18 @@ WeightSource::WeightSource(const std::filesystem::path& model)
 
 WeightSource::WeightSource(std::string model) : memory_(std::make_shared<std::string>(std::move(model))) {}
 
-EncodedModel WeightSource::model_bytes() const {
-  return {file_ ? file_->bytes() : std::as_bytes(std::span(*memory_)), file_.get()};
+std::span<const std::byte> WeightSource::whole() const {
+  return file_ ? file_->bytes() : std::as_bytes(std::span(*memory_));
+}
+
+EncodedModel WeightSource::model_bytes() {
+  if (!compiled_ && compiled::has_magic(whole())) compiled_.emplace(whole(), file_.get());
+  return {compiled_ ? compiled_->checked(compiled_->portable()) : whole(), file_.get()};
+}
+
+Tensor WeightSource::tensor_at(DType dtype, Sizes shape, size_t offset) const {
+  if (file_) return TensorStorage::in_file(dtype, std::move(shape), file_, offset);
+  return Tensor::view(dtype, std::move(shape), memory_->data() + offset, memory_);
 }
 
 Tensor WeightSource::read(const onnx::TensorProto& proto) try {
@@ -31,8 +41,7 @@ Tensor WeightSource::read(const onnx::TensorProto& proto) try {
   RawExtent extent{};
   std::memcpy(&extent, proto.raw_data().data(), sizeof extent);
   if (extent.size != size) fail("it has {} bytes, but its shape needs {}", extent.size, size);
-  if (file_) return TensorStorage::in_file(dtype, std::move(shape), file_, extent.offset);
-  return Tensor::view(dtype, std::move(shape), memory_->data() + extent.offset, memory_);
+  return tensor_at(dtype, std::move(shape), (compiled_ ? compiled_->portable().offset : 0) + extent.offset);
 } catch (const Error& error) {
   fail("tensor '{}': {}", proto.name(), error.what());
 }
@@ -46,6 +55,10 @@ Tensor WeightSource::read_external(const onnx::TensorProto& proto, DType dtype, 
     if (entry.key() == "length" && std::cmp_not_equal(parse_integer(entry.value(), "its length"), size)) {
       fail("it has {} bytes, but its shape needs {}", entry.value(), size);
     }
+  }
+  if (compiled_) {
+    compiled_->checked({static_cast<uint64_t>(offset), size});
+    return tensor_at(dtype, std::move(shape), offset);
   }
   std::shared_ptr<const MappedFile> file = open_external(location);
   const size_t available = file->bytes().size();

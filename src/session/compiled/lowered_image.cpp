@@ -1,0 +1,181 @@
+#include "session/compiled/lowered_image.h"
+
+#include "backends/cpu/vector/targets.h"
+#include "compiler/assign_backends.h"
+#include "formats/compiled/graph_records.h"
+#include "ir/dtype.h"
+
+namespace skewline::compiled {
+namespace {
+
+/// Has the ports of a graph, and all that a Signature reads of them.
+std::unique_ptr<Graph> ports_of(const Graph& source) {
+  auto graph = std::make_unique<Graph>();
+  for (const Port& port : source.input_ports()) graph->add_input(port);
+  Node& maker = graph->add_node({.type = "Model", .opaque = true}, {}, source.outputs().size());
+  for (size_t index = 0; index < source.outputs().size(); ++index) {
+    maker.output(index)->set_facts({static_cast<const Type&>(*source.outputs()[index])});
+    graph->add_output(source.output_ports()[index], maker.output(index));
+  }
+  return graph;
+}
+
+/// Adds a graph's nodes, its tensors and their packings, and returns the table that lists those.
+Extent add_graph(ContainerDraft& draft, const Graph& graph, const WeightStore& weights) {
+  RecordWriter nodes;
+  const std::vector<Tensor> tensors = put_graph(graph, nodes);
+  // What a session reads at once lies together, so that checking it reads little else.
+  std::vector<Extent> extents(tensors.size());
+  for (const bool is_packed : {true, false}) {
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      if (weights.packings_of(tensors[index]).empty() != is_packed)
+        extents[index] = add_tensor(draft, tensors[index]);
+    }
+  }
+  RecordWriter table;
+  table.put_count(tensors.size());
+  for (size_t index = 0; const Tensor& tensor : tensors) {
+    table.put(tensor.dtype());
+    table.put(tensor.size());
+    table.put(extents[index++]);
+    const std::vector<PackedWeight> packings = weights.packings_of(tensor);
+    table.put_count(packings.size());
+    for (const PackedWeight& packed : packings) {
+      table.put(packed.layout);
+      table.put(draft.add({packed.bytes.get(), packed.layout.size}));
+    }
+  }
+  table.put(draft.add(nodes.bytes()));
+  return draft.add(table.bytes());
+}
+
+}  // namespace
+
+struct LoweredImage::File {
+  explicit File(const std::filesystem::path& path)
+      : name(path.string()),
+        mapped(std::make_shared<MappedFile>(path)),
+        container(mapped->bytes(), mapped.get()) {}
+
+  Tensor tensor_at(DType dtype, int64_t size, Extent extent) const {
+    return TensorStorage::in_file(dtype, {size}, mapped, extent.offset);
+  }
+
+  /// The mirror of `add_graph`. It adds to `unchecked` what must be checked before the graph runs.
+  static std::unique_ptr<Graph> graph_at(const std::shared_ptr<const File>& file, Extent record,
+                                         const WeightStore& weights, std::vector<Extent>& unchecked) {
+    const Container& container = file->container;
+    RecordReader table(container.checked(record));
+    std::vector<Tensor> tensors(table.count());
+    for (Tensor& tensor : tensors) {
+      const DType dtype = table.choice(kLastDType);
+      const int64_t size = element_count(Sizes{table.get<int64_t>()});
+      const auto extent = table.get<Extent>();
+      RecordReader::require(bit_width(dtype) > 0 &&
+                            container.unchecked(extent).size() == byte_count(dtype, size));
+      const size_t packings = table.count();
+      if (packings == 0) unchecked.push_back(extent);
+      tensor =
+          packings == 0 ? file->tensor_at(dtype, size, extent) : checked_on_use(file, dtype, size, extent);
+      for (size_t packing = 0; packing < packings; ++packing) {
+        const auto layout = table.get<WeightLayout>();
+        weights.adopt(tensor, layout, container.unchecked(unchecked.emplace_back(table.get<Extent>())), file);
+      }
+    }
+    RecordReader nodes(container.checked(table.get<Extent>()));
+    return get_graph(nodes, tensors);
+  }
+
+  static Tensor checked_on_use(const std::shared_ptr<const File>& file, DType dtype, int64_t size,
+                               Extent extent) {
+    return TensorStorage::deferred(dtype, {size}, [=] {
+      try {
+        file->container.checked(extent);
+      } catch (const Error& error) {
+        fail<ModelError>("cannot read a weight of {}: {}", file->name, error.what());
+      }
+      return file->tensor_at(dtype, size, extent);
+    });
+  }
+
+  std::string name;
+  std::shared_ptr<const MappedFile> mapped;
+  Container container;
+};
+
+Provenance Provenance::of(const SessionOptions& options) {
+  return {source_digest(), cpu::vector_targets().front(), options.backend, options.carry};
+}
+
+Extent add_tensor(ContainerDraft& draft, const Tensor& tensor) {
+  const Tensor elements = TensorStorage::transient(tensor);
+  const Extent extent = draft.add(elements.bytes());
+  TensorStorage::release_pages(elements);
+  if (const MappedFile* file = TensorStorage::file(elements)) file->require_intact();
+  return extent;
+}
+
+Extent add_image(ContainerDraft& draft, const Provenance& provenance, const Graph& source,
+                 const Module& lowered, const WeightStore& weights) {
+  RecordWriter image;
+  image.put(provenance.build);
+  image.put(provenance.vector_target);
+  image.put(provenance.backend);
+  image.put_count(provenance.carry.size());
+  for (const auto& [output, input] : provenance.carry) {
+    image.put(output);
+    image.put(input);
+  }
+  image.put(lowered.ir_version);
+  image.put_count(lowered.opsets.size());
+  for (const auto& [domain, version] : lowered.opsets) {
+    image.put(domain);
+    image.put(version);
+  }
+  image.put(add_graph(draft, *lowered.graph, weights));
+  image.put(add_graph(draft, *ports_of(source), {}));
+  return draft.add(image.bytes());
+}
+
+LoweredImage::LoweredImage(const std::filesystem::path& path) try : file_(std::make_shared<File>(path)) {
+  rest_ = RecordReader(file_->container.checked(file_->container.lowered()));
+  provenance_.build = rest_.get<std::string>();
+  if (provenance_.build != source_digest()) return;
+  provenance_.vector_target = rest_.get<std::string>();
+  provenance_.backend = rest_.choice(BackendChoice::Ort);
+  for (size_t left = rest_.count(); left > 0; --left)
+    provenance_.carry.insert({rest_.get<std::string>(), rest_.get<std::string>()});
+} catch (const Error& error) {
+  fail<ModelError>("cannot load {}: {}", path.string(), error.what());
+}
+
+Prepared LoweredImage::load(ThreadPool& pool) const try {
+  RecordReader image = rest_;
+  Module module{.ir_version = image.get<int64_t>()};
+  for (size_t left = image.count(); left > 0; --left)
+    module.opsets.insert({image.get<std::string>(), image.get<int>()});
+  const WeightStore weights;
+  std::vector<Extent> unchecked;
+  module.graph = File::graph_at(file_, image.get<Extent>(), weights, unchecked);
+  const std::unique_ptr<Graph> ports = File::graph_at(file_, image.get<Extent>(), weights, unchecked);
+  RecordReader::require(ports->inputs().size() == module.graph->inputs().size() &&
+                        ports->outputs().size() == module.graph->outputs().size());
+  for (const Node* node : module.graph->nodes())
+    RecordReader::require(node->placement.backend >= 0 && node->placement.backend < std::ssize(backends()));
+
+  // This also maps the pages that the first request needs, on all cores.
+  const std::vector<size_t> pieces = file_->container.pieces_of(unchecked);
+  pool.run(std::ssize(pieces), [&](int64_t index, int) { file_->container.check_piece(pieces[index]); });
+
+  Signature signature(*ports);
+  std::vector<Carry> carries = find_carries(*module.graph, provenance_.carry);
+  for (const Carry& carry : carries) signature.carry(carry.input);
+  // The file is in use even if all its constants are packed.
+  Graph holder;
+  holder.add_constant(file_->tensor_at(DType::UInt8, 1, {}));
+  return {std::move(module), std::move(signature), std::move(carries), ModelFiles(holder), nullptr, weights};
+} catch (const Error& error) {
+  fail<ModelError>("cannot load {}: {}", file_->name, error.what());
+}
+
+}  // namespace skewline::compiled

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "compiler/compile.h"
+#include "device/thread_pool.h"
+#include "formats/compiled/container.h"
+#include "formats/compiled/records.h"
+
+// The part of a compiled file that spares a session its passes and its packing. The meaning of a fused node
+// and of a packed weight may change with any edit, so only a build from the same source reads it.
+namespace skewline::compiled {
+
+/// Of all source files. The build writes this function.
+const char* source_digest();
+
+/// What a lowered graph was made by and for. Of another build's, only `build` can be read.
+struct Provenance {
+  std::string build;
+  std::string vector_target;
+  BackendChoice backend = BackendChoice::Auto;
+  std::map<std::string, std::string> carry{};
+
+  /// That of a session with these options in this process.
+  static Provenance of(const SessionOptions& options);
+};
+
+/// Adds a tensor's elements, and holds them in memory no longer than that takes.
+Extent add_tensor(ContainerDraft& draft, const Tensor& tensor);
+
+/// Adds `lowered`, and whatever `weights` has packed for it. `source` is the model as it was read, whose
+/// ports callers see.
+Extent add_image(ContainerDraft& draft, const Provenance& provenance, const Graph& source,
+                 const Module& lowered, const WeightStore& weights);
+
+/// Every method throws a ModelError that names the file if that is damaged.
+class LoweredImage {
+ public:
+  explicit LoweredImage(const std::filesystem::path& path);
+
+  const Provenance& provenance() const { return provenance_; }
+
+  /// Only for this build. The module is lowered already, and the store has its packed weights. Those, and the
+  /// constants that are not packed, are checked now on the `pool`; the others if they are ever read.
+  Prepared load(ThreadPool& pool) const;
+
+ private:
+  struct File;
+
+  std::shared_ptr<const File> file_;
+  Provenance provenance_;
+  /// Stands after the provenance.
+  RecordReader rest_{{}};
+};
+
+}  // namespace skewline::compiled

@@ -1,0 +1,62 @@
+#include "session/compiled/opening.h"
+
+#include "compiler/assign_backends.h"
+#include "device/cores.h"
+#include "planner/device_layout.h"
+#include "session/compiled/lowered_image.h"
+
+namespace skewline::compiled {
+namespace {
+
+/// Empty if nothing stands against the lowered graph before it is read.
+std::string obstacle_to(const Provenance& given, const SessionOptions& options, const DeviceLayout& layout) {
+  const Provenance wanted = Provenance::of(options);
+  if (given.build != wanted.build) return "another build of Skewline wrote it";
+  if (given.vector_target != wanted.vector_target)
+    return text("it is for {}, and this processor runs {}", given.vector_target, wanted.vector_target);
+  if (given.carry != wanted.carry) return "it is for other carried states";
+  if (options.max_memory > 0) return "a memory budget cannot count mapped weights";
+  if (std::ranges::any_of(layout.devices,
+                          [](const DeviceSpec& device) { return device.provider.has_value(); }))
+    return "a provider takes only standard operators";
+  const bool is_alike = (given.backend == BackendChoice::Ort) == (wanted.backend == BackendChoice::Ort);
+  return is_alike ? "" : "it is for another backend";
+}
+
+/// The same, once it has been read.
+std::string obstacle_in(const Prepared& lowered, const SessionOptions& options, const DeviceLayout& layout) {
+  const Graph& graph = *lowered.module.graph;
+  if (options.backend == BackendChoice::Native && std::ranges::any_of(graph.nodes(), falls_back))
+    return "it is for another backend";
+  if (layout.device_of_stage.size() == 1) return "";
+  const CostModel costs({});
+  GraphFlow flow(graph.nodes(), costs);
+  close_cycles(graph, lowered.carries, flow);
+  return Units(flow.flow).size() < layout.device_of_stage.size()
+             ? "it has fewer kernels than there are stages"
+             : "";
+}
+
+}  // namespace
+
+Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::string& origin) {
+  const auto* path = std::get_if<std::filesystem::path>(&model);
+  if (!path || !is_compiled_file(*path)) return prepare(std::move(model), options.carry);
+
+  const DeviceLayout layout = lay_out_devices(options, allowed_cores());
+  const LoweredImage image(*path);
+  std::string obstacle = obstacle_to(image.provenance(), options, layout);
+  if (obstacle.empty()) {
+    int threads = 0;
+    for (const DeviceSpec& device : layout.devices) threads += device.threads;
+    ThreadPool pool(threads);
+    Prepared lowered = image.load(pool);
+    obstacle = obstacle_in(lowered, options, layout);
+    origin = "The kernels and packed weights are those of the compiled file.\n";
+    if (obstacle.empty()) return lowered;
+  }
+  origin = text("The file's portable graph was compiled again, since {}.\n", obstacle);
+  return prepare(std::move(model), options.carry);
+}
+
+}  // namespace skewline::compiled
