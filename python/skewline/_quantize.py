@@ -42,9 +42,8 @@ def _reader(
         infos = {info.name: info for info in inputs}
         for number, feed in numbered:
             if not isinstance(feed, Mapping):
-                raise _native.InputError(
-                    f"calibration request {number} must be a dict of inputs by name, not {type(feed).__name__}"
-                )
+                kind = type(feed).__name__
+                raise _native.InputError(f"calibration request {number} must be a dict of inputs, not {kind}")
             try:
                 return {name: to_datum(value, infos.get(name), False) for name, value in feed.items()}
             except ValueError as error:
@@ -71,5 +70,7 @@ def quantize(  # noqa: PLR0913
         source: Any = os.fsdecode(data)
     else:
         source = None if data is None else _reader([data] if isinstance(data, Mapping) else data)
-    before, after, errors, layers = _native.quantize(to_source(model), output, to, source, max_error, listed(keep))
+    before, after, errors, layers = _native.quantize(
+        to_source(model), output, to, source, max_error, listed(keep)
+    )
     return QuantizeReport(before, after, errors, [QuantizedLayer(*layer) for layer in layers])

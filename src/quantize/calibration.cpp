@@ -3,7 +3,6 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "backends/cpu/elementwise/element_ops.h"
 #include "quantize/equalization.h"
 #include "quantize/smoothing.h"
 #include "quantize/trials.h"
@@ -13,13 +12,6 @@ namespace {
 
 /// Layers whose moments take more than this together are calibrated in several passes over the data.
 constexpr size_t kMomentBytes = size_t{1} << 30;
-
-constexpr std::array kNoBounds{-INFINITY, INFINITY};
-
-std::array<float, 2> bounds_of(const Value& value) {
-  const Node* clamp = value.producer("Relu") ? value.producer() : value.producer("Clip");
-  return (clamp ? cpu::clamp_bounds(*clamp) : std::nullopt).value_or(kNoBounds);
-}
 
 /// An activation whose statistics are needed.
 struct Activation {
@@ -69,7 +61,8 @@ class Calibrator {
  private:
   bool is_static() const { return options_.to == Quantization::Int8; }
   bool is_observed(const Layer& layer) const {
-    return requests_.count() > 0 && !layer.is_kept() && std::ranges::any_of(layer.readers, &Reader::is_observable);
+    return requests_.count() > 0 && !layer.is_kept() &&
+           std::ranges::any_of(layer.readers, &Reader::is_observable);
   }
 
   Activation& activation(Value* value) {
@@ -88,8 +81,8 @@ class Calibrator {
         if (!reader.is_observable() && reader.data()->graph().owner()) continue;
         Activation& input = activation(reader.data());
         input.layers.push_back(&layer);
-        input.may_smooth &= reader.role == Role::Product && reader.is_observable() && layer.readers.size() == 1 &&
-                            layer.depth == input.layers.front()->depth;
+        input.may_smooth &= reader.role == Role::Product && reader.is_observable() &&
+                            layer.readers.size() == 1 && layer.depth == input.layers.front()->depth;
       }
     }
     if (is_static()) held_ = held_values(*model_.graph, layers_, bits);
@@ -113,7 +106,8 @@ class Calibrator {
     }
     observe(model_, observed_values(), requests_, device_, [&](const std::vector<Tensor>& tensors) {
       device_.pool().run(std::ssize(tensors), [&](int64_t index, int) {
-        activations_[index].ranges.add(tensors[index].data<float>(), activations_[index].plane_in(tensors[index]));
+        activations_[index].ranges.add(tensors[index].data<float>(),
+                                       activations_[index].plane_in(tensors[index]));
       });
     });
   }
@@ -153,11 +147,13 @@ class Calibrator {
 
     observe(model_, observed_values(), requests_, device_, [&](const std::vector<Tensor>& tensors) {
       device_.pool().run(histograms, [&](int64_t index, int) {
-        activations_[index].histogram->add(tensors[index].data<float>(), activations_[index].plane_in(tensors[index]));
+        activations_[index].histogram->add(tensors[index].data<float>(),
+                                           activations_[index].plane_in(tensors[index]));
       });
       device_.pool().run(std::ssize(moments), [&](int64_t index, int) {
         for (const Reader& reader : layers_[first + index].readers) {
-          if (moments[index] && reader.is_observable()) moments[index]->add(reader, tensors[indices_.at(reader.data())]);
+          if (moments[index] && reader.is_observable())
+            moments[index]->add(reader, tensors[indices_.at(reader.data())]);
         }
       });
     });
@@ -166,11 +162,7 @@ class Calibrator {
   }
 
   void choose_grids() {
-    for (const Activation& each : activations_) {
-      // Smoothing comes after any clamp.
-      const bool is_smoothed = result_.is_smoothed(each.value);
-      result_.grids[each.value] = each.histogram->best_grid(is_smoothed ? kNoBounds : bounds_of(*each.value));
-    }
+    for (const Activation& each : activations_) result_.grids[each.value] = each.histogram->best_grid();
     for (const HeldValue& held : held_) {
       if (held.source) result_.grids[held.value] = result_.grids.at(held.source);
     }
@@ -181,7 +173,8 @@ class Calibrator {
     return reader.is_linear() ? result_.divisors_of(reader.data()) : std::span<const float>();
   }
 
-  /// A static bias is an int32 whose scale is the input's times the weight's. It must fit, with room for the sum.
+  /// A static bias is an int32 whose scale is the input's times the weight's. It must fit, with room for the
+  /// sum.
   std::vector<float> least_scales(const Layer& layer) const {
     constexpr float kMostBias = 1 << 30;
     std::vector<float> scales(layer.channels);
@@ -215,10 +208,11 @@ class Calibrator {
       if (moments[task]) moments[task]->finish();
       const bool has_moments = moments[task] && moments[task]->rows_seen() > 0;
       if (has_moments)
-        result_.products[index] = static_cast<double>(moments[task]->rows_seen()) * static_cast<double>(layer.weight->tensor.size());
+        result_.products[index] = static_cast<double>(moments[task]->rows_seen()) *
+                                  static_cast<double>(layer.weight->tensor.size());
       const std::vector<float> scales = least_scales(layer);
-      const Rounded& rounded = result_.weights[index] =
-          round_weight(layer, {layer.bits, divisors_of(layer), has_moments ? &*moments[task] : nullptr, scales});
+      const Rounded& rounded = result_.weights[index] = round_weight(
+          layer, {layer.bits, divisors_of(layer), has_moments ? &*moments[task] : nullptr, scales});
       moments[task].reset();
       const double step = has_moments ? input_step(layer) : 0;
       const double noise = rounded.noise + rounded.gain * step * step / 12;

@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "backends/cpu/elementwise/element_ops.h"
-#include "quantize/knob.h"
 
 namespace skewline::quantizer {
 namespace {
@@ -15,6 +14,8 @@ namespace {
 /// The deviation of the examples' peaks cannot be told from fewer.
 constexpr int64_t kLeastExamples = 4;
 constexpr float kLeastDivisor = 1.0F / 16;
+/// Below 1, it leaves a quiet channel room to be louder in other requests.
+constexpr double kStrength = 0.8;
 /// With 8 bits, the error is least if about one element in this many is clipped.
 constexpr double kElementsPerClipped = 20'000;
 
@@ -34,9 +35,11 @@ bool keeps_channels(const Node& node) {
   }
   if (node.is("Flatten") || node.is("Reshape") || node.is("Squeeze")) {
     return is_alike(node.input(0)) && result.rank() == 2 &&
-           std::ranges::all_of(std::span(*node.input(0)->shape).subspan(2), [](const Dim& size) { return size == 1; });
+           std::ranges::all_of(std::span(*node.input(0)->shape).subspan(2),
+                               [](const Dim& size) { return size == 1; });
   }
-  return (node.is("MaxPool") || node.is("AveragePool") || node.is("GlobalAveragePool") || node.is("Resize")) &&
+  return (node.is("MaxPool") || node.is("AveragePool") || node.is("GlobalAveragePool") ||
+          node.is("Resize")) &&
          is_alike(node.input(0));
 }
 
@@ -47,18 +50,20 @@ bool may_amplify(const Reader& convolution) {
   return convolution.bias.node && bounds && (*bounds)[0] <= 0 && (*bounds)[1] >= 0;
 }
 
-/// How far a channel reaches in other requests too. The peaks of its examples follow Gumbel's law, whose scale
-/// is 0.78 of their deviation.
+/// How far a channel reaches in other requests too. The peaks of its examples follow Gumbel's law, whose
+/// scale is 0.78 of their deviation.
 double reach_of(const ChannelRanges& ranges, size_t channel) {
   const double mean = ranges.sums[channel] / static_cast<double>(ranges.rows);
   const double deviation = std::sqrt(std::max(ranges.mean_square(channel) - mean * mean, 0.0));
-  const double spread = std::max(0.78 * std::log(kElementsPerClipped / static_cast<double>(ranges.plane)), knob("SPREAD", 1.0));
-  return std::max<double>({mean + spread * deviation, knob("SEEN", 1) * std::max(ranges.high[channel], -ranges.low[channel])});
+  const double spread =
+      std::max(0.78 * std::log(kElementsPerClipped / static_cast<double>(ranges.plane)), 1.0);
+  return std::max<double>({mean + spread * deviation, ranges.high[channel], -ranges.low[channel]});
 }
 
 }  // namespace
 
-std::vector<ChannelClass> find_channel_classes(const std::vector<HeldValue>& held, const std::vector<Layer>& layers) {
+std::vector<ChannelClass> find_channel_classes(const std::vector<HeldValue>& held,
+                                               const std::vector<Layer>& layers) {
   std::unordered_map<const Node*, const Reader*> readers;
   for (const Layer& layer : layers) {
     if (!layer.is_kept() && layer.readers.size() == 1 && layer.readers[0].is_observable())
@@ -76,12 +81,15 @@ std::vector<ChannelClass> find_channel_classes(const std::vector<HeldValue>& hel
   std::vector<bool> is_fit(held.size());
   for (size_t index = 0; index < held.size(); ++index) {
     const auto [value, maker, source] = held[index];
-    is_fit[index] = has_channels(*value) &&
-                    (maker->is("Conv") ? readers.contains(maker) && may_amplify(*readers[maker]) : keeps_channels(*maker));
+    is_fit[index] =
+        has_channels(*value) && (maker->is("Conv") ? readers.contains(maker) && may_amplify(*readers[maker])
+                                                   : keeps_channels(*maker));
     for (const Use& use : value->uses()) {
-      if (readers.contains(use.node) && use.slot == 0 && (use.node->is("Conv") || value->rank() == 2)) continue;
+      if (readers.contains(use.node) && use.slot == 0 && (use.node->is("Conv") || value->rank() == 2))
+        continue;
       const bool is_passed_on = use.node->output_count() == 1 && keeps_channels(*use.node) &&
-                                (use.slot == 0 || use.node->is("Add")) && indices.contains(result_of(*use.node));
+                                (use.slot == 0 || use.node->is("Add")) &&
+                                indices.contains(result_of(*use.node));
       if (is_passed_on)
         parents[root(indices[result_of(*use.node)])] = root(index);
       else
@@ -108,7 +116,7 @@ std::vector<float> equalize(std::span<const ChannelRanges* const> ranges) {
     divisors.resize(each->low.size(), kLeastDivisor);
     for (size_t channel = 0; channel < divisors.size(); ++channel) {
       const double share = std::min(reach_of(*each, channel) / std::max(high, -low), 1.0);
-      divisors[channel] = std::max(divisors[channel], static_cast<float>(std::pow(share, knob("EQ", 0.8))));
+      divisors[channel] = std::max(divisors[channel], static_cast<float>(std::pow(share, kStrength)));
     }
   }
   return divisors;

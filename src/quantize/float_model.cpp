@@ -3,6 +3,7 @@
 #include "backends/standalone.h"
 #include "base/fail.h"
 #include "compiler/compile.h"
+#include "compiler/detached_sizes.h"
 #include "formats/onnx/onnx_annotations.h"
 #include "ir/copy.h"
 #include "ops/calls.h"
@@ -19,12 +20,14 @@ constexpr int kPerChannelOpset = 13;
 
 bool is_quantized(const Node& node) {
   const auto has = [&](std::string_view word) { return node.type.find(word) != std::string::npos; };
-  if (has("Quantize") || has("Dequantize") || has("QLinear") || has("Integer") || has("NBits") || node.type == "QGemm")
+  if (has("Quantize") || has("Dequantize") || has("QLinear") || has("Integer") || has("NBits") ||
+      node.type == "QGemm")
     return true;
   // That is how a weight is only stored in 8 bits.
   const Node* next = node.type == "Cast" && node.output_count() == 1 ? node.output()->sole_user() : nullptr;
   const Value* codes = node.input(0);
-  return next && next->is("Mul") && codes && codes->is_constant() && codes->dtype == DType::Int8 && codes->rank() >= 2;
+  return next && next->is("Mul") && codes && codes->is_constant() && codes->dtype == DType::Int8 &&
+         codes->rank() >= 2;
 }
 
 /// Some exporters list weights among the inputs too, so that callers may replace them. Codes cannot be.
@@ -45,7 +48,8 @@ void freeze_weights(Module& module) {
     copier.bind(input, copy);
   }
   for (const Node* node : source.nodes()) copier.copy(*node);
-  for (size_t index = 0; const Port& port : source.output_ports()) graph->add_output(port, copier[source.outputs()[index++]]);
+  for (size_t index = 0; const Port& port : source.output_ports())
+    graph->add_output(port, copier[source.outputs()[index++]]);
   module.graph = std::move(graph);
 }
 
@@ -71,10 +75,12 @@ FloatModel load_float_model(ModelSource source, const QuantizeOptions& options) 
   Module module = load(std::move(source), [](Module& read) {
     inline_functions(read);
     freeze_weights(read);
+    detach_named_sizes(*read.graph);
   });
   module.graph->for_each_node([&](const Node& node) {
     if (is_quantized(node))
-      fail<ModelError>("{} is quantized already: it has {}; start from its float form", label, node.describe());
+      fail<ModelError>("{} is quantized already: it has {}; start from its float form", label,
+                       node.describe());
   });
   refuse_annotations(module, "quantize");
   const int64_t bytes = constant_bytes(module);
@@ -86,9 +92,11 @@ FloatModel load_float_model(ModelSource source, const QuantizeOptions& options) 
 
   std::vector<Layer> layers = find_layers(*module.graph, options.to);
   if (layers.empty())
-    fail<ModelError>("{} has nothing to quantize: no product, convolution or table with float32 weights", label);
+    fail<ModelError>("{} has nothing to quantize: no product, convolution or table with float32 weights",
+                     label);
   keep_layers(layers, options.keep, names);
-  if (std::ranges::all_of(layers, &Layer::is_kept)) fail<OptionError>("every layer is kept, so none is left to quantize");
+  if (std::ranges::all_of(layers, &Layer::is_kept))
+    fail<OptionError>("every layer is kept, so none is left to quantize");
   return {std::move(module), std::move(layers), bytes};
 }
 

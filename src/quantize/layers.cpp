@@ -98,11 +98,19 @@ std::pair<Role, int64_t> form_of(const Layer& layer, Quantization to) {
   return {role == Role::Table && may_tie ? Role::Product : role, layer.groups()};
 }
 
+bool is_summed_in_pairs(const Layer& layer, Quantization to) {
+  const Role role = layer.readers.front().role;
+  if (role != Role::Convolution) return role == Role::Product && to != Quantization::Int4;
+  const bool is_depthwise = layer.groups() == layer.channels && layer.weight->tensor.shape()[1] == 1;
+  return to == Quantization::Int8 && !is_depthwise;
+}
+
 std::vector<std::string> names_of(const Layer& layer, const SourceNames& source) {
   std::vector<std::string> names{layer.name, layer.weight->name};
   for (const Reader& reader : layer.readers) {
     for (const int32_t origin : reader.node->origins) {
-      if (origin < std::ssize(source)) names.insert(names.end(), source[origin].begin(), source[origin].end());
+      if (origin < std::ssize(source))
+        names.insert(names.end(), source[origin].begin(), source[origin].end());
     }
   }
   std::erase(names, "");
@@ -143,6 +151,7 @@ std::vector<Layer> find_layers(const Graph& graph, Quantization to) {
     std::ranges::stable_partition(layer.readers, &Reader::is_linear);
     layer.name = name_of(layer.readers.front(), *layer.weight);
     layer.is_blocked = to == Quantization::Int4 && layer.readers.front().role == Role::Product;
+    layer.is_summed_in_pairs = is_summed_in_pairs(layer, to);
     layer.bits = layer.is_blocked ? 4 : 8;
   }
   return layers;
@@ -162,7 +171,8 @@ SourceNames source_names(const Graph& graph) {
   return names;
 }
 
-void keep_layers(std::vector<Layer>& layers, const std::vector<std::string>& globs, const SourceNames& names) {
+void keep_layers(std::vector<Layer>& layers, const std::vector<std::string>& globs,
+                 const SourceNames& names) {
   std::vector<std::string> known;
   std::ranges::transform(layers, std::back_inserter(known), &Layer::name);
   for (const std::string& glob : globs) {

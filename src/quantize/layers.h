@@ -53,6 +53,8 @@ struct Layer {
   std::vector<Reader> readers{};
   /// Whether it takes the form of MatMulNBits. Otherwise it has a scale for each channel.
   bool is_blocked = false;
+  /// Whether runtimes multiply it in 8-bit integers, of which x86 without VNNI adds each pair in 16 bits.
+  bool is_summed_in_pairs = false;
   /// The fewest that it may get.
   int bits = 8;
 

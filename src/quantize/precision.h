@@ -1,7 +1,7 @@
 #pragma once
 
 #include "quantize/trials.h"
-#include "quantize/writer.h"
+#include "quantize/writer/writer.h"
 
 namespace skewline::quantizer {
 
@@ -16,14 +16,15 @@ struct Precisions {
   double worst_error() const;
 };
 
-/// Gives more bits to the layers that harm the outputs most, until `options.max_error` holds. Throws if it holds
-/// only with none quantized. `own_errors` are those of `Calibration`.
+/// Gives more bits to the layers that harm the outputs most, until `options.max_error` holds. Throws if it
+/// holds only with none quantized. `own_errors` are those of `Calibration`.
 Precisions raise_precisions(const Precisions& least, std::span<const double> own_errors, Writer& writer,
                             Judge& judge, int64_t requests, const QuantizeOptions& options);
 
-/// Errors that are made early grow on their way through a network. This leaves its first layers in float32, up
-/// to a quarter of its arithmetic, if the error is large and then falls by more than their share of that.
-Precisions spare_first_layers(const Precisions& least, const std::vector<Layer>& layers, std::span<const double> products,
-                              Writer& writer, Judge& judge, int64_t requests);
+/// Errors that are made early grow on their way through a network. This leaves its first layers in float32,
+/// up to a quarter of its arithmetic, if the error is large and then falls by more than their share of that.
+Precisions spare_first_layers(const Precisions& least, const std::vector<Layer>& layers,
+                              std::span<const double> products, Writer& writer, Judge& judge,
+                              int64_t requests);
 
 }  // namespace skewline::quantizer

@@ -19,7 +19,8 @@ void check_options(const QuantizeOptions& options, const std::filesystem::path& 
   if (options.max_error && !(*options.max_error > 0 && std::isfinite(*options.max_error)))
     fail<OptionError>("the error's bound must be a positive number, not {}", *options.max_error);
   if (options.to == Quantization::Int8 && !has_data)
-    fail<OptionError>("int8 needs calibration data to find the activations' ranges; int8-dynamic and int4 do not");
+    fail<OptionError>(
+        "int8 needs calibration data to find the activations' ranges; int8-dynamic and int4 do not");
   if (options.max_error && !has_data) fail<OptionError>("a bound on the error needs data to measure it on");
   const auto* data = std::get_if<std::filesystem::path>(&options.data);
   if (data && resolved(*data) == resolved(output))
@@ -56,11 +57,13 @@ QuantizeReport run(ModelSource source, const std::filesystem::path& output, cons
     if (chosen.worst_error() > options.max_error.value_or(INFINITY))
       chosen = raise_precisions(chosen, calibration.errors, writer, judge, requests.count(), options);
     if (!options.max_error && options.to == Quantization::Int8)
-      chosen = spare_first_layers(chosen, model.layers, calibration.products, writer, judge, requests.count());
+      chosen =
+          spare_first_layers(chosen, model.layers, calibration.products, writer, judge, requests.count());
   }
   const Module quantized = writer.write(chosen.bits);
   write_onnx(quantized, output, files);
-  return {model.bytes, constant_bytes(quantized), chosen.errors, list_layers(model.layers, chosen.bits, calibration.errors)};
+  return {model.bytes, constant_bytes(quantized), chosen.errors,
+          list_layers(model.layers, chosen.bits, calibration.errors)};
 }
 
 }  // namespace
@@ -73,7 +76,8 @@ Quantization quantization_named(std::string_view name) {
   fail<OptionError>("a model can be quantized to int8, int8-dynamic or int4, not '{}'", name);
 }
 
-QuantizeReport quantize(ModelSource model, const std::filesystem::path& output, const QuantizeOptions& options) {
+QuantizeReport quantize(ModelSource model, const std::filesystem::path& output,
+                        const QuantizeOptions& options) {
   return on_ample_stack([&] { return quantizer::run(std::move(model), output, options); });
 }
 

@@ -1,10 +1,8 @@
 #include "quantize/ranges.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
-
-#include "quantize/knob.h"
 
 namespace skewline::quantizer {
 namespace {
@@ -75,46 +73,23 @@ void Histogram::add(std::span<const float> elements, int64_t plane_size) {
       const float x = element / divisor;
       const double bin = std::clamp((static_cast<double>(x) - low_) * per_unit, 0.0, kBins - 1.0);
       counts_[static_cast<int64_t>(bin)] += x != 0 ? 1 : 0;
-      count_at_low_ += x == low_ ? 1 : 0;
-      count_at_high_ += x == high_ ? 1 : 0;
     }
   }
 }
 
-// The first and the last mass are the ends. Other requests will pass the extremes that were seen, by about
-// 1 / ln(n) of them if the tails are exponential, so one element is imagined there. An extreme that was met many
-// times is a bound.
-std::vector<Histogram::Mass> Histogram::masses() const {
-  constexpr int64_t kLeastCountAtBound = 16;
-  const auto count = static_cast<double>(std::reduce(counts_.begin(), counts_.end()));
-  const double beyond = 1 + knob("BEYOND", 2) / std::log(count + 2);
-  const auto end = [&](double extreme, int64_t times) {
-    return Mass{times >= kLeastCountAtBound ? extreme : extreme * beyond, 1};
-  };
-  std::vector<Mass> all{end(low_, count_at_low_)};
+Grid Histogram::best_grid() const {
   const double width = (static_cast<double>(high_) - low_) / kBins;
-  for (int64_t bin = 0; bin < kBins; ++bin) {
-    if (counts_[bin] > 0)
-      all.push_back({low_ + (static_cast<double>(bin) + 0.5) * width, static_cast<double>(counts_[bin])});
-  }
-  all.push_back(end(high_, count_at_high_));
-  return all;
-}
-
-Grid Histogram::best_grid(std::array<float, 2> bounds) const {
-  const std::vector<Mass> all = masses();
-  const double clipping_cost = knob("CLIP", 1);
   const auto error_of = [&](const Grid& grid) {
     const double rounding = static_cast<double>(grid.scale) * grid.scale / 12;
     double error = 0;
-    for (const Mass& mass : all) {
-      const double clipped = std::max({0.0, grid.low() - mass.at, mass.at - grid.high()});
-      error += mass.count * (rounding + clipping_cost * clipped * clipped);
+    for (int64_t bin = 0; bin < kBins; ++bin) {
+      const double x = low_ + (static_cast<double>(bin) + 0.5) * width;
+      const double clipped = std::max({0.0, grid.low() - x, x - grid.high()});
+      error += static_cast<double>(counts_[bin]) * (rounding + clipped * clipped);
     }
     return error;
   };
-  const std::array widest{std::max<double>(all.front().at, std::min(bounds[0], 0.0F)),
- std::min<double>(all.back().at, std::max(bounds[1], 0.0F))};
+  const std::array<double, 2> widest{low_, high_};
   std::array best = widest;
   double least = error_of(Grid::over(best[0], best[1]));
   for (const size_t end : {1, 0, 1}) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -22,10 +21,13 @@ struct Grid {
 
 /// The extremes of each channel of an activation. Its elements lie as [rows, channels, plane].
 struct ChannelRanges {
-  explicit ChannelRanges(int64_t channels = 1) : low(channels), high(channels), sums(channels), squares(channels) {}
+  explicit ChannelRanges(int64_t channels = 1)
+      : low(channels), high(channels), sums(channels), squares(channels) {}
 
   void add(std::span<const float> elements, int64_t plane_size);
-  double mean_square(size_t channel) const { return rows == 0 ? 0 : squares[channel] / static_cast<double>(rows); }
+  double mean_square(size_t channel) const {
+    return rows == 0 ? 0 : squares[channel] / static_cast<double>(rows);
+  }
   /// Over all channels, each divided by its entry of `divisors` unless that is empty.
   std::pair<float, float> extremes(std::span<const float> divisors) const;
 
@@ -48,25 +50,15 @@ class Histogram {
 
   void add(std::span<const float> elements, int64_t plane_size);
 
-  /// The grid with the least squared error, from rounding and from clipping together. `bounds` are those that
-  /// the activation is known to have.
-  Grid best_grid(std::array<float, 2> bounds) const;
+  /// The grid with the least squared error, from rounding and from clipping together.
+  Grid best_grid() const;
 
  private:
-  struct Mass {
-    double at;
-    double count;
-  };
-
-  std::vector<Mass> masses() const;
-
   std::span<const float> divisors_;
   float low_;
   float high_;
   /// Zeros are left out, since every grid has them.
   std::vector<int64_t> counts_;
-  int64_t count_at_low_ = 0;
-  int64_t count_at_high_ = 0;
 };
 
 }  // namespace skewline::quantizer

@@ -4,13 +4,16 @@
 
 #include "base/memory.h"
 #include "ops/operator_table.h"
-#include "quantize/knob.h"
 
 namespace skewline::quantizer {
 namespace {
 
 constexpr int64_t kSampledChannels = 128;
 constexpr float kMostDivisor = 256;
+/// Over the median. Smaller weights would ask for a large divisor, and gain nothing from it.
+constexpr double kLeastWeightSize = 0.25;
+/// Smoothing may cost a Mul, so it must leave no more than this share of the noise.
+constexpr double kMostNoiseLeft = 0.8;
 
 /// Some channels of a weight, which stand for all.
 struct Sample {
@@ -100,7 +103,8 @@ std::optional<std::vector<Use>> factors_of(const Value* value, int64_t channels,
       factors.push_back({node, slot});
       continue;
     }
-    const auto inner = node->is("Add") && input->sole_user() ? factors_of(input, channels, false) : std::nullopt;
+    const auto inner =
+        node->is("Add") && input->sole_user() ? factors_of(input, channels, false) : std::nullopt;
     if (!inner) return std::nullopt;
     factors.insert(factors.end(), inner->begin(), inner->end());
   }
@@ -121,9 +125,10 @@ std::vector<float> choose_divisors(std::span<const Layer* const> layers, const C
     for (const Sample& sample : samples) weight_sizes[k] += sample.squares[k];
     weight_sizes[k] = std::sqrt(weight_sizes[k]);
   }
-  // A channel that was quiet in these requests may be loud in others, so none is made louder than the typical.
-  input_sizes = relative_to_median(std::move(input_sizes), knob("XFLOOR", 1));
-  weight_sizes = relative_to_median(std::move(weight_sizes), knob("WFLOOR", 0.25));
+  // A channel that was quiet in these requests may be loud in others, so none is made louder than the
+  // typical.
+  input_sizes = relative_to_median(std::move(input_sizes), 1);
+  weight_sizes = relative_to_median(std::move(weight_sizes), kLeastWeightSize);
 
   const auto noise_with = [&](std::span<const float> divisors) {
     double noise = 0;
@@ -132,9 +137,8 @@ std::vector<float> choose_divisors(std::span<const Layer* const> layers, const C
   };
   std::vector<float> divisors(depth, 1);
   std::vector<float> best;
-  double least = knob("GAIN", 0.8) * noise_with(divisors);
+  double least = kMostNoiseLeft * noise_with(divisors);
   for (const double strength : {0.2, 0.35, 0.5, 0.65, 0.8}) {
-    if (strength > knob("STRENGTH", 1)) break;
     for (size_t k = 0; k < depth; ++k) {
       divisors[k] = std::clamp(static_cast<float>(std::pow(input_sizes[k] / weight_sizes[k], strength)),
                                1 / kMostDivisor, kMostDivisor);

@@ -5,6 +5,7 @@
 #include "backends/standalone.h"
 #include "base/text.h"
 #include "compiler/compile.h"
+#include "compiler/detached_sizes.h"
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/onnx_annotations.h"
 #include "formats/onnx/onnx_draft.h"

@@ -1,7 +1,5 @@
 #include "tools/input_shapes.h"
 
-#include <unordered_set>
-
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -44,16 +42,6 @@ void fix_input_shapes(Graph& graph, const std::map<std::string, Sizes>& shapes) 
         (*type.shape)[axis] = named[*name];
     }
     graph.redeclare_input(index, std::move(type));
-  }
-}
-
-void detach_named_sizes(Graph& graph) {
-  std::unordered_set<std::string> seen;
-  for (Value* input : graph.inputs()) {
-    for (int axis = 0; axis < input->rank(); ++axis) {
-      const std::string* name = input->dim(axis).name();
-      if (name && !seen.insert(*name).second) (*input->shape)[axis] = Dim::anonymous();
-    }
   }
 }
 

@@ -11,10 +11,6 @@ namespace skewline {
 /// Throws an OptionError if a shape contradicts the model. Run it before inference.
 void fix_input_shapes(Graph& graph, const std::map<std::string, Sizes>& shapes);
 
-/// Lets the inputs' sizes of one name differ, as other runtimes do, so that nothing that is written for those
-/// relies on their being equal. The declarations stay. Run it before inference.
-void detach_named_sizes(Graph& graph);
-
 /// Declares the sizes of outputs that inference has found to be constant.
 void refine_output_shapes(Graph& graph);
 

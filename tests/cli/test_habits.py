@@ -24,6 +24,8 @@ COMMANDS = [
     "plan",
     "bench",
     "optimize",
+    "quantize",
+    "compile",
     "outline",
     "inline",
     "split",

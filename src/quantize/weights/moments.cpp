@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "ir/tensor_storage.h"
 #include "ops/windows.h"
-#include "quantize/knob.h"
 
 namespace skewline::quantizer {
 namespace {
@@ -28,8 +27,8 @@ void add_products(const cpu::MatrixView& rows, float* sums, int64_t sums_stride)
   std::vector<float> product(std::min(strip, size) * size);
   for (int64_t first = 0; first < size; first += strip) {
     const int64_t count = std::min(strip, size - first);
-    cpu::transpose_matrix(reinterpret_cast<const float*>(rows.data) + first, rows.row_stride, rows.rows, count,
-                          turned.data(), rows.rows);
+    cpu::transpose_matrix(reinterpret_cast<const float*>(rows.data) + first, rows.row_stride, rows.rows,
+                          count, turned.data(), rows.rows);
     cpu::gemm({.a = turned.data(),
                .a_stride = rows.rows,
                .panels = panels.as<float>() + first * rows.rows,
@@ -147,24 +146,8 @@ float* Moments::next_row() {
   return pending_.data() + pending_.size() - width_;
 }
 
-// A language model's first token can have a thousand times the norm of the others, and would drown them.
-void Moments::limit_norms() {
-  std::vector<double> powers;
-  for (auto row = pending_.begin(); row != pending_.end(); row += width_)
-    powers.push_back(std::inner_product(row, row + width_, row, 0.0));
-  std::vector<double> sorted = powers;
-  std::ranges::sort(sorted);
-  const double most = knob("NORM", 16) * sorted[sorted.size() * 3 / 4];
-  for (int64_t row = 0; row < std::ssize(powers) && most > 0; ++row) {
-    if (powers[row] <= most) continue;
-    const auto factor = static_cast<float>(std::sqrt(most / powers[row]));
-    for (float& x : std::span(pending_).subspan(row * width_, width_)) x *= factor;
-  }
-}
-
 void Moments::flush() {
   if (pending_.empty()) return;
-  limit_norms();
   const int64_t rows = std::ssize(pending_) / width_;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t k = 0; k < width_; ++k) sums_[k] += pending_[row * width_ + k];
@@ -188,15 +171,15 @@ std::vector<float> Moments::mean(int64_t group) const {
 }
 
 std::vector<float> Moments::second_moments(int64_t group, int64_t first) const {
-  const double kLeastShrinkage = knob("LEAST", 0.05);
+  constexpr double kLeastShrinkage = 0.05;
   /// Every channel is given the typical variance for this many rows, in case it has only been quiet so far.
-  const double kImaginedRows = knob("IMAGINED", 8);
+  constexpr double kImaginedRows = 8;
   /// It keeps the matrix positive in float32.
   constexpr float kDamping = 1.001F;
 
   const int64_t size = std::min(span_, layer_.depth - first);
   // A bias makes up for errors in the mean, as far as the mean of these requests is that of others.
-  const float mean_share = layer_.corrects_bias() ? knob("MEAN", 0.1) : 1;
+  const float mean_share = layer_.corrects_bias() ? 0.1F : 1;
   const std::vector<float> all_means = mean(group);
   const float* means = all_means.data() + first;
   const float* products = products_.data() + (group * layer_.depth + first) * span_;
@@ -204,16 +187,19 @@ std::vector<float> Moments::second_moments(int64_t group, int64_t first) const {
   std::vector<float> matrix(size * size);
   std::vector<float> variances(size);
   for (int64_t i = 0; i < size; ++i) {
-    for (int64_t j = i; j < size; ++j) matrix[i * size + j] = products[i * span_ + j] * share - means[i] * means[j];
+    for (int64_t j = i; j < size; ++j)
+      matrix[i * size + j] = products[i * span_ + j] * share - means[i] * means[j];
     variances[i] = std::max(matrix[i * size + i], 0.0F);
   }
-  const auto kept = static_cast<float>(
-      1 - std::clamp(knob("SHRINK", 1) * share_of_chance(matrix, size, count_), kLeastShrinkage, 1.0));
+  const auto kept =
+      static_cast<float>(1 - std::clamp(share_of_chance(matrix, size, count_), kLeastShrinkage, 1.0));
   std::vector<float> sorted = variances;
   std::ranges::sort(sorted);
-  const auto floor = static_cast<float>(sorted[size / 2] * (0.01 + kImaginedRows * share) + 1e-6 * sorted.back());
+  const auto floor =
+      static_cast<float>(sorted[size / 2] * (0.01 + kImaginedRows * share) + 1e-6 * sorted.back());
   for (int64_t i = 0; i < size; ++i) {
-    for (int64_t j = i + 1; j < size; ++j) matrix[i * size + j] = kept * matrix[i * size + j] + mean_share * means[i] * means[j];
+    for (int64_t j = i + 1; j < size; ++j)
+      matrix[i * size + j] = kept * matrix[i * size + j] + mean_share * means[i] * means[j];
     matrix[i * size + i] = kDamping * (variances[i] + floor + mean_share * means[i] * means[i]);
   }
   return matrix;

@@ -4,9 +4,9 @@
 
 namespace skewline::quantizer {
 
-/// The mean and the second moments of the rows that a layer multiplies by its weight. A convolution's rows are
-/// its windows, and each of its groups has its own. Moments are kept only within spans of the depth, which
-/// bounds their size.
+/// The mean and the second moments of the rows that a layer multiplies by its weight. A convolution's rows
+/// are its windows, and each of its groups has its own. Moments are kept only within spans of the depth,
+/// which bounds their size.
 class Moments {
  public:
   /// `divisors` are those of the input's channels, or empty. They and the layer must outlive this.
@@ -35,7 +35,6 @@ class Moments {
   /// Calls `visit` for a sample of the numbers below `rows`.
   void sample(int64_t rows, FunctionRef<void(int64_t)> visit);
   float* next_row();
-  void limit_norms();
   void flush();
 
   const Layer& layer_;

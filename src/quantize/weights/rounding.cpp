@@ -13,6 +13,8 @@ namespace {
 
 /// Symmetric, so that a product needs no zero point for the weights.
 constexpr float kMostInt8 = 127;
+/// Two such codes times activations of 255 still fit 16 bits.
+constexpr int kMostPairSum = 128;
 /// Its product with an activation's scale must not underflow.
 constexpr float kLeastChannelScale = 1e-15F;
 
@@ -20,6 +22,19 @@ Tensor zeroed(DType dtype, Sizes shape) {
   Tensor tensor(dtype, std::move(shape));
   std::ranges::fill(tensor.mutable_bytes(), std::byte{0});
   return tensor;
+}
+
+/// The depths whose products are added first, or none. Convolutions run with their channels last.
+std::vector<std::array<int64_t, 2>> summed_pairs(const Layer& layer) {
+  const bool is_convolution = layer.readers.front().role == Role::Convolution;
+  const int64_t inputs = is_convolution ? layer.weight->tensor.shape()[1] : layer.depth;
+  const auto depth_at = [&](int64_t place) {
+    return place % inputs * (layer.depth / inputs) + place / inputs;
+  };
+  std::vector<std::array<int64_t, 2>> pairs;
+  for (int64_t place = 0; layer.is_summed_in_pairs && place + 1 < layer.depth; place += 2)
+    pairs.push_back({depth_at(place), depth_at(place + 1)});
+  return pairs;
 }
 
 /// Rounds a weight a panel of channels at a time. The errors of a panel lie as `gemm` reads its right factor.
@@ -54,10 +69,13 @@ class Rounder {
       for (int64_t first = 0; first < layer_.depth; first += span_) {
         const int64_t size = std::min(span_, layer_.depth - first);
         const Feedback feedback =
-            moments ? Feedback(moments->second_moments(group, first), size, layer_.is_blocked) : Feedback(size);
+            moments ? Feedback(moments->second_moments(group, first), size, layer_.is_blocked)
+                    : Feedback(size);
         for (int64_t channel = 0; channel < channels; channel += width_)
-          round_panel({group, group * channels + channel, std::min(width_, channels - channel), first}, feedback);
+          round_panel({group, group * channels + channel, std::min(width_, channels - channel), first},
+                      feedback);
       }
+      for (int64_t channel = 0; channel < channels; ++channel) bound_pairs(group * channels + channel);
     }
     return std::move(result_);
   }
@@ -74,7 +92,8 @@ class Rounder {
   /// That of the input channel which the weights of a group meet at this depth.
   float divisor(int64_t group, int64_t k) const {
     const auto inputs = std::ssize(options_.divisors);
-    return inputs == 0 ? 1 : options_.divisors[(group * layer_.depth + k) / (groups_ * layer_.depth / inputs)];
+    return inputs == 0 ? 1
+                       : options_.divisors[(group * layer_.depth + k) / (groups_ * layer_.depth / inputs)];
   }
 
   std::vector<float> channel_scales() const {
@@ -87,10 +106,32 @@ class Rounder {
         for (int64_t channel = first; channel < end; ++channel)
           scales[channel] = std::max(scales[channel], std::abs(weight_(channel, k)) * factor);
       }
+      for (const auto [k, next] : pairs_) {
+        const float factor = divisor(first / channels, k) / kMostInt8;
+        const float next_factor = divisor(first / channels, next) / kMostInt8;
+        for (int64_t channel = first; channel < end; ++channel) {
+          const float sum = weight_(channel, k) * factor + weight_(channel, next) * next_factor;
+          scales[channel] = std::max(scales[channel], std::abs(sum));
+        }
+      }
     }
     for (size_t channel = 0; channel < options_.least_scales.size(); ++channel)
       scales[channel] = std::max(scales[channel], options_.least_scales[channel]);
     return scales;
+  }
+
+  /// The scale leaves room for each pair, but feedback may have taken a few past that.
+  void bound_pairs(int64_t channel) {
+    if (pairs_.empty()) return;
+    int8_t* codes = result_.codes.mutable_data<int8_t>().data() + channel * layer_.depth;
+    for (const auto [k, next] : pairs_) {
+      const int sum = codes[k] + codes[next];
+      const int excess = sum - std::clamp(sum, -kMostPairSum, kMostPairSum);
+      if (excess == 0) continue;
+      codes[k] = static_cast<int8_t>(codes[k] - excess);
+      result_.lost_means[channel] +=
+          means_[k] * static_cast<float>(excess) * result_.scales.data<float>()[channel];
+    }
   }
 
   void load(const Panel& panel, const Feedback& feedback) {
@@ -121,8 +162,15 @@ class Rounder {
       const float* rows = feedback.factor.empty() ? nullptr : feedback.factor.data() + run->begin * size;
       const bool has_feedback = rows && run->end < size;
       if (has_feedback) {
-        cpu::gemm({rows + run->end, size, errors_.as<float>() + run->end * width_, targets_.data(), width_,
-                   positions, width_, size - run->end, {.residual = weights}});
+        cpu::gemm({rows + run->end,
+                   size,
+                   errors_.as<float>() + run->end * width_,
+                   targets_.data(),
+                   width_,
+                   positions,
+                   width_,
+                   size - run->end,
+                   {.residual = weights}});
       }
       round_run({.positions = positions,
                  .width = width_,
@@ -133,7 +181,9 @@ class Rounder {
                  .costs = feedback.costs.data() + run->begin,
                  .least_code = layer_.is_blocked ? 0 : -kMostInt8,
                  .most_code = layer_.is_blocked ? static_cast<float>((1 << options_.bits) - 1) : kMostInt8,
-                 .choice = layer_.is_blocked ? Choice::Grid : layer_.depth == positions ? Choice::Scale : Choice::None,
+                 .choice = layer_.is_blocked           ? Choice::Grid
+                           : layer_.depth == positions ? Choice::Scale
+                                                       : Choice::None,
                  .scales = scales_.data(),
                  .zeros = zeros_.data(),
                  .codes = codes_.data(),
@@ -165,8 +215,10 @@ class Rounder {
     std::byte* codes = row_of(result_.codes, panel.channel);
     const int64_t stride = row_of(result_.codes, 1) - row_of(result_.codes, 0);
     for (int64_t lane = 0; lane < panel.channels; ++lane, codes += stride) {
-      for (int64_t i = 0; i < std::ssize(order); ++i) put(codes, panel.first + order[i], codes_[i * width_ + lane]);
-      scales[layer_.is_blocked ? (panel.channel + lane) * blocks_ + block : panel.channel + lane] = scales_[lane];
+      for (int64_t i = 0; i < std::ssize(order); ++i)
+        put(codes, panel.first + order[i], codes_[i * width_ + lane]);
+      scales[layer_.is_blocked ? (panel.channel + lane) * blocks_ + block : panel.channel + lane] =
+          scales_[lane];
       if (layer_.is_blocked) put(row_of(result_.zeros, panel.channel + lane), block, zeros_[lane]);
     }
   }
@@ -178,6 +230,7 @@ class Rounder {
   const int64_t groups_ = layer_.groups();
   const int64_t span_;
   const int64_t blocks_;
+  const std::vector<std::array<int64_t, 2>> pairs_ = summed_pairs(layer_);
   std::vector<float> means_;
   // These hold the panel by position, and then its current run.
   std::vector<float> weights_;
@@ -192,6 +245,8 @@ class Rounder {
 
 }  // namespace
 
-Rounded round_weight(const Layer& layer, const RoundingOptions& options) { return Rounder(layer, options).round(); }
+Rounded round_weight(const Layer& layer, const RoundingOptions& options) {
+  return Rounder(layer, options).round();
+}
 
 }  // namespace skewline::quantizer
