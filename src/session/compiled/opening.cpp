@@ -26,9 +26,10 @@ std::string obstacle_to(const Provenance& given, const SessionOptions& options, 
 /// The same, once it has been read.
 std::string obstacle_in(const Prepared& lowered, const SessionOptions& options, const DeviceLayout& layout) {
   const Graph& graph = *lowered.module.graph;
-  if (options.backend == BackendChoice::Native && std::ranges::any_of(graph.nodes(), falls_back))
-    return "it is for another backend";
+  const bool has_fallback = std::ranges::any_of(graph.nodes(), falls_back);
+  if (options.backend == BackendChoice::Native && has_fallback) return "it is for another backend";
   if (layout.device_of_stage.size() == 1) return "";
+  if (has_fallback) return "nodes that fall back may have to be rewritten for the cuts";
   const CostModel costs({});
   GraphFlow flow(graph.nodes(), costs);
   close_cycles(graph, lowered.carries, flow);
