@@ -19,7 +19,6 @@ Node& ModelDraft::add(Operator op, const std::vector<Value*>& inputs, size_t out
   op.version = op.domain.empty() ? module_.opset() : module_.opsets.try_emplace(op.domain, 1).first->second;
   Node& node = place_->graph().add_node(std::move(op), inputs, outputs);
   node.position = place_->position;
-  // Some of ONNX Runtime's rewrites break a graph whose nodes have no names.
   node.name = place_->output()->name + "_" + node.type;
   for (Value* result : node.outputs()) result->name = node.name;
   return node;

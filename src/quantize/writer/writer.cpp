@@ -1,5 +1,7 @@
 #include "quantize/writer/writer.h"
 
+#include <cmath>
+
 #include "backends/cpu/elementwise/element_ops.h"
 #include "quantize/activations.h"
 #include "quantize/smoothing.h"
@@ -57,12 +59,13 @@ void rescale_around(ModelDraft& draft, const Reader& reader) {
   for (const Use& use : uses) use.node->set_input(use.slot, equalized);
 }
 
-/// Whether rounding to the grid does all that the node does.
+/// Whether rounding to the grid does all that the node does: what lies past a bound gets the code of that.
 bool is_idle_clamp(const Node& node, const Grid& grid) {
-  constexpr float kRounding = 1e-6F;
   const auto bounds = node.is("Relu") || node.is("Clip") ? cpu::clamp_bounds(node) : std::nullopt;
-  return bounds && grid.low() * (1 - kRounding) >= (*bounds)[0] &&
-         grid.high() * (1 - kRounding) <= (*bounds)[1];
+  const auto code_of = [&](float x) {
+    return std::nearbyint(x / grid.scale) + static_cast<float>(grid.zero);
+  };
+  return bounds && code_of((*bounds)[0]) <= 0 && code_of((*bounds)[1]) >= Grid::kSteps;
 }
 
 void hold_on_grid(ModelDraft& draft, const HeldValue& held) {
