@@ -185,6 +185,33 @@ Replacement quantized_matmul(Node& node, Builder& b) {
   return b.op("Add", {product, scaled(node.input(2), "beta")});
 }
 
+/// Before data that is not quantized, weights stay in 8 bits as those in blocks do: each column is one block.
+Replacement block_lone_weights(Node& node, Builder& b) {
+  constexpr int64_t kBlockUnit = 16;
+  const Node* source = b.producer(node.input(1), "DequantizeLinear");
+  if (!source || !is_plain_quantizer(*source) || !has_constant_operands(*source) ||
+      !is_8_bits(source->input(0)) || source->input(0)->rank() != 2 || source->input(0)->tensor.size() == 0 ||
+      source->attributes.integer("block_size", 0) != 0)
+    return {};
+  const int64_t depth_axis = node.attributes.integer("transB", 0) != 0 ? 1 : 0;
+  if (!factor_of(node.input(1), 1 - depth_axis, b)) return {};
+  Sizes sizes = source->input(0)->tensor.shape();
+  const int64_t block = round_up(std::exchange(sizes[depth_axis], 1), kBlockUnit);
+  const auto for_each_column = [&](const Value* given) -> Value* {
+    if (!given) return nullptr;
+    Tensor all(given->dtype, sizes);
+    const std::span<const std::byte> bytes = given->tensor.bytes();
+    for (size_t done = 0; done < all.byte_size(); done += bytes.size())
+      std::ranges::copy(bytes, all.mutable_bytes().subspan(done).begin());
+    return b.constant(all);
+  };
+  std::vector<Value*> inputs = node.inputs();
+  inputs[1] = b.op("DequantizeLinear",
+                   {source->input(0), for_each_column(source->input(1)), for_each_column(source->input(2))},
+                   {{"axis", depth_axis}, {"block_size", block}});
+  return b.like(node, inputs);
+}
+
 Replacement sink_through_dynamic_quantizer(Node& node, Builder& b) {
   const Node* transpose = b.producer(node.input(0), "Transpose");
   if (!transpose) return {};
@@ -217,7 +244,8 @@ RuleSet quantized_group_rules() {
                 node_rule("pool-between-quantizers", {"MaxPool"}, pool_between_quantizers),
                 node_rule("gather-codes", {"Gather"}, gather_codes),
                 node_rule("quantized-conv", {"Conv"}, quantized_conv),
-                node_rule("quantized-matmul", {"MatMul", "Gemm"}, quantized_matmul)};
+                node_rule("quantized-matmul", {"MatMul", "Gemm"}, quantized_matmul),
+                node_rule("block-lone-weights", {"MatMul", "Gemm"}, block_lone_weights)};
   for (const Lowering& lowering : quantized_lowerings()) rules.push_back(rule_of(lowering));
   return rules;
 }

@@ -25,10 +25,10 @@ struct PairRun {
     Pairs,
     /// The same, since the weights of each window were put in another order, which the codes must follow.
     Shuffled,
-    /// Each product is widened alone.
-    Split,
+    /// Codes and weights are widened to 16 bits on their way to the multiplier.
+    Widened,
   };
-  /// Spans and runs are made of *windows* of this many quads. What is left of a segment is pairs, or split.
+  /// Spans and runs are made of *windows* of this many quads. What is left of a segment is pairs, or widened.
   static constexpr int64_t kWindowQuads = 4;
   static constexpr int64_t kWindowBytes = 4 * kWindowQuads;
   /// So the weights of a run stay in the first-level cache while all rows pass.
@@ -62,7 +62,7 @@ struct IntegerTiles {
 
   // The rest is for microkernels that add pairs.
   const PairRun* runs = nullptr;
-  /// For each window of the shuffled runs, which of its codes goes to each place.
+  /// For each window of the shuffled runs, which of its codes goes to each place, in four bits.
   const uint8_t* orders = nullptr;
   /// From `centre`. Without them, narrow runs are done as pairs.
   const int16_t* offsets = nullptr;

@@ -25,6 +25,7 @@ using Kind = PairRun::Kind;
 constexpr int64_t kLanes = hn::MaxLanes(Words());
 constexpr int64_t kVectorBytes = 4 * kLanes;
 constexpr int64_t kWindowBytes = PairRun::kWindowBytes;
+constexpr int64_t kRunBytes = 4 * PairRun::kMostQuads;
 constexpr int kTileRows = 6;
 constexpr int kPanelVectors = 2;
 
@@ -54,6 +55,13 @@ HWY_INLINE void add_in_32_bits(Quads& sum, Quads codes, const int8_t* weights) {
   asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
                : "+v"(sum.raw), "=&v"(pairs.raw)
                : "v"(codes.raw), "m"(*reinterpret_cast<const Raw*>(weights)), "v"(ones().raw));
+}
+
+HWY_INLINE void add_halves(Quads& sum, Quads codes, Quads weights) {
+  Quads pairs;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sum.raw), "=&v"(pairs.raw)
+               : "v"(codes.raw), "v"(weights.raw));
 }
 
 /// One run of a panel, for the rows that are left.
@@ -147,13 +155,26 @@ struct Tile {
     for (; at.offset < end; at.offset += 4, at.panel += kStep) add(at.offset, at.panel);
   }
 
-  /// With one code of each pair at 0, the other's product always fits.
-  HWY_INLINE void add_split(const Rows& rows, Cursor& at, int64_t end) {
+  /// The rows hold their even codes in 16 bits each, and their odd ones kRunBytes further on.
+  HWY_INLINE void add_widened(const Rows& rows, Cursor& at, int64_t end) {
     for (; at.offset < end; at.offset += 4, at.panel += kStep) {
-      for (const int32_t mask : {0x00ff00ff, ~0x00ff00ff}) {
-        add_quad(at.panel, [&](int row) HWY_ATTR {
-          return hn::And(broadcast(rows[row] + at.offset), hn::Set(Words(), mask));
-        });
+      HWY_UNROLL(2)
+      for (int odd = 0; odd < 2; ++odd) {
+        Quads weights[kVectors];
+        HWY_UNROLL(2)
+        for (int vector = 0; vector < kVectors; ++vector) {
+          // Reading from one byte earlier makes the even bytes high ones. A panel never starts its memory.
+          const auto pairs = hn::BitCast(Halves(), hn::LoadU(hn::Repartition<int8_t, Words>(),
+                                                             at.panel + vector * kVectorBytes + odd - 1));
+          weights[vector] = hn::BitCast(Words(), hn::ShiftRight<8>(pairs));
+        }
+        HWY_UNROLL(6)
+        for (int row = 0; row < kRows; ++row) {
+          const Quads codes = broadcast(rows[row] + at.offset + odd * kRunBytes);
+          HWY_UNROLL(2)
+          for (int vector = 0; vector < kVectors; ++vector)
+            add_halves(sums[row][vector], codes, weights[vector]);
+        }
       }
     }
   }
@@ -177,14 +198,41 @@ struct Tile {
 };
 
 template <int kRows>
-using ShuffledRows = uint8_t[kRows][4 * PairRun::kMostQuads];
+using RowCopies = uint8_t[kRows][2 * kRunBytes];
+
+/// Copies the codes of a run as `add_widened` reads them, and points `rows` to the copies.
+template <int kRows>
+HWY_INLINE void widen_rows(const uint8_t* (&rows)[kRows], int64_t length, RowCopies<kRows>& copies) {
+  const auto widen = [&](int64_t first, auto read) HWY_ATTR {
+    HWY_UNROLL(6)
+    for (int row = 0; row < kRows; ++row) {
+      const Quads codes = read(rows[row] + first);
+      const Quads mask = hn::Set(Words(), 0x00ff00ff);
+      auto* to = reinterpret_cast<int32_t*>(copies[row] + first);
+      hn::Store(hn::And(codes, mask), Words(), to);
+      hn::Store(hn::And(hn::ShiftRight<8>(codes), mask), Words(), to + kRunBytes / 4);
+    }
+  };
+  const hn::Repartition<uint8_t, Words> bytes;
+  int64_t done = 0;
+  for (; done + kVectorBytes <= length; done += kVectorBytes)
+    widen(done, [&](const uint8_t* from) HWY_ATTR { return hn::BitCast(Words(), hn::LoadU(bytes, from)); });
+  if (done < length)
+    widen(done, [&](const uint8_t* from)
+                    HWY_ATTR { return hn::BitCast(Words(), hn::LoadN(bytes, from, length - done)); });
+  HWY_UNROLL(6)
+  for (int row = 0; row < kRows; ++row) rows[row] = copies[row];
+}
 
 /// Copies the codes of a run in the order of its weights, and points `rows` to the copies.
 template <int kRows>
 HWY_INLINE void shuffle_rows(const uint8_t* (&rows)[kRows], const uint8_t* orders, int64_t length,
-                             ShuffledRows<kRows>& copies) {
+                             RowCopies<kRows>& copies) {
   const auto shuffle = [&](auto bytes, int64_t first) HWY_ATTR {
-    const auto order = hn::LoadU(bytes, orders + first);
+    const hn::Repartition<uint16_t, decltype(bytes)> pairs;
+    const auto nibbles = hn::PromoteTo(pairs, hn::LoadU(hn::Half<decltype(bytes)>(), orders + first / 2));
+    const auto order =
+        hn::BitCast(bytes, hn::And(hn::Or(nibbles, hn::ShiftLeft<4>(nibbles)), hn::Set(pairs, 0x0f0f)));
     HWY_UNROLL(6)
     for (int row = 0; row < kRows; ++row)
       hn::Store(hn::TableLookupBytes(hn::LoadU(bytes, rows[row] + first), order), bytes, copies[row] + first);
@@ -217,11 +265,12 @@ HWY_NOINLINE HWY_FLATTEN void add_tiles(RunJob& job) {
         offsets += 2 * kLanes * kVectors;
       }
     } else {
-      HWY_ALIGN ShuffledRows<kRows> copies;
+      HWY_ALIGN RowCopies<kRows> copies;
       if constexpr (kKind == Kind::Shuffled) shuffle_rows(rows, job.orders, length, copies);
+      if constexpr (kKind == Kind::Widened) widen_rows(rows, length, copies);
       tile.clear();
-      if constexpr (kKind == Kind::Split)
-        tile.add_split(rows, at, length);
+      if constexpr (kKind == Kind::Widened)
+        tile.add_widened(rows, at, length);
       else
         tile.add_pairs(rows, at, length);
       tile.flush(job.initial, sums);
@@ -266,10 +315,10 @@ void multiply(const IntegerTiles& job) {
         next.offsets += 2 * kLanes * kVectors * (run->quads / run->span_quads);
       } else if (run->kind == Kind::Shuffled) {
         add_run<kVectors, Kind::Shuffled>(next);
-        next.orders += next.length;
+        next.orders += next.length / 2;
       } else {
-        run->kind == Kind::Split ? add_run<kVectors, Kind::Split>(next)
-                                 : add_run<kVectors, Kind::Pairs>(next);
+        run->kind == Kind::Widened ? add_run<kVectors, Kind::Widened>(next)
+                                   : add_run<kVectors, Kind::Pairs>(next);
       }
       next.rows = job.rows;
       next.panel += kVectorBytes * kVectors * run->quads;

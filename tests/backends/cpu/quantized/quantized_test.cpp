@@ -136,7 +136,7 @@ TEST_F(QuantizedTest, PackingProvesTheFastestExactRuns) {
   using enum cpu::PairRun::Kind;
   EXPECT_EQ(kinds_of_runs(15), std::set{Narrow});
   EXPECT_EQ(kinds_of_runs(36), std::set{Shuffled});
-  EXPECT_EQ(kinds_of_runs(300), std::set{Split});
+  EXPECT_EQ(kinds_of_runs(300), std::set{Widened});
 }
 
 TEST_F(QuantizedTest, ActivationsAndWeightsStayIn8Bits) {

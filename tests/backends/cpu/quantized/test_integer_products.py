@@ -47,9 +47,9 @@ def requantized(reals, zero):
     return np.clip(np.rint(reals) + int(zero), limits.min, limits.max).astype(zero.dtype)
 
 
-@pytest.mark.parametrize("spread", [2, 12, 19, 24, 39, 70, 1000])
+@pytest.mark.parametrize("spread", [2, 12, 19, 24, 39, 50, 70, 1000])
 def test_the_worst_codes_for_each_column_do_not_saturate(spread, draw):
-    """The spreads lead to long and short narrow runs, pairs, shuffled windows and split products."""
+    """The spreads lead to long and short narrow runs, pairs, shuffled windows and widened ones."""
     w = bell(draw, (342, 45), spread)
     x = np.uint8(np.concatenate([255 * (w.T > 0), 255 * (w.T < 0), np.full((1, 342), 255)]))
     for rows in (x, x[:1], x[43:48]):

@@ -1,5 +1,6 @@
 """Graphs of quantizers and float operators, and Microsoft's QLinear operators, run natively and mean the same."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -121,6 +122,25 @@ def test_matrices_with_scales_along_either_axis(body, axis, ending):
 def test_a_table_is_gathered_as_codes(axis):
     feed = {"x": codes(2, 3, 9), "i": np.array([[0, -1, 4], [4, 12, 2]])}
     check("g = Gather(w, i) y = Add(g, f)", feed, layer("w", 13, 9, axis=axis))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("product", "shape", "axis", "grid"),
+    [
+        ("MatMul", (1000, 70), 1, (70,)),
+        ("MatMul", (1000, 70), 1, ()),
+        ("Gemm<transB=1>", (70, 1000), 0, (70,)),
+    ],
+)
+@pytest.mark.parametrize("zero", ["", ", z"])
+def test_weights_alone_stay_in_8_bits(product, shape, axis, grid, zero, dtype):
+    feed = {"x": draw(5, 1000)}
+    weights = {"w": codes(*shape, dtype=dtype), "s": np.asarray(draw(*grid)), "z": codes(*grid, dtype=dtype)}
+    model = model_of(f"v = DequantizeLinear<axis={axis}>(w, s{zero}) y = {product}(x, v)", feed, **weights)
+    session = native(model)
+    assert float(re.search(r"([\d.]+) KiB", session.describe())[1]) < 100
+    assert_same(session.run(None, feed), ReferenceEvaluator(model).run(None, feed))
 
 
 def test_a_sum_that_int32_cannot_hold_is_made_in_floats():

@@ -102,7 +102,7 @@ IntegerMatrix::IntegerMatrix(const MatrixOrder& order, const IntegerMicrokernel&
       kernel_(&kernel),
       panel_bytes_(4 * depth_quads() * round_up(order.columns, lanes())),
       sum_bytes_(4 * round_up(order.columns, kStripColumns)),
-      plan_bytes_per_panel_(windows() * (PairRun::kWindowBytes + int64_t{sizeof(PairRun)})),
+      plan_bytes_per_panel_(windows() * (PairRun::kWindowBytes / 2 + int64_t{sizeof(PairRun)})),
       group_bytes_(round_up<int64_t>(
           panel_bytes_ + sum_bytes_ + plan_bytes_per_panel_ * divide_up(order.columns, panel_columns()),
           kCacheLine)) {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -72,19 +73,14 @@ class Matchmaker {
 
   /// If there is one, it moves the weights and writes where each place's came from.
   bool reorder(uint8_t* order) {
-    // A pair that finds no partners may find some once others have changed theirs.
-    for (int round = 0; round < 2; ++round) {
-      bool is_done = true;
-      for (size_t pair = 0; pair < kPlaces; pair += 2) is_done = (fits(pair) || mend(pair)) && is_done;
-      if (!is_done) continue;
-      for (size_t place = 0; place < kPlaces; ++place) {
-        for (int64_t column = 0; column < columns_; ++column)
-          weight(place, column) = static_cast<int8_t>(by_depth_[order_[place]][column]);
-      }
-      std::ranges::copy(order_, order);
-      return true;
+    if (!trade_partners() && !search()) return false;
+    for (size_t place = 0; place < kPlaces; ++place) {
+      for (int64_t column = 0; column < columns_; ++column)
+        weight(place, column) = static_cast<int8_t>(by_depth_[order_[place]][column]);
     }
-    return false;
+    for (size_t pair = 0; pair < kPlaces; pair += 2)
+      *order++ = static_cast<uint8_t>(order_[pair] | order_[pair + 1] << 4);
+    return true;
   }
 
  private:
@@ -94,13 +90,49 @@ class Matchmaker {
     return weights_[(place / 4 * columns_ + column) * 4 + place % 4];
   }
 
-  bool fits(size_t pair) const {
-    const auto& first = by_depth_[order_[pair]];
-    const auto& second = by_depth_[order_[pair + 1]];
+  bool suit(size_t first, size_t second) const {
     int16_t largest = 0;
-    for (size_t column = 0; column < first.size(); ++column)
-      largest = std::max(largest, magnitude(first[column] + second[column]));
+    for (size_t column = 0; column < kMostPanelColumns; ++column)
+      largest = std::max(largest, magnitude(by_depth_[first][column] + by_depth_[second][column]));
     return largest <= PairRun::kLargestPair;
+  }
+
+  bool fits(size_t pair) const { return suit(order_[pair], order_[pair + 1]); }
+
+  /// This is quick, and enough for most windows.
+  bool trade_partners() {
+    for (size_t pair = 0; pair < kPlaces; pair += 2) {
+      if (!fits(pair) && !mend(pair)) return false;
+    }
+    return true;
+  }
+
+  bool search() {
+    for (size_t first = 0; first < kPlaces; ++first) {
+      for (size_t second = 0; second < first; ++second) {
+        if (!suit(first, second)) continue;
+        partners_[first] |= 1U << second;
+        partners_[second] |= 1U << first;
+      }
+    }
+    return match((1U << kPlaces) - 1);
+  }
+
+  /// Pairs up those in `left`, starting with the one that has the least choice. It gives up after a while.
+  bool match(unsigned left) {
+    if (left == 0) return true;
+    const auto choice = [&](int member) { return std::popcount(partners_[member] & left); };
+    int first = std::countr_zero(left);
+    for (unsigned rest = left; rest != 0; rest &= rest - 1) {
+      if (choice(std::countr_zero(rest)) < choice(first)) first = std::countr_zero(rest);
+    }
+    const size_t pair = kPlaces - std::popcount(left);
+    for (unsigned rest = partners_[first] & left; rest != 0 && --tries_ > 0; rest &= rest - 1) {
+      order_[pair] = static_cast<uint8_t>(first);
+      order_[pair + 1] = static_cast<uint8_t>(std::countr_zero(rest));
+      if (match(left & ~(1U << first) & ~(1U << order_[pair + 1]))) return true;
+    }
+    return false;
   }
 
   /// Trades a member with another pair, so that both fit.
@@ -118,6 +150,9 @@ class Matchmaker {
   int64_t columns_;
   std::array<std::array<int16_t, kMostPanelColumns>, kPlaces> by_depth_{};
   std::array<uint8_t, kPlaces> order_;
+  /// For each place, a bit for each that suits it.
+  std::array<unsigned, kPlaces> partners_{};
+  int tries_ = 32;
 };
 
 /// A window, what is left of a segment, or some windows that are narrow together.
@@ -147,7 +182,7 @@ std::vector<Stretch> stretches_of(const PairPanel& panel) {
       }
       span = own;
       stretches.push_back({weights, quads, first == 0,
-                           !own.pairs_fit()              ? RunKind::Split
+                           !own.pairs_fit()              ? RunKind::Widened
                            : is_whole && own.is_narrow() ? RunKind::Narrow
                                                          : RunKind::Pairs});
     }
@@ -166,14 +201,14 @@ void plan_pair_runs(const PairPanel& panel, PairRun* runs, uint8_t* orders) {
   };
   // Each change of kind costs more than one narrow window saves.
   const bool is_mostly_narrow = is_usual(RunKind::Narrow);
-  const bool is_mostly_shuffled = is_usual(RunKind::Split);
+  const bool is_mostly_shuffled = is_usual(RunKind::Widened);
   PairRun* last = nullptr;
   for (const Stretch& stretch : stretches) {
     RunKind kind = stretch.kind == RunKind::Narrow && !is_mostly_narrow ? RunKind::Pairs : stretch.kind;
-    if ((kind == RunKind::Split || is_mostly_shuffled) && stretch.quads == PairRun::kWindowQuads &&
+    if ((kind == RunKind::Widened || is_mostly_shuffled) && stretch.quads == PairRun::kWindowQuads &&
         Matchmaker(stretch.weights, panel.columns).reorder(orders)) {
       kind = RunKind::Shuffled;
-      orders += PairRun::kWindowBytes;
+      orders += PairRun::kWindowBytes / 2;
     }
     const auto span = static_cast<uint8_t>(kind == RunKind::Narrow ? stretch.quads : 0);
     if (stretch.starts_segment || last->kind != kind || last->span_quads != span ||
