@@ -144,7 +144,8 @@ std::string choose_transposed_weights(Node& producer, Node& consumer, size_t slo
 // Chains come before epilogues: x * sigmoid(x) reads x twice until it is one node.
 std::vector<RuleSet> fusion_rounds() {
   return {
-      {fusion_rule("fuse-chain", "Elementwise operators run as one loop", choose_chain),
+      {quantized_residual_rule(),
+       fusion_rule("fuse-chain", "Elementwise operators run as one loop", choose_chain),
        fusion_rule("fuse-transposed-weights", "Weights are transposed as they are packed",
                    choose_transposed_weights)},
       {fusion_rule("fuse-epilogue", "A chain runs on each block of a product while that is in cache",

@@ -97,12 +97,15 @@ bool has_no_empty_window(const Node& pool) {
          std::ranges::all_of(pool.attributes.integers("dilations"), [](int64_t step) { return step == 1; });
 }
 
+/// Where the channels are not last already, it is the codes that are transposed.
 Replacement pool_codes(Node& pool, Builder& b) {
-  const Node* source = b.producer(pool.input(0), kDequantize);
+  const Node* turn = b.producer(pool.input(0), "Transpose");
+  const Node* source = b.producer((turn ? *turn : pool).input(0), kDequantize);
   if (!source || !has_no_empty_window(pool)) return {};
+  Value* codes = turn ? b.like(*turn, source->inputs()) : source->input(0);
   if (pool.is(kChannelsLastMaxPool))
-    return b.like(*source, {b.op(kQuantizedMaxPool, source->inputs(), pool.attributes)});
-  return b.op(kQuantizedAveragePool, source->inputs(),
+    return b.like(*source, {b.op(kQuantizedMaxPool, {codes}, pool.attributes)});
+  return b.op(kQuantizedAveragePool, {codes},
               Grid::read(source->attributes, "x_").value().added_to(pool.attributes, "x_"));
 }
 
@@ -118,15 +121,29 @@ Replacement mean_of_codes(Node& mean, Builder& b) {
              : b.squeeze(means, axes_between(1, std::ssize(*reduced) - 1));
 }
 
+bool is_chain_member(const Node& node) {
+  return fused_kind(node) == kChainKind || (has_trait(node, Trait::Elementwise) && find_kernel(node));
+}
+
 std::string choose_epilogue(Node& producer, Node& consumer, size_t) {
-  const bool is_chain = fused_kind(consumer) == kChainKind ||
-                        (has_trait(consumer, Trait::Elementwise) && find_kernel(consumer));
   const bool continues = (is_product(&producer) || fused_kind(producer) == kQuantizedProductKind) &&
-                         is_chain && is_float32(producer.output()) && is_float32(consumer.output()) &&
+                         is_chain_member(consumer) && is_float32(producer.output()) &&
+                         is_float32(consumer.output()) &&
                          producer.output()->has_shape_of(*consumer.output()) &&
                          members_of(producer).size() + members_of(consumer).size() <= Chain::kMaxNodes;
   return std::string(
       continues || (is_product(&producer) && consumer.is(kQuantizedAdd)) ? kQuantizedProductKind : "");
+}
+
+/// Of two products that are added, the later takes the sum. A term that a chain would compute is left to
+/// that.
+std::string choose_residual(Node& producer, Node& consumer, size_t slot) {
+  if (!consumer.is("Add")) return "";
+  const Value* term = consumer.input(1 - slot);
+  const Node* source = term->producer();
+  const bool is_ready =
+      !source || (source->position < producer.position && !(is_chain_member(*source) && term->sole_user()));
+  return is_ready && term->has_shape_of(*consumer.output()) ? choose_epilogue(producer, consumer, slot) : "";
 }
 
 }  // namespace
@@ -139,6 +156,11 @@ RuleSet quantized_folding_rules() {
           node_rule("add-in-codes", {kQuantize}, add_in_codes),
           node_rule("pool-codes", {kChannelsLastMaxPool, kChannelsLastAveragePool}, pool_codes),
           node_rule("mean-of-codes", {"ReduceMean"}, mean_of_codes)};
+}
+
+Rule quantized_residual_rule() {
+  return fusion_rule("fuse-quantized-residual", "An integer product adds its residual as it stores a strip",
+                     choose_residual);
 }
 
 Rule quantized_fusion_rule() {

@@ -20,6 +20,10 @@ RuleSet quantized_layout_rules();
 /// Once channels are last: products take in their scales, biases and grids, and pools and sums work on codes.
 RuleSet quantized_folding_rules();
 
+/// Fuses a product with its float residual. It runs before chains are made, since one that took the residual
+/// sums of several products would keep all their operands alive.
+Rule quantized_residual_rule();
+
 /// Fuses a product with the chain or the sum of codes after it.
 Rule quantized_fusion_rule();
 

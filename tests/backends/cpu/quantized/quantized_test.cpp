@@ -148,7 +148,7 @@ TEST_F(QuantizedTest, ActivationsAndWeightsStayIn8Bits) {
            aq = QuantizeLinear (r, t, z)  af = DequantizeLinear (aq, t, z)
            b = Conv <pads = [1, 1, 1, 1], group = 8> (af, vd)
            bq = QuantizeLinear (b, t, z)  bf = DequantizeLinear (bq, t, z)
-           c = Add (bf, f)  cq = QuantizeLinear (c, s, z)  cf = DequantizeLinear (cq, s, z)
+           c = Add (bf, af)  cq = QuantizeLinear (c, s, z)  cf = DequantizeLinear (cq, s, z)
            d = MaxPool <kernel_shape = [8, 8]> (cf)  dq = QuantizeLinear (d, s, z)  df = DequantizeLinear (dq, s, z)
            e = AveragePool <kernel_shape = [8, 8]> (cf)
            eq = QuantizeLinear (e, t, z)  ef = DequantizeLinear (eq, t, z)

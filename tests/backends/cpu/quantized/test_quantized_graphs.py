@@ -111,6 +111,7 @@ def test_a_residual_does_not_overwrite_the_data_of_its_own_product():
         "p = Gemm<transA=1, alpha=0.5, beta=2.0>(f, w, wb)",
         "v = Transpose(w) p = MatMul(f, v)",
         "p = MatMul(w, f)",
+        "n = Neg(f) r = Abs(n) m = MatMul(f, w) a = Add(m, r) b = Add(r, a) o = Gemm(f, w, wb) p = Add(b, o)",
         "g = Transpose(f) m = MatMul(f, g) p = Mul(m, s)",
     ],
 )
