@@ -4,6 +4,7 @@
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/lower/fusion.h"
 #include "backends/cpu/lower/lowering.h"
+#include "backends/cpu/lower/one_hot.h"
 #include "backends/cpu/program/loop.h"
 #include "backends/cpu/program/subprogram.h"
 #include "backends/cpu/quantized/quantized_rules.h"
@@ -105,7 +106,9 @@ class CpuBackend final : public Backend {
     apply_rules(module, widening_rules(), options);
     apply_rules(module, concatenate({block_rules(), quantized_group_rules()}), options);
     // Patterns are recognized before layout changes can come between their nodes.
-    apply_rules(module, concatenate({activation_rules(), swish_rules(), normalization_rules()}), options);
+    apply_rules(module,
+                concatenate({activation_rules(), swish_rules(), normalization_rules(), one_hot_rules()}),
+                options);
     apply_rules(module,
                 concatenate({quantized_layout_rules(), layout_rules(), idle_rules(), folding_rules(),
                              duplicate_rules(), eager_transpose_rules()}),
