@@ -46,6 +46,8 @@ class Decoder {
     bool splits_prompts = false;
     /// So many steps keep all stages busy.
     size_t steps_in_flight = 1;
+    /// A step has at most so many tokens of prompts that are split.
+    size_t prompt_tokens = 256;
   };
   /// Waits for a step. Gives a row of float32 logits for each piece that ends its sequence.
   using Step = std::function<Tensor()>;

@@ -10,8 +10,7 @@ namespace {
 
 /// A job pauses when its reader is so many tokens behind.
 constexpr size_t kMostUnread = 16;
-/// The tokens of prompts in one step. Fewer go with those of other users, who wait for them.
-constexpr size_t kPromptChunk = 256;
+/// Few tokens of prompts go into a step with those of other users, who wait for them.
 constexpr size_t kPromptChunkInCompany = 64;
 
 bool has_ended(const Job& job) { return job.stop_reason != StopReason::None; }
@@ -123,11 +122,12 @@ void Scheduler::serve() {
 Scheduler::Batch Scheduler::form_batch() {
   std::vector<Job*> ready;
   size_t active = 0;
-  size_t prompt_tokens = kPromptChunk;
+  size_t prompt_tokens = limits_.prompt_tokens;
   for (const std::shared_ptr<Job>& job : jobs_) {
     if (has_ended(*job) || is_paused(*job)) continue;
     ++active;
-    if (job->sequence.cache && job->sequence.waiting() == 1) prompt_tokens = kPromptChunkInCompany;
+    if (job->sequence.cache && job->sequence.waiting() == 1)
+      prompt_tokens = std::min(prompt_tokens, kPromptChunkInCompany);
     if (!job->is_in_flight) ready.push_back(job.get());
   }
   std::ranges::stable_sort(ready, {}, &Job::last_step);

@@ -11,6 +11,9 @@ namespace skewline::generation {
 namespace {
 
 constexpr size_t kMostInStep = 32;
+/// Under a budget steps are smaller, and the plan leaves room for the largest.
+constexpr size_t kMostInBudgetedStep = 8;
+constexpr size_t kBudgetedPromptTokens = 64;
 /// Each length of a page table is planned apart, so they are powers of two from this on.
 constexpr size_t kShortestTable = 512;
 
@@ -33,9 +36,15 @@ class PagedDecoder final : public Decoder {
   PagedDecoder(const ModelFolder& folder, const PagedModel& model, const SessionOptions& options,
                size_t pages)
       : runner_(folder.decoder, &model.module, options),
-        limits_{pages * kPagePositions, model.mixes_tokens ? 1 : kMostInStep, true, runner_.stage_count()},
+        limits_{pages * kPagePositions, kMostInStep, true, runner_.stage_count()},
         page_bytes_(model.page_bytes),
-        pool_(pages) {}
+        pool_(pages) {
+    if (options.max_memory > 0) {
+      limits_.sequences_in_step = kMostInBudgetedStep;
+      limits_.prompt_tokens = kBudgetedPromptTokens;
+    }
+    if (model.mixes_tokens) limits_.sequences_in_step = 1;
+  }
 
   Limits limits() const override { return limits_; }
 
@@ -114,11 +123,11 @@ std::unique_ptr<Decoder> open_paged_decoder(const ModelFolder& folder, const Pag
   if (pages == 0)
     fail<OptionError>("that memory budget is too small for one page of {}",
                       show_bytes(static_cast<double>(model.page_bytes)));
-  // Stages are cut for a step of a few users. A budget must leave room for a piece of a prompt.
-  constexpr int64_t kTypicalUsers = 4;
-  constexpr int64_t kTypicalPrompt = 64;
-  options.hints.try_emplace(kTokensSize, cache_bytes > 0 ? kTypicalPrompt : kTypicalUsers);
-  options.hints.try_emplace(kWantedPort, kTypicalUsers);
+  // Otherwise, stages are cut for a step of a few users.
+  constexpr size_t kTypicalUsers = 4;
+  const size_t users = cache_bytes > 0 ? kMostInBudgetedStep : kTypicalUsers;
+  options.hints.try_emplace(kTokensSize, users + (cache_bytes > 0 ? kBudgetedPromptTokens : 0));
+  options.hints.try_emplace(kWantedPort, users);
   options.hints.try_emplace(kPageTablePort, kShortestTable);
   return std::make_unique<PagedDecoder>(folder, model, options, pages);
 }
