@@ -16,7 +16,7 @@ namespace {
 /// A recipe for a table of [rows, length] codes of `bits` each, with rows that start on a byte.
 /// `read(bytes, row, index)` takes each from the `source`.
 template <class Read>
-Tensor repacked_codes(const Tensor& source, int64_t rows, int64_t length, int64_t bits, Read read) {
+Tensor repacked_codes(const Tensor& source, int64_t rows, int64_t length, int64_t bits, const Read& read) {
   const Sizes shape{rows, divide_up<int64_t>(length * bits, 8)};
   return TensorStorage::deferred(DType::UInt8, shape, [=] {
     const Tensor elements = TensorStorage::transient(source);
@@ -36,7 +36,7 @@ Tensor repacked_codes(const Tensor& source, int64_t rows, int64_t length, int64_
 
 /// A recipe for a table of [rows, length] floats, each of which the `source` has at `locate(row, index)`.
 template <class Locate>
-Tensor repacked_floats(const Tensor& source, int64_t rows, int64_t length, Locate locate) {
+Tensor repacked_floats(const Tensor& source, int64_t rows, int64_t length, const Locate& locate) {
   return TensorStorage::deferred(DType::Float32, {rows, length}, [=] {
     const Tensor elements = TensorStorage::transient(source);
     const std::span<const float> numbers = elements.data<float>();

@@ -415,7 +415,8 @@ HWY_FLATTEN void dequantize_blocks(const BlockFormat format, const BlockPanel pa
 }  // namespace
 
 void round_activations(const BlockFormat& format, const float* row, std::byte* quantized) {
-  const float bias = format.bits == 4 ? 0 : Vnni::is_supported() ? Vnni::kByteBias : Baseline::kByteBias;
+  float bias = format.bits == 4 ? 0 : Baseline::kByteBias;
+  if (format.bits == 8 && Vnni::is_supported()) bias = Vnni::kByteBias;
   const float zero = format.zeros == BlockFormat::Zeros::None ? format.middle() - bias : 1;
   (format.group() == 32 ? quantize_groups<32> : quantize_groups<16>)(format, row, zero, quantized);
 }

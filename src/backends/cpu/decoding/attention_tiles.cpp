@@ -151,8 +151,10 @@ void attend_to_keys(const AttentionSpan& job) {
                                page > 0,
                                upcoming + column * kPagePositions};
       // Only the widest vectors can reach past a row of values.
-      constexpr int kVectorsAtEdge = kLanes < 16 ? 2 : 1;
-      (column + kLanes < layout.width ? multiply_rows<2> : multiply_rows<kVectorsAtEdge>)(values, rows);
+      if (kLanes < 16 || column + kLanes < layout.width)
+        multiply_rows<2>(values, rows);
+      else
+        multiply_rows<1>(values, rows);
     }
   }
 }
