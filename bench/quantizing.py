@@ -1,6 +1,6 @@
 """A sentiment model's agreement with its float form, after our quantizer and after ONNX Runtime's.
 
-`quantizing.py FOLDER [FORM...]` reads what export_sentiment.py wrote. Every file runs in ONNX Runtime.
+`quantizing.py FOLDER` reads what export_sentiment.py wrote. Every file runs in ONNX Runtime.
 """
 
 import json
@@ -27,20 +27,14 @@ class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def quantize_in_onnxruntime(source: Path, output: Path, to: str, feeds: Feeds) -> None:
-    """With a scale for each channel or block, on the layers that ours quantizes too."""
+    """With a scale for each channel, on the layers that ours quantizes too."""
     layers = {"per_channel": True, "op_types_to_quantize": ["MatMul", "Gemm", "Gather"]}
     if to == "int8-dynamic":
         quantization.quantize_dynamic(source, output, **layers)
-    elif to == "int8":
+    else:
         quantization.quantize_static(
             source, output, Reader(feeds), activation_type=quantization.QuantType.QUInt8, **layers
         )
-    else:
-        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer  # noqa: PLC0415
-
-        quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=False, accuracy_level=4)
-        quantizer.process()
-        quantizer.model.save_model_to_file(str(output))
 
 
 def logits(path: Path, feeds: Feeds) -> NDArray[np.float32]:
@@ -52,7 +46,7 @@ def logits(path: Path, feeds: Feeds) -> NDArray[np.float32]:
     return np.concatenate([session.run(None, feed)[0] for feed in feeds])
 
 
-def main(folder: Path, forms: list[str]) -> None:
+def main(folder: Path) -> None:
     reviews = json.loads((folder / "reviews.json").read_text())
     seen, unseen = (
         [{"input_ids": np.array([ids])} for ids in reviews[name]] for name in ("calibration", "test")
@@ -62,7 +56,7 @@ def main(folder: Path, forms: list[str]) -> None:
     print(f"{len(seen)} reviews calibrate, and {len(unseen)} test.")
     print(f"The float model has {source.stat().st_size / 1e6:.0f} MB, and likes {want.argmax(1).sum()}.\n")
     print("| Form | Quantizer | MB | Changed labels | Relative error of the logits |\n|---|---|---|---|---|")
-    for to in forms:
+    for to in ("int8-dynamic", "int8"):
         for maker in ("Skewline", "ONNX Runtime"):
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch) / "small.onnx"
@@ -77,4 +71,4 @@ def main(folder: Path, forms: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["int8-dynamic", "int8", "int4"])
+    main(Path(sys.argv[1]))
