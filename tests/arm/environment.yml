@@ -1,0 +1,6 @@
+name: skewline-arm
+channels:
+  - conda-forge
+dependencies:
+  - gxx_linux-aarch64
+  - qemu-execve-aarch64
