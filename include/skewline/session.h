@@ -31,6 +31,17 @@ enum class BackendChoice : uint8_t {
   Ort,
 };
 
+/// A request's inputs, by name.
+using Feed = std::map<std::string, Datum>;
+
+/// Runs one part in a runtime of the user's, and gives its outputs by name. One thread calls it at a time,
+/// though not always the same. It must not change its inputs, and may give views that last until its next
+/// call. What it throws fails that request alone, nested in an Error that names the part.
+using Runner = std::function<Feed(const Feed& inputs)>;
+
+/// By backend, as the parts' names have it: what opens a part's file.
+using RunnerFactories = std::map<std::string, std::function<Runner(const std::filesystem::path& part)>>;
+
 struct SessionOptions {
   /// Such as "cpu:0", "cpu:2-3" or "ort:cuda:0"; or "mpi" alone, for the ranks of the job. Cores count within
   /// those that the process may use. Empty for all of them.
@@ -57,6 +68,9 @@ struct SessionOptions {
   std::filesystem::path ort_library{};
   /// Libraries of providers to add to it.
   std::vector<std::filesystem::path> ort_plugins{};
+  /// For a .conn.json file: the parts of these backends run in the user's own runtime, beside the others.
+  /// Each is opened once for each replica, as the session is made.
+  RunnerFactories runners{};
 };
 
 /// An input or an output, as the model declares it.
@@ -74,9 +88,6 @@ struct ValueInfo {
   /// The model has a value for this input, which a request may replace.
   bool has_default = false;
 };
-
-/// A request's inputs, by name.
-using Feed = std::map<std::string, Datum>;
 
 /// In the order of `Session::outputs`. Tensors among them share their elements with nothing.
 using Results = std::vector<Datum>;

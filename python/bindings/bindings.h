@@ -12,6 +12,10 @@ namespace nb = nanobind;
 /// From bytes, or from a path as a string.
 ModelSource source_from(nb::handle model);
 
+/// From a `_runners.Runners` that outlives the session. Python must close that session before it
+/// frees it, and before it ends.
+RunnerFactories factories_from(nb::handle runners);
+
 using OutputPath = std::optional<std::filesystem::path>;
 
 /// Calls `tool(source, *output)`, or else `tool(source)` and returns its result, without the GIL.
@@ -36,6 +40,7 @@ void bind_pipeline(nb::module_& module);
 void bind_foreign_split(nb::module_& module);
 void bind_datum(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_runners(nb::module_& module);
 void bind_language_model(nb::module_& module);
 void bind_optimize(nb::module_& module);
 void bind_quantize(nb::module_& module);

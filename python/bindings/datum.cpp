@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "bindings.h"
 #include "ir/dtype.h"
+#include "ir/tensor_storage.h"
 
 namespace skewline::python {
 namespace {
@@ -37,6 +38,13 @@ OutputBytes bytes_of(const Datum& datum) {
   return {held->mutable_bytes().data(), {held->byte_size()}, owner};
 }
 
+/// The array shares the elements with whoever else has them.
+nb::ndarray<nb::numpy, const uint8_t, nb::ndim<1>> shared_bytes_of(const Datum& datum) {
+  auto* held = new Tensor(datum.tensor());
+  const nb::capsule owner(held, [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
+  return {TensorStorage::aligned(*held), {held->byte_size()}, owner};
+}
+
 std::string_view kind_of(const Datum& datum) {
   return std::array{"none", "tensor", "sequence", "map"}.at(static_cast<size_t>(datum.kind()));
 }
@@ -58,6 +66,7 @@ void bind_datum(nb::module_& module) {
       .def_prop_ro("dtype", [](const Datum& datum) { return name_of(datum.tensor().dtype()); })
       .def_prop_ro("shape", [](const Datum& datum) { return datum.tensor().shape(); })
       .def("bytes", bytes_of)
+      .def("shared_bytes", shared_bytes_of)
       .def("strings", [](const Datum& datum) { return datum.tensor().strings(); })
       .def("items", [](const Datum& datum) { return datum.items(); });
 }

@@ -57,6 +57,7 @@ NB_MODULE(_native, module) {
   module.def("differentiable_operators", train::differentiable_operators);
   bind_datum(module);
   bind_session(module);
+  bind_runners(module);
   bind_language_model(module);
   bind_optimize(module);
   bind_quantize(module);

@@ -57,9 +57,9 @@ Results await(Ticket& ticket) {
   return ticket.future.get();
 }
 
-void open_session(OpenSession* self, nb::handle model, std::vector<std::string> devices, int stages,
-                  int threads, std::string_view backend, std::map<std::string, int64_t> hints, int replicas,
-                  std::map<std::string, std::string> carry, std::string_view max_memory,
+void open_session(OpenSession* self, nb::handle model, nb::handle runners, std::vector<std::string> devices,
+                  int stages, int threads, std::string_view backend, std::map<std::string, int64_t> hints,
+                  int replicas, std::map<std::string, std::string> carry, std::string_view max_memory,
                   std::map<std::string, std::map<std::string, std::string>> provider_options,
                   const std::string& ort_library, const std::vector<std::string>& ort_plugins) {
   ModelSource source = source_from(model);
@@ -73,7 +73,8 @@ void open_session(OpenSession* self, nb::handle model, std::vector<std::string> 
                                parse_budget(max_memory, "max_memory"),
                                std::move(provider_options),
                                ort_library,
-                               {ort_plugins.begin(), ort_plugins.end()}};
+                               {ort_plugins.begin(), ort_plugins.end()},
+                               factories_from(runners)};
   const auto open = [&] {
     const GilRelease unlocked;
     return Session(std::move(source), options);
@@ -94,7 +95,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Ticket>(module, "Ticket").def("result", await);
   Py_AtExit(OpenSession::close_all);
   nb::class_<OpenSession>(module, "Session")
-      .def("__init__", open_session)
+      .def("__init__", open_session, nb::keep_alive<1, 3>())
       .def("inputs", &Session::inputs, nb::rv_policy::copy)
       .def("outputs", &Session::outputs, nb::rv_policy::copy)
       .def("describe", &Session::describe, Unlocked())

@@ -14,6 +14,7 @@ from skewline._arguments import Carry, carries, count, listed
 from skewline._futures import Collector
 from skewline._model import Model, to_source
 from skewline._prefetch import prefetch
+from skewline._runners import RunnerFactories, Runners, close_safely
 from skewline._values import from_datum, to_datum
 
 Feed = Mapping[str, Any]
@@ -58,6 +59,8 @@ class InferenceSession:
         provider_options: by provider, such as `{"openvino": {"device_type": "GPU"}}`.
         ort_library: a build of ONNX Runtime to use instead of our own. A process can use only one.
         ort_plugins: libraries of providers to add to it.
+        runners: for a `.conn.json` file, by backend, such as `{"npu": make_runner}`. `make_runner(part_path)`
+            opens a part in your own runtime, and returns a callable from named arrays to named arrays.
     """
 
     def __init__(  # noqa: PLR0913
@@ -76,6 +79,7 @@ class InferenceSession:
         provider_options: Mapping[str, Mapping[str, object]] | None = None,
         ort_library: File | None = None,
         ort_plugins: File | Sequence[File] = (),
+        runners: RunnerFactories | None = None,
     ) -> None:
         names, settings = listed(devices), dict(provider_options or {})
         if providers and (first := providers[0]) != "CPUExecutionProvider":
@@ -97,30 +101,36 @@ class InferenceSession:
             os.fspath(ort_library or ""),
             [os.fspath(plugin) for plugin in plugins],
         )
-        self._open(to_source(model), arguments)
+        self._open(to_source(model), arguments, runners)
 
-    def _open(self, source: str | bytes, arguments: tuple[Any, ...]) -> None:
+    def _open(
+        self, source: str | bytes, arguments: tuple[Any, ...], runners: RunnerFactories | None = None
+    ) -> None:
         self._file = None if isinstance(source, bytes) else _identify(source)
-        self._session = _native.Session(source, *arguments)
+        self._runners = Runners({} if runners is None else runners)
+        self._session = _native.Session(source, weakref.proxy(self._runners), *arguments)
         self._source = source if isinstance(source, bytes) else os.path.abspath(source)
         self._arguments = arguments
         if self._session.is_spread():
             # The other ranks wait for this one, even if the interpreter ends without freeing it.
             weakref.finalize(self, self._session.close)
+        elif runners:
+            # Its lanes need the GIL, so they must end while that can be had.
+            weakref.finalize(self, close_safely, self._session)
         self._collector: Collector[list[Any]] = Collector()
         self._inputs = {info.name: info for info in self._session.inputs()}
         self._outputs = self._session.outputs()
         self._output_indices = {info.name: index for index, info in enumerate(self._outputs)}
 
-    def __getstate__(self) -> tuple[str | bytes, tuple[Any, ...]]:
+    def __getstate__(self) -> tuple[str | bytes, tuple[Any, ...], RunnerFactories]:
         """A pickle holds the model, or its path, and the options. Whoever loads it opens a session anew."""
         if reason := self._session.why_not_copyable():
             raise _native.Error(f"cannot pickle the session: {reason}")
         if isinstance(self._source, str) and _identify(self._source) != self._file:
             raise _native.Error(f"cannot pickle the session: {self._source} has changed since it was opened")
-        return self._source, self._arguments
+        return self._source, self._arguments, self._runners.factories
 
-    def __setstate__(self, state: tuple[str | bytes, tuple[Any, ...]]) -> None:
+    def __setstate__(self, state: tuple[str | bytes, tuple[Any, ...], RunnerFactories]) -> None:
         self._open(*state)
 
     def __enter__(self) -> Self:
@@ -131,7 +141,8 @@ class InferenceSession:
 
     def close(self) -> None:
         """Wait for the steps that are running, and end all threads. The other requests fail."""
-        self._session.close()
+        close_safely(self._session)
+        self._runners.close()
 
     @property
     def rank(self) -> int:
@@ -158,7 +169,8 @@ class InferenceSession:
         if self.rank != 0:
             return []
         chosen, held = self._choose(output_names), dict(input_feed)
-        results = self._session.run(self._convert(held, borrow=True))
+        # A runner may keep the arrays that it is given.
+        results = self._session.run(self._convert(held, borrow=not self._runners.factories))
         return [from_datum(results[index]) for index in chosen]
 
     def map(self, feeds: Iterable[Feed], output_names: Sequence[str] | None = None) -> Iterator[list[Any]]:

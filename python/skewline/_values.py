@@ -97,19 +97,20 @@ def to_sample(feed: Mapping[str, Any] | None) -> dict[str, Datum]:
     return {name: to_datum(value, None, borrow=False) for name, value in (feed or {}).items()}
 
 
-def from_datum(datum: Datum) -> Any:  # noqa: ANN401
+def from_datum(datum: Datum, writable: bool = True) -> Any:  # noqa: ANN401
+    """Only a datum that shares its elements with nothing may be `writable`."""
     kind = datum.kind
     if kind == "none":
         return None
     if kind == "sequence":
-        return [from_datum(item) for item in datum.items()]
+        return [from_datum(item, writable) for item in datum.items()]
     if kind == "map":
-        keys, values = (from_datum(item).tolist() for item in datum.items())
+        keys, values = (from_datum(item, writable).tolist() for item in datum.items())
         return dict(zip(keys, values, strict=True))
     name, shape = datum.dtype, datum.shape
     if name == "string":
         return np.array(datum.strings(), object).reshape(shape)
-    data = datum.bytes()
+    data = datum.bytes() if writable else datum.shared_bytes()
     if bits := _PACKED_BITS.get(name):
         data = _unpack(data, bits, math.prod(shape))
     return np.ndarray(shape, _dtype_named(name), data)

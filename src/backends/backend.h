@@ -21,10 +21,9 @@ class Program {
   /// or with a weight. A failure leaves the program usable.
   virtual std::vector<Datum> run(std::span<const Datum> inputs) = 0;
 
-  /// Whether its device has memory of its own, to which `upload` may copy while another request runs.
-  virtual bool uploads() const { return false; }
-  /// Returns a handle on the copies, which `run` takes after the same inputs.
-  virtual Datum upload(std::span<const Datum> /*inputs*/) { return {}; }
+  /// Where its device has memory of its own, this copies the value of an input there, and gives a handle on a
+  /// `DeviceTensor`. `run` then takes and gives such handles too. Any thread may ask, also during a run.
+  virtual Datum upload(size_t /*input*/, const Datum& value) { return value; }
 };
 
 class Backend {

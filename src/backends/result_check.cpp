@@ -46,20 +46,30 @@ std::optional<int64_t> ResultCheck::size_of(const Dim& dim, std::span<const Datu
   return is_exact ? std::optional(static_cast<int64_t>(size)) : std::nullopt;
 }
 
-void ResultCheck::operator()(std::span<const Datum> inputs, std::span<const Datum> results) const {
+std::optional<ResultCheck::Misfit> ResultCheck::first_misfit(std::span<const Datum> inputs,
+                                                             std::span<const Datum> results) const {
   for (size_t index = 0; index < results_.size(); ++index) {
-    const auto& [type, producer] = results_[index];
+    const Type& type = results_[index].type;
     if (!type.is_tensor()) continue;
-    if (results[index].kind() != Datum::Kind::Tensor)
-      fail("{}: its result is no tensor, but {} was inferred", producer, type.to_string());
+    if (results[index].kind() != Datum::Kind::Tensor) return Misfit{index, "no tensor", type.to_string()};
     const Tensor& tensor = results[index].tensor();
     bool fits = tensor.dtype() == type.dtype && (!type.shape || type.rank() == std::ssize(tensor.shape()));
     for (int axis = 0; fits && axis < type.rank(); ++axis)
       fits = size_of(type.dim(axis), inputs, results).value_or(tensor.shape()[axis]) == tensor.shape()[axis];
-    if (!fits) {
-      fail("{}: its result is {}, but {} was inferred", producer,
-           Type{tensor.dtype(), shape_from(tensor.shape())}.to_string(), type.to_string());
+    if (fits) continue;
+    Type expected = type;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (const auto size = size_of(type.dim(axis), inputs, results)) (*expected.shape)[axis] = *size;
     }
+    return Misfit{index, Type{tensor.dtype(), shape_from(tensor.shape())}.to_string(), expected.to_string()};
+  }
+  return std::nullopt;
+}
+
+void ResultCheck::operator()(std::span<const Datum> inputs, std::span<const Datum> results) const {
+  if (const std::optional<Misfit> misfit = first_misfit(inputs, results)) {
+    const auto& [type, producer] = results_[misfit->result];
+    fail("{}: its result is {}, but {} was inferred", producer, misfit->found, type.to_string());
   }
 }
 

@@ -14,7 +14,17 @@ class ResultCheck {
  public:
   explicit ResultCheck(const Graph& part);
 
-  /// Throws an Error that names the node if a result has another type or shape than was inferred.
+  struct Misfit {
+    size_t result;
+    std::string found;
+    /// With the sizes that these inputs give it.
+    std::string expected;
+  };
+
+  /// The first result that has another type or shape than was inferred.
+  std::optional<Misfit> first_misfit(std::span<const Datum> inputs, std::span<const Datum> results) const;
+
+  /// Throws an Error that names the node if there is one.
   void operator()(std::span<const Datum> inputs, std::span<const Datum> results) const;
 
  private:

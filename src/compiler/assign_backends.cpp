@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "backends/runner/runner_backend.h"
 #include "base/text.h"
 #include "ops/op_info.h"
 
@@ -43,7 +44,7 @@ void keep_quantized_groups(const std::vector<Node*>& nodes) {
         if (!reader->is_sink() && (!partner || falls_back(partner))) partner = reader;
       }
     }
-    if (partner) node->placement.backend = partner->placement.backend;
+    if (partner && !is_sealed(*partner)) node->placement.backend = partner->placement.backend;
   }
 }
 
@@ -73,11 +74,13 @@ bool passes_untyped_value(const std::vector<Part>& parts) {
 }  // namespace
 
 void fall_back(const std::vector<Node*>& nodes) {
-  for (Node* node : nodes) node->placement.backend = fallback_id();
+  for (Node* node : nodes) {
+    if (!is_sealed(*node)) node->placement.backend = fallback_id();
+  }
 }
 
 std::span<const Backend* const> backends() {
-  static const std::array kBackends{&cpu_backend(), &ort_backend()};
+  static const std::array kBackends{&cpu_backend(), &runner_backend(), &ort_backend()};
   return kBackends;
 }
 
@@ -97,9 +100,9 @@ void assign_backends(const Graph& graph, BackendChoice choice, const CostModel& 
   for (Node* node : nodes) {
     const auto able =
         std::ranges::find_if(backends(), [&](const Backend* backend) { return backend->supports(*node); });
-    node->placement.backend =
-        choice == BackendChoice::Ort ? fallback_id() : static_cast<int>(able - backends().begin());
+    node->placement.backend = static_cast<int>(able - backends().begin());
   }
+  if (choice == BackendChoice::Ort) fall_back(nodes);
   if (std::ranges::none_of(nodes, falls_back)) return;
   if (choice == BackendChoice::Native) refuse_fallback(nodes);
 

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "compiler/assign_backends.h"
 #include "compiler/old_operators.h"
+#include "compiler/seal_parts.h"
 #include "formats/connections.h"
 #include "formats/onnx/onnx.h"
 #include "ir/copy.h"
@@ -111,7 +112,12 @@ int given_stages(const Module& module) {
   return count;
 }
 
-Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry, PassDump* dump) {
+Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry, PassDump* dump,
+                 const RunnerFactories& runners) {
+  const auto* path = std::get_if<std::filesystem::path>(&source);
+  const std::filesystem::path list = path && is_connections_file(*path) ? *path : "";
+  if (!runners.empty() && list.empty())
+    fail<OptionError>("runners are for the parts of a split, so the model must be its .conn.json file");
   std::optional<Signature> signature;
   std::vector<Carry> carries;
   Module module = read_and_check(std::move(source), dump, [&](Module& read, PassRunner& run) {
@@ -121,6 +127,7 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
     run("declare-states", declare_states, carries);
     run("inline", inline_functions);
     run("check-and-infer", check_and_infer);
+    if (!runners.empty()) run("seal-parts", seal_parts, list, runners);
     run("update-old-operators", update_old_operators);
   });
   for (const Carry& carried : carries) signature->carry(carried.input);

@@ -36,9 +36,9 @@ struct Prepared {
   WeightStore weights{};
 };
 
-/// `carry` leads from the names of outputs to those of inputs.
+/// `carry` leads from the names of outputs to those of inputs. The parts that have `runners` are sealed.
 Prepared prepare(ModelSource source, const std::map<std::string, std::string>& carry = {},
-                 PassDump* dump = nullptr);
+                 PassDump* dump = nullptr, const RunnerFactories& runners = {});
 
 /// The simplification of `prepare`. The module has no functions.
 void simplify_for_running(Module& module);

@@ -10,6 +10,7 @@ namespace skewline {
 namespace {
 
 constexpr const char* kUnfinished = "unfinished";
+constexpr const char* kNumberAndBackend = ".[0-9][0-9][0-9][0-9][0-9]_*";
 
 Json to_json(const Connections::Model& model) {
   return {{"file", model.file}, {"inputs", model.inputs}, {"outputs", model.outputs}};
@@ -28,8 +29,7 @@ Connections::Model model_from(const JsonField& json) {
 bool is_part_name(const std::filesystem::path& file, const std::filesystem::path& source) {
   const std::string stem = source.stem();
   return file == file.filename() && file.extension() == source.extension() &&
-         file.string().starts_with(stem) &&
-         fnmatch(".[0-9][0-9][0-9][0-9][0-9]_*", file.c_str() + stem.size(), 0) == 0;
+         file.string().starts_with(stem) && fnmatch(kNumberAndBackend, file.c_str() + stem.size(), 0) == 0;
 }
 
 std::string ini_line(const std::string& key, const std::string& value) {
@@ -89,6 +89,16 @@ std::string unfinished_connections(const std::set<std::string>& parts) {
 
 std::string part_name(const std::filesystem::path& source, size_t number, const std::string& backend) {
   return text("{}.{:05}_{}{}", source.stem().string(), number, backend, source.extension().string());
+}
+
+std::string backend_of(const std::filesystem::path& part) {
+  const std::string stem = part.stem();
+  // The source may be a part itself, so the last number counts.
+  for (size_t place = stem.size(); place-- > 0;) {
+    if (fnmatch(kNumberAndBackend, stem.c_str() + place, 0) == 0)
+      return stem.substr(stem.find('_', place) + 1);
+  }
+  return "";
 }
 
 std::set<std::string> parts_written_for(const std::filesystem::path& path,

@@ -34,6 +34,9 @@ std::string unfinished_connections(const std::set<std::string>& parts);
 /// STEM.00001_BACKEND.EXTENSION, as ONE names the first part of `source`.
 std::string part_name(const std::filesystem::path& source, size_t number, const std::string& backend);
 
+/// The BACKEND in such a name. Empty for a name of another form.
+std::string backend_of(const std::filesystem::path& part);
+
 /// The files that a .conn.json file lists, finished or not, and that are named as parts of `source`.
 std::set<std::string> parts_written_for(const std::filesystem::path& path,
                                         const std::filesystem::path& source);

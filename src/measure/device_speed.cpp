@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "backends/backend.h"
+#include "backends/device_tensor.h"
 #include "backends/ort/setup.h"
 #include "base/fail.h"
 #include "ops/infer.h"
@@ -30,7 +31,7 @@ double best_flops(const Backend& backend, const DeviceSpec& spec, int64_t size, 
   std::chrono::duration<double> best = std::chrono::hours(1);
   for (int attempt = 0; attempt < tries; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
-    program->run(std::array<Datum, 1>{matrix});
+    download(program->run(std::array{program->upload(0, matrix)}).front());
     best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
   }
   return 2.0 * products * static_cast<double>(size * size * size) / best.count();

@@ -77,7 +77,9 @@ class Joiner {
     for (const Node* node : part.graph->nodes()) copier.copy(*node).placement.stage = stage;
     for (size_t index = 0; index < part.graph->outputs().size(); ++index) {
       const Port& port = part.graph->output_ports()[index];
-      known_[port.name] = {port, copier[part.graph->outputs()[index]]};
+      Value* result = copier[part.graph->outputs()[index]];
+      if (result->producer() && !result->declared) result->declared = std::make_shared<Type>(port.declared);
+      known_[port.name] = {port, result};
     }
   }
 

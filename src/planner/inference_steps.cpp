@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "planner/transfers.h"
 
 namespace skewline {
 namespace {
@@ -85,24 +86,51 @@ class InferenceSteps {
     return steps;
   }
 
-  /// A provider's inputs are copied on a lane of their own, while it computes on the request before.
-  std::optional<size_t> add_upload(Step& first) {
-    const int stage = first.stage;
-    // A state is not there before its stage is free.
-    if (!mapping_.device_of(stage).provider || first.calls.empty() || !first.reads_states.empty())
-      return std::nullopt;
-    first.calls.front().upload = slots_.add();
-    const size_t lane = add_io_lane(lanes_, [&](size_t replica) {
-      return "copies to " + mapping_.layout.devices[mapping_.layout.device_of(replica, stage)].name;
-    });
-    return builder_.append(
-        {Kind::Upload, text("copy to stage {}", stage), lane, stage},
-        stage == 0 ? UnrollModel::Slot{CopyToCompute} : UnrollModel::Slot{CopyToNextStage, stage - 1});
+  /// Each device has one for each direction.
+  size_t copying_lane(int stage, const char* direction) {
+    const auto [entry, is_new] =
+        copying_lanes_.try_emplace({mapping_.layout.device_of_stage[stage], direction});
+    if (is_new) {
+      entry->second = add_io_lane(lanes_, [&](size_t replica) {
+        return text("copies {} {}", direction,
+                    mapping_.layout.devices[mapping_.layout.device_of(replica, stage)].name);
+      });
+    }
+    return entry->second;
+  }
+
+  /// A provider's values are copied on lanes of their own, while it computes on other requests.
+  void add_stage_on_provider(Step step) {
+    const int stage = step.stage;
+    transfers_.move_to_device(step);
+    // A state is not there before its stage is free, and the next request waits for it.
+    const bool overlaps = step.reads_states.empty();
+    std::vector<Transfer> downloads = overlaps ? std::exchange(step.downloads, {}) : std::vector<Transfer>();
+    if (overlaps && !step.uploads.empty()) {
+      builder_.append(
+          {.kind = Kind::Upload,
+           .name = text("copy to stage {}", stage),
+           .lane = copying_lane(stage, "to"),
+           .stage = stage,
+           .prepares = builder_.steps().size() + 1,
+           .uploads = std::exchange(step.uploads, {})},
+          stage == 0 ? UnrollModel::Slot{CopyToCompute} : UnrollModel::Slot{CopyToNextStage, stage - 1});
+    }
+    const MemorySpace space = step.uploads.empty() ? MemorySpace::Device : MemorySpace::Host;
+    builder_.append(std::move(step), {Compute, stage}, space);
+    if (downloads.empty()) return;
+    builder_.append({.kind = Kind::Download,
+                     .name = text("copy from stage {}", stage),
+                     .lane = copying_lane(stage, "from"),
+                     .stage = stage,
+                     .downloads = std::move(downloads)},
+                    {CopyToIo, stage}, MemorySpace::Device);
   }
 
   void add_stage(int stage) {
     std::vector<Step> steps = compute_steps(stage);
-    const std::optional<size_t> upload = add_upload(steps.front());
+    // ONNX Runtime streams no weights, so such a stage is one step.
+    if (mapping_.device_of(stage).provider) return add_stage_on_provider(std::move(steps.front()));
     std::optional<size_t> weights;
     size_t weights_lane = 0;
     if (std::ranges::any_of(steps, &Step::is_streamed)) {
@@ -121,13 +149,11 @@ class InferenceSteps {
                                          {IoBefore, stage, pieces++});
         builder_.connect(std::exchange(last_load, load), load);
       }
-      const MemorySpace space = upload && added.empty() ? MemorySpace::Device : MemorySpace::Host;
-      added.push_back(builder_.append(std::move(step), {Compute, stage, std::max(pieces - 1, 0)}, space));
+      added.push_back(builder_.append(std::move(step), {Compute, stage, std::max(pieces - 1, 0)}));
       if (!is_streamed) continue;
       builder_[last_load].prepares = added.back();
       builder_.connect(last_load, added.back(), weights);
     }
-    if (upload) builder_[*upload].prepares = added.front();
     // The budget has room for the activations of one iteration in each stage.
     if (added.size() > 1)
       builder_.connect(added.front(), added.back(),
@@ -138,6 +164,9 @@ class InferenceSteps {
   const Mapping& mapping_;
   const PartyRoutes* routes_;
   SlotAssigner slots_;
+  Transfers transfers_{mapping_, slots_};
+  /// By device and direction.
+  std::map<std::pair<size_t, std::string>, size_t> copying_lanes_;
   std::vector<std::vector<Lane>> lanes_ = lanes_of(mapping_.layout);
   TimetableBuilder builder_;
   int most_pieces_ = 0;

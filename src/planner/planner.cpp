@@ -11,6 +11,7 @@
 #include "partition/quantized_groups.h"
 #include "planner/inference_steps.h"
 #include "planner/memory_plan.h"
+#include "planner/runner_layout.h"
 
 namespace skewline {
 namespace {
@@ -85,6 +86,7 @@ std::string why_one_at_a_time(const Mapping& mapping, const SessionOptions& opti
 }  // namespace
 
 DeviceLayout lay_out_devices(const Prepared& prepared, const SessionOptions& options) {
+  if (auto layout = lay_out_beside_runners(prepared.module, options)) return std::move(*layout);
   return lay_out_devices(options, allowed_cores(), given_stages(prepared.module));
 }
 

@@ -27,10 +27,11 @@ Call SlotAssigner::call_of(const std::vector<Node*>& nodes) {
 void SlotAssigner::release_early(std::vector<Step>& steps) const {
   std::vector<std::vector<size_t>*> last_reader(slots.count);
   for (Step& step : steps) {
+    for (const Transfer& upload : step.uploads) last_reader[upload.from] = &step.released;
     for (Call& call : step.calls) {
       for (const size_t slot : call.inputs) last_reader[slot] = &call.released;
-      if (call.upload) last_reader[*call.upload] = &call.released;
     }
+    for (const Transfer& download : step.downloads) last_reader[download.from] = &step.released;
     if (step.kind != Step::Kind::Send) continue;
     for (const Route& route : step.routes.front()) {
       for (const size_t slot : route.slots) last_reader[slot] = &step.released;

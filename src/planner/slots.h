@@ -40,7 +40,7 @@ class SlotAssigner {
   size_t add() { return slots.count++; }
   Call call_of(const std::vector<Node*>& nodes);
 
-  /// Has each slot but the results released by the last call or send that reads it.
+  /// Has each slot but the results released by the last call, copy or send that reads it.
   void release_early(std::vector<Step>& steps) const;
 
   Slots slots;

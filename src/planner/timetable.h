@@ -20,8 +20,15 @@ struct Call {
   std::vector<size_t> outputs{};
   /// Nothing later reads these slots, which are in ascending order.
   std::vector<size_t> released{};
-  /// This slot holds the handle on its uploaded inputs.
-  std::optional<size_t> upload{};
+};
+
+/// One value's way between its slot on the host and its slot on a device.
+struct Transfer {
+  size_t from;
+  size_t to;
+  /// For an upload: the call that reads it first, and as which input.
+  size_t call = 0;
+  size_t port = 0;
 };
 
 /// A thread that runs steps, one at a time.
@@ -32,7 +39,7 @@ struct Lane {
 };
 
 struct Step {
-  enum class Kind : uint8_t { Load, LoadWeights, Upload, Compute, Send, Receive, Store };
+  enum class Kind : uint8_t { Load, LoadWeights, Upload, Compute, Download, Send, Receive, Store };
   static constexpr size_t kCallersLane = SIZE_MAX;
 
   Kind kind;
@@ -48,11 +55,14 @@ struct Step {
   /// The weights of its one call come from a LoadWeights step.
   bool is_streamed = false;
   bool ends_stage = false;
-  /// For LoadWeights and Upload: the step whose first call it prepares.
+  /// For LoadWeights and Upload: the step whose calls it prepares.
   size_t prepares = 0;
+  /// A compute step has these itself only where they cannot overlap it.
+  std::vector<Transfer> uploads{};
+  std::vector<Transfer> downloads{};
   /// For Send and Receive, by replica.
   std::vector<std::vector<Route>> routes{};
-  /// Nothing reads these slots once they are sent.
+  /// Nothing reads these slots once they are sent or copied.
   std::vector<size_t> released{};
   /// The carried states that it fetches before its calls, and those that it leaves after them.
   std::vector<size_t> reads_states{};

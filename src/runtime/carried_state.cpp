@@ -1,5 +1,6 @@
 #include "runtime/carried_state.h"
 
+#include "backends/exclusive_copy.h"
 #include "base/fail.h"
 #include "compiler/signature.h"
 #include "ir/tensor_storage.h"
@@ -18,16 +19,6 @@ struct Version {
   /// The last that was committed when the request began.
   int64_t committed;
 };
-
-/// Copies the tensors that somebody else has too, and shares the rest with `datum`.
-Datum exclusive_copy(const Datum& datum) {
-  if (datum.kind() == Datum::Kind::Tensor)
-    return TensorStorage::is_exclusive(datum.tensor()) ? datum : datum.tensor().clone();
-  std::vector<Datum> items;
-  for (const Datum& item : datum.items()) items.push_back(exclusive_copy(item));
-  if (datum.kind() == Datum::Kind::Map) return Datum::map(items[0].tensor(), items[1].tensor());
-  return datum.kind() == Datum::Kind::Sequence ? Datum::sequence(std::move(items)) : Datum();
-}
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/device_tensor.h"
 #include "base/fail.h"
 #include "device/supervision.h"
 
@@ -27,6 +28,10 @@ class Profiling {
   Device& device_;
 };
 
+void download_all(const std::vector<Transfer>& downloads, Values& values) {
+  for (const Transfer& transfer : downloads) values[transfer.to] = download(values[transfer.from]);
+}
+
 void accumulate(const Tensor& next, Tensor& home) {
   if (next.byte_size() != home.byte_size()) fail("the gradient of a weight does not have its shape");
   // Nearly always, the program has written it there.
@@ -39,7 +44,7 @@ void accumulate(const Tensor& next, Tensor& home) {
 Executable::Executable(ExecutionPlan plan, Trace& trace, Bindings bindings)
     : plan_(std::move(plan)),
       bindings_(std::move(bindings)),
-      programs_(plan_, bindings_.budget),
+      programs_(plan_, bindings_.budget, bindings_.backends),
       executor_(plan_.timetable, *this, trace) {
   const Slots& slots = plan_.slots;
   if (slots.version && !bindings_.state)
@@ -109,15 +114,17 @@ void Executable::run(size_t replica, size_t index, int64_t iteration, Iteration&
   for (Request& request : requests) {
     Values& values = request.values;
     if (step.kind == Kind::Upload) {
-      request.attempt([&] { upload(replica, step, values); });
+      request.attempt([&] { upload(replica, step.prepares, step.uploads, values); });
+    } else if (step.kind == Kind::Download) {
+      request.attempt([&] { download_all(step.downloads, values); });
     } else if (step.kind == Kind::Send) {
       send(step.routes[replica], request);
-      for (const size_t slot : step.released) values[slot] = {};
       ++unanswered_;
     } else if (step.kind == Kind::Receive) {
       --unanswered_;
       request.fail(receive(step.routes[replica], values));
     }
+    for (const size_t slot : step.released) values[slot] = {};
     if (index + 2 == plan_.timetable.steps.size()) request.attempt([&] { finish(values); });
   }
 }
@@ -144,13 +151,9 @@ Datum Executable::take_value(size_t slot, Values& values) const {
   return values[slot].kind() == Datum::Kind::None ? value_at(slot, values) : std::exchange(values[slot], {});
 }
 
-void Executable::upload(size_t replica, const Step& step, Values& values) {
-  const Call& call = plan_.timetable.steps[step.prepares].calls.front();
-  Program& program = programs_.resident(replica, step.prepares, 0);
-  if (!program.uploads()) return;
-  std::vector<Datum> arguments;
-  for (const size_t slot : call.inputs) arguments.push_back(value_at(slot, values));
-  values[call.upload.value()] = program.upload(arguments);
+void Executable::upload(size_t replica, size_t reader, const std::vector<Transfer>& uploads, Values& values) {
+  for (const auto& [from, to, call, port] : uploads)
+    values[to] = programs_.resident(replica, reader, call).upload(port, value_at(from, values));
 }
 
 void Executable::compute(size_t replica, size_t index, int64_t iteration, Iteration& requests) {
@@ -171,6 +174,7 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
       bindings_.state->read(carry, values[slots.version.value()], values[slots.states[carry].input]);
     });
   }
+  for_each_request([&](Values& values) { upload(replica, index, step.uploads, values); });
   for (size_t place = 0; place < step.calls.size(); ++place) {
     for_each_request([&](Values& values) {
       const Call& call = step.calls[place];
@@ -183,6 +187,7 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
         observer->observe(step.stage, *call.nodes[time.node], time.seconds * device.spec().threads);
     });
   }
+  for_each_request([&](Values& values) { download_all(step.downloads, values); });
   if (step.ends_stage) for_each_request([&](Values&) { plan_.mapping.files.require_intact(); });
   for (const size_t carry : step.writes_states) {
     for_each_request([&](Values& values) {
@@ -198,9 +203,8 @@ void Executable::call_program(Program& program, const Call& call, Values& values
                                                            : value_at(slot, values);
   };
   std::vector<Datum> arguments;
-  arguments.reserve(call.inputs.size() + 1);
+  arguments.reserve(call.inputs.size());
   for (const size_t slot : call.inputs) arguments.push_back(take(slot));
-  if (call.upload && program.uploads()) arguments.push_back(take(*call.upload));
   std::vector<Datum> results = program.run(arguments);
   for (size_t index = 0; index < results.size(); ++index) {
     if (const auto home = accumulators_.find(call.outputs[index]); home != accumulators_.end())

@@ -18,6 +18,8 @@ struct Bindings {
   std::shared_ptr<MemoryBudget> budget{};
   /// By input, the tensors that all requests share. Those that are accumulators change in place.
   std::vector<Tensor> resident{};
+  /// Each takes the place of the backend of its name.
+  OwnBackends backends{};
 };
 
 /// A plan made real: its programs, the executor, and what each kind of step does. Requests go in as the
@@ -52,7 +54,8 @@ class Executable final : private Executor::Work {
   const Datum& value_at(size_t slot, const Values& values) const;
   /// The same, and empties the slot.
   Datum take_value(size_t slot, Values& values) const;
-  void upload(size_t replica, const Step& step, Values& values);
+  /// For the calls of the step `reader`.
+  void upload(size_t replica, size_t reader, const std::vector<Transfer>& uploads, Values& values);
   void compute(size_t replica, size_t index, int64_t iteration, Iteration& requests);
   void call_program(Program& program, const Call& call, Values& values);
   void send(const std::vector<Route>& routes, Request& request);

@@ -29,8 +29,11 @@ void borrow_weights(Graph& graph) {
 
 }  // namespace
 
-Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget)
-    : plan_(plan), resident_(plan.timetable.lanes.size()), loaded_(plan.timetable.steps.size()) {
+Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget, OwnBackends own)
+    : plan_(plan),
+      own_backends_(std::move(own)),
+      resident_(plan.timetable.lanes.size()),
+      loaded_(plan.timetable.steps.size()) {
   if (const std::optional<double> limit = plan.mapping.request_bytes) {
     if (!budget) budget = std::make_shared<MemoryBudget>(0);
     budget->set_limit(static_cast<size_t>(*limit));
@@ -46,6 +49,14 @@ Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budg
   }
 }
 
+const Backend& Programs::backend_for(const Node& node) const {
+  const Backend& assigned = *backends()[node.placement.backend];
+  for (const std::shared_ptr<const Backend>& own : own_backends_) {
+    if (own->name() == assigned.name()) return *own;
+  }
+  return assigned;
+}
+
 std::unique_ptr<Program> Programs::compile(size_t replica, const Step& step, const Call& call) {
   const Mapping& mapping = plan_.mapping;
   const Node& first = *call.nodes.front();
@@ -53,8 +64,8 @@ std::unique_ptr<Program> Programs::compile(size_t replica, const Step& step, con
   Module module{.graph = extract(call.nodes).graph, .opsets = mapping.module->opsets};
   if (step.is_streamed) borrow_weights(*module.graph);
   for (Port& port : module.graph->output_ports()) port.is_reusable = plan_.slots.are_recycled;
-  std::unique_ptr<Program> program = backends()[first.placement.backend]->compile(
-      std::move(module), device_of(replica, step), mapping.weights);
+  std::unique_ptr<Program> program =
+      backend_for(first).compile(std::move(module), device_of(replica, step), mapping.weights);
   if (mapping.streaming) mapping.files.release_pages();
   return program;
 }

@@ -8,12 +8,14 @@
 
 namespace skewline {
 
+using OwnBackends = std::vector<std::shared_ptr<const Backend>>;
+
 /// A plan's devices, and a program for each of its calls in each replica.
 class Programs {
  public:
   /// Compiles all but the streamed calls. The plan must outlive it. If the plan has a budget, that limit is
   /// put on `budget`, or without one on a budget of its own.
-  Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget);
+  Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget, OwnBackends own = {});
 
   std::deque<Device>& devices() { return devices_; }
   Device& device_of(size_t replica, const Step& step) {
@@ -34,9 +36,11 @@ class Programs {
     std::exception_ptr failure;
   };
 
+  const Backend& backend_for(const Node& node) const;
   std::unique_ptr<Program> compile(size_t replica, const Step& step, const Call& call);
 
   const ExecutionPlan& plan_;
+  OwnBackends own_backends_;
   std::deque<Device> devices_;
   /// By replica, step and call.
   std::vector<std::vector<std::vector<std::unique_ptr<Program>>>> resident_;

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "backends/runner/runner_backend.h"
 #include "base/fail.h"
 #include "base/fork.h"
 #include "measure/device_speed.h"
@@ -19,12 +20,13 @@ class LocalDispatcher final : public Dispatcher {
   LocalDispatcher(ModelSource model, const SessionOptions& options, Trace& trace, const Module* adapted)
       : options_(options),
         prepared_(adapted ? prepare_adapted(*adapted)
-                          : compiled::open_or_prepare(std::move(model), options, origin_)),
+                         : compiled::open_or_prepare(std::move(model), options, origin_)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
     const NamedSizes sizes = signature().typical_sizes(options.hints);
     const ExecutionPlan plan = first_plan(sizes);
     const ExecutionPlan for_streams = for_throughput(plan, options_);
+    runners_ = {open_runners(*prepared_.module.graph, options.runners, layout_.replicas)};
     stream_depth_ = for_streams.timetable.requests_in_flight();
     state_ = std::make_shared<CarriedState>(plan.mapping.state_ports);
     // Where to cut depends on sizes, and the first request knows those better than any default. Unlike
@@ -69,6 +71,7 @@ class LocalDispatcher final : public Dispatcher {
       executable->reset();
     }
     stream_plan_.reset();
+    if (!process_.is_inherited()) runners_.clear();
   }
 
  private:
@@ -105,8 +108,8 @@ class LocalDispatcher final : public Dispatcher {
   }
 
   std::shared_ptr<Executable> start(const ExecutionPlan& plan) {
-    return make_threaded<Executable>(plan, trace_,
-                                     Bindings{.state = state_, .observer = timer_, .budget = budget_});
+    return make_threaded<Executable>(
+        plan, trace_, Bindings{.state = state_, .observer = timer_, .budget = budget_, .backends = runners_});
   }
 
   /// The child starts the same plan on threads of its own. It shares the packed weights with its parent.
@@ -190,6 +193,7 @@ class LocalDispatcher final : public Dispatcher {
   Prepared prepared_;
   DeviceLayout layout_;
   Trace& trace_;
+  OwnBackends runners_;
   size_t stream_depth_ = 0;
   std::shared_ptr<CarriedState> state_;
   std::shared_ptr<MemoryBudget> budget_ = fresh_budget();

@@ -1,6 +1,7 @@
 #include "skewline/session.h"
 
 #include "backends/ort/setup.h"
+#include "base/fail.h"
 #include "base/stack.h"
 #include "planner/device_layout.h"
 #include "runtime/stream.h"
@@ -12,6 +13,8 @@ namespace skewline {
 class Session::State {
  public:
   State(ModelSource model, const SessionOptions& options) : carries_state(!options.carry.empty()) {
+    if (!options.runners.empty() && asks_for_ranks(options))
+      fail<OptionError>("runners cannot be used on the ranks of an MPI job");
     choose_onnx_runtime(options.ort_library, options.ort_plugins);
     dispatcher = asks_for_ranks(options) ? dispatch_to_ranks(model, options, trace)
                                          : dispatch_locally(std::move(model), options, trace);

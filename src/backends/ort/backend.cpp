@@ -4,6 +4,7 @@
 
 #include "backends/ort/adapt.h"
 #include "backends/ort/budgeted_memory.h"
+#include "backends/ort/device_memory.h"
 #include "backends/ort/guards/native_calls.h"
 #include "backends/ort/guards/optimizers.h"
 #include "backends/ort/guards/quantized_groups.h"
@@ -104,28 +105,14 @@ class OrtProgram final : public Program {
     calls_.register_with(options);
     weights.lend_to(options);
     session_ = Ort::Session(environment_, model.data(), model.size(), options);
-    if (device.spec().provider) require_work_for(device.spec(), session_);
+    if (device.spec().provider) settle_on_provider(*part.graph);
   } catch (const Ort::Exception& error) {
     fail<ModelError>("ONNX Runtime cannot load the model{}: {}",
                      device.spec().provider ? " on " + device.spec().name : "", error.what());
   }
 
-  bool uploads() const override {
-    return device_.spec().provider && binds_during_runs(*device_.spec().provider);
-  }
-
-  Datum upload(std::span<const Datum> inputs) override try {
-    const auto bound =
-        std::make_shared<Bound>(std::vector(inputs.begin(), inputs.end()), Ort::IoBinding(session_));
-    const Arguments arguments = convert(bound->inputs);
-    for (size_t index = 0; index < arguments.names.size(); ++index)
-      bound->binding.BindInput(arguments.names[index], arguments.values[index]);
-    bound->binding.SynchronizeInputs();
-    const auto host = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-    for (const std::string& name : outputs_) bound->binding.BindOutput(name.c_str(), host);
-    return Tensor::view(DType::UInt8, {sizeof(Bound)}, bound.get(), bound);
-  } catch (const Ort::Exception& error) {
-    fail("ONNX Runtime: {}", error.what());
+  Datum upload(size_t input, const Datum& value) override {
+    return memory_ ? memory_->upload(input, value) : value;
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs) override try {
@@ -137,8 +124,11 @@ class OrtProgram final : public Program {
           {label_, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 0,
            origins_});
     std::vector<Datum> outputs;
-    for (Ort::Value& result : results) outputs.push_back(from_ort(std::move(result)));
-    if (check_) (*check_)(inputs, outputs);
+    for (Ort::Value& result : results)
+      outputs.push_back(memory_ ? memory_->adopt(outputs.size(), std::move(result))
+                                : from_ort(std::move(result)));
+    if (check_ && memory_) (*check_)(outlines_of(inputs), outlines_of(outputs));
+    if (check_ && !memory_) (*check_)(inputs, outputs);
     return outputs;
   } catch (const Ort::Exception& error) {
     calls_.rethrow_failure();
@@ -146,15 +136,19 @@ class OrtProgram final : public Program {
   }
 
  private:
-  struct Arguments {
-    std::vector<const char*> names;
-    std::vector<Ort::Value> values;
-  };
-  struct Bound {
-    /// Those that stay on the host are not copied.
-    std::vector<Datum> inputs;
-    Ort::IoBinding binding;
-  };
+  void settle_on_provider(const Graph& graph) {
+    const Provider& provider = device_.spec().provider.value();
+    require_work_for(device_.spec(), session_);
+    std::vector<DType> output_types;
+    for (const Value* output : graph.outputs()) output_types.push_back(output->dtype);
+    if (keeps_values(provider)) memory_.emplace(provider, session_, inputs_, outputs_, output_types);
+  }
+
+  static std::vector<Datum> outlines_of(std::span<const Datum> values) {
+    std::vector<Datum> outlines;
+    std::ranges::transform(values, std::back_inserter(outlines), ProviderMemory::outline_of);
+    return outlines;
+  }
 
   /// Another provider has kernels of its own, and a call of ours would take its data back to the host.
   void guard(Module& part, Purpose purpose) {
@@ -187,33 +181,41 @@ class OrtProgram final : public Program {
     const auto restore = [this](std::vector<KernelTime>* profile) { device_.profile = profile; };
     const std::unique_ptr<std::vector<KernelTime>, decltype(restore)> hidden(
         std::exchange(device_.profile, nullptr), restore);
-    return inputs.size() > inputs_.size() ? run_bound(inputs.back()) : run_unbound(inputs);
+    return memory_ ? run_bound(inputs) : run_unbound(inputs);
   }
 
-  Arguments convert(std::span<const Datum> inputs) const {
-    Arguments arguments;
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      // An optional that holds nothing is left out.
-      if (inputs[index].kind() == Datum::Kind::None || inputs_[index].empty()) continue;
-      arguments.names.push_back(inputs_[index].c_str());
-      arguments.values.push_back(to_ort(inputs[index]));
-    }
-    return arguments;
+  /// An optional that holds nothing is left out.
+  bool is_given(std::span<const Datum> inputs, size_t index) const {
+    return inputs[index].kind() != Datum::Kind::None && !inputs_[index].empty();
   }
 
   std::vector<Ort::Value> run_unbound(std::span<const Datum> inputs) {
-    const Arguments arguments = convert(inputs);
-    std::vector<const char*> output_names;
+    std::vector<const char*> input_names, output_names;
+    std::vector<Ort::Value> values;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (!is_given(inputs, index)) continue;
+      input_names.push_back(inputs_[index].c_str());
+      values.push_back(to_ort(inputs[index]));
+    }
     for (const std::string& name : outputs_) output_names.push_back(name.c_str());
     const std::stop_token& stop = Supervision::of_this_thread().stop;
     Ort::RunOptions options = stop.stop_possible() ? Ort::RunOptions() : Ort::RunOptions(nullptr);
     const std::stop_callback terminate(stop, [&] { options.SetTerminate(); });
-    return session_.Run(options, arguments.names.data(), arguments.values.data(), arguments.values.size(),
-                        output_names.data(), output_names.size());
+    return session_.Run(options, input_names.data(), values.data(), values.size(), output_names.data(),
+                        output_names.size());
   }
 
-  std::vector<Ort::Value> run_bound(const Datum& handle) {
-    const Ort::IoBinding& binding = reinterpret_cast<const Bound*>(handle.tensor().bytes().data())->binding;
+  std::vector<Ort::Value> run_bound(std::span<const Datum> inputs) {
+    Ort::IoBinding binding(session_);
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (!is_given(inputs, index)) continue;
+      if (const Ort::Value* resident = ProviderMemory::value_behind(inputs[index]))
+        binding.BindInput(inputs_[index].c_str(), *resident);
+      else
+        binding.BindInput(inputs_[index].c_str(), to_ort(inputs[index]));
+    }
+    for (size_t index = 0; index < outputs_.size(); ++index)
+      binding.BindOutput(outputs_[index].c_str(), memory_->place_of(index));
     session_.Run(Ort::RunOptions(), binding);
     return binding.GetOutputValues();
   }
@@ -228,6 +230,7 @@ class OrtProgram final : public Program {
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;
   Ort::Session session_{nullptr};
+  std::optional<ProviderMemory> memory_;
 };
 
 class OrtBackend final : public Backend {

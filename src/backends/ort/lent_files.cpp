@@ -1,6 +1,7 @@
 #include "backends/ort/lent_files.h"
 
 #include <list>
+#include <mutex>
 #include <set>
 
 #include "base/mapped_file.h"
@@ -30,17 +31,19 @@ class RecompilingProgram final : public Program {
   RecompilingProgram(Module part, Files lent, Compile compile)
       : part_(std::move(part)), lent_(std::move(lent)), compile_(std::move(compile)) {
     hold_and_compile();
-    if (program_->uploads()) uploader_ = program_;
   }
 
   std::vector<Datum> run(std::span<const Datum> inputs) override {
     const std::list<MappedFile::Hold> holds = hold_and_compile();
-    // A handle is good only for the program that made it.
-    return program_->run(program_ == uploader_ ? inputs : inputs.first(part_.graph->input_ports().size()));
+    return program_->run(inputs);
   }
 
-  bool uploads() const override { return uploader_ != nullptr; }
-  Datum upload(std::span<const Datum> inputs) override { return uploader_->upload(inputs); }
+  Datum upload(size_t input, const Datum& value) override {
+    std::unique_lock lock(replacing_);
+    const std::shared_ptr<Program> program = program_;
+    lock.unlock();
+    return program ? program->upload(input, value) : value;
+  }
 
  private:
   /// While the result lasts, the program reads no file that has changed.
@@ -50,18 +53,24 @@ class RecompilingProgram final : public Program {
       if (holds.emplace_back(*file).is_in_time()) return false;
       file->require_intact();
       holds.pop_back();
-      program_.reset();
+      replace(nullptr);
       return true;
     });
-    if (!program_) program_ = compile_(clone(part_));
+    if (!program_) replace(compile_(clone(part_)));
     return holds;
+  }
+
+  void replace(std::shared_ptr<Program> program) {
+    const std::scoped_lock lock(replacing_);
+    program_ = std::move(program);
   }
 
   Module part_;
   Files lent_;
   Compile compile_;
   std::shared_ptr<Program> program_;
-  std::shared_ptr<Program> uploader_;
+  /// Uploads come on other threads than runs.
+  std::mutex replacing_;
 };
 
 }  // namespace

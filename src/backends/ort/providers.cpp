@@ -106,8 +106,6 @@ void ort::require_work_for(const DeviceSpec& device, const Ort::Session& session
     fail<ModelError>("{} takes no node of its stage, which would run on the CPU instead", device.name);
 }
 
-bool ort::binds_during_runs(const Provider& provider) {
-  return provider.name == "cuda" || provider.name == "openvino" || provider.name == "cpu";
-}
+bool ort::keeps_values(const Provider& provider) { return provider.name == "cuda" || provider.name == "cpu"; }
 
 }  // namespace skewline

@@ -15,6 +15,7 @@ std::string obstacle_to(const Provenance& given, const SessionOptions& options, 
   if (given.vector_target != wanted.vector_target)
     return text("it is for {}, and this processor runs {}", given.vector_target, wanted.vector_target);
   if (given.carry != wanted.carry) return "it is for other carried states";
+  if (!options.runners.empty()) return "runners were given";
   if (options.max_memory > 0) return "a memory budget cannot count mapped weights";
   if (std::ranges::any_of(layout.devices,
                           [](const DeviceSpec& device) { return device.provider.has_value(); }))
@@ -42,7 +43,7 @@ std::string obstacle_in(const Prepared& lowered, const SessionOptions& options, 
 
 Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::string& origin) {
   const auto* path = std::get_if<std::filesystem::path>(&model);
-  if (!path || !is_compiled_file(*path)) return prepare(std::move(model), options.carry);
+  if (!path || !is_compiled_file(*path)) return prepare(std::move(model), options.carry, nullptr, options.runners);
 
   const DeviceLayout layout = lay_out_devices(options, allowed_cores());
   const LoweredImage image(*path);
@@ -57,7 +58,7 @@ Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::
     if (obstacle.empty()) return lowered;
   }
   origin = text("The file's portable graph was compiled again, since {}.\n", obstacle);
-  return prepare(std::move(model), options.carry);
+  return prepare(std::move(model), options.carry, nullptr, options.runners);
 }
 
 }  // namespace skewline::compiled

@@ -1,6 +1,7 @@
 """Stages on ONNX Runtime's providers. Its CPU provider, which every build has, takes the path of an accelerator."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +104,25 @@ def test_the_devices_that_are_listed_can_be_named():
     assert {"ort:cpu:0", "mpi"} < set(usable)
     for device in set(usable) - {"mpi"}:
         assert device in skewline.InferenceSession(MODEL, devices=device).describe()
+
+
+def steps_of(folder, *flags):
+    command("plan", folder / "m.onnx", "--dump-passes", folder / "passes", *flags)
+    return re.findall(r"(?m)^ +\d+  ((?:copy \w+ )?stage \d)", max((folder / "passes").iterdir()).read_text())
+
+
+def test_stages_of_one_provider_have_no_copy_between_them(tmp_path):
+    onnx.save(parse("g (float[3] x) => (float[3] y) { a = Tanh(x)  y = Sin(a) }"), tmp_path / "m.onnx")
+    first, second = ["copy to stage 0", "stage 0"], ["stage 1", "copy from stage 1"]
+    assert steps_of(tmp_path, "--devices", "ort:cpu", "--stages", 2) == first + second
+    between = ["copy from stage 0", "copy to stage 1"]
+    assert steps_of(tmp_path, "--devices", "ort:cpu,ort:cpu") == first + between + second
+
+
+def test_values_of_any_kind_pass_between_stages_of_one_provider(draw):
+    model = parse("""g (float[n, 3] x) => (string[n, 3] words, float[n, 3] y, bool[n, 3] signs) {
+        all = SplitToSequence(x)  back = ConcatFromSequence<axis = 0>(all)  half = Cast<to = 10>(back)
+        y = Cast<to = 1>(half)  signs = Less(y, x)  whole = Cast<to = 7>(y)  words = Cast<to = 8>(whole) }""")
+    session = skewline.InferenceSession(model, devices="ort:cpu", stages=7)
+    feeds = [{"x": draw(rows, 3) * 9} for rows in (2, 1, 3)]
+    assert_same(list(session.map(feeds)), [oracle(model).run(None, feed) for feed in feeds])
