@@ -18,6 +18,8 @@ class Raised : public std::runtime_error {
 
  private:
   static std::string describe(const nb::python_error& error) {
+    // Until this is asked, the value of what C code raised may be only its message.
+    error.what();
     const nb::object lines = nb::module_::import_("traceback").attr("format_exception_only")(error.value());
     const nb::bytes words(nb::str("").attr("join")(lines).attr("strip")().attr("encode")("utf-8", "replace"));
     return {words.c_str(), words.size()};

@@ -92,14 +92,13 @@ bool DeviceDraft::accepts(const Node& node) const {
 
 /// Replaces one of our nodes by those that the device accepts, by the shortest way.
 bool DeviceDraft::fit(Node& node, int most_steps) {
-  static const RuleSet kRules = equivalent_forms();
   if (node.is_erased() || accepts(node)) return true;
   // The views to and from a rank that the device lacks meet in the end.
   if (is_view(node) &&
       (node.opaque || judge_.is_too_deep(*node.input(0)) || judge_.is_too_deep(*node.output())))
     return true;
   for (int steps = 0; steps < most_steps; ++steps) {
-    for (const Rule& rule : kRules) {
+    for (const Rule& rule : *forms_) {
       if (!rule.concerns(node) || std::ranges::count(path_, rule.name()) > 0) continue;
       if (--attempts_left_ < 0) return false;
       if (rewrite(rule, node, steps)) return true;
@@ -148,7 +147,8 @@ bool DeviceDraft::rewrite(const Rule& rule, Node& node, int most_steps) {
   return !results.empty();
 }
 
-bool DeviceDraft::respell(std::span<Node* const> nodes) {
+bool DeviceDraft::respell(std::span<Node* const> nodes, const RuleSet& forms) {
+  forms_ = &forms;
   const std::unordered_set<const Node*> members(nodes.begin(), nodes.end());
   Copier copier(graph_);
   for (Node* node : nodes) {
@@ -172,6 +172,8 @@ bool DeviceDraft::respell(std::span<Node* const> nodes) {
 
 bool DeviceDraft::recognize(Node& root) {
   static const RuleSet kRules = recognitions();
+  static const RuleSet kForms = equivalent_forms();
+  forms_ = &kForms;
   for (const Rule& rule : kRules) {
     const std::vector<Value*> results = rule.concerns(root) ? derive(rule, root, 0) : std::vector<Value*>();
     if (results.empty()) continue;
@@ -224,6 +226,10 @@ std::vector<Node*> DeviceDraft::replaced() const {
     std::ranges::copy(node->operands(), std::back_inserter(pending));
   }
   return going;
+}
+
+int64_t DeviceDraft::size() const {
+  return std::ranges::count_if(nodes_, [](const Node* node) { return !node->is_erased(); });
 }
 
 void DeviceDraft::commit(const Evaluator& evaluator) {

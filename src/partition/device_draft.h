@@ -18,13 +18,15 @@ class DeviceDraft {
   ~DeviceDraft();
 
   // One of these is called, once. Each returns whether it found a way.
-  /// Writes each of the nodes, which are in an order that can be run, in other operators.
-  bool respell(std::span<Node* const> nodes);
+  /// Writes each of the nodes, which are in an order that can be run, in the other `forms` that it has.
+  bool respell(std::span<Node* const> nodes, const RuleSet& forms);
   /// Writes the node and some before it as one.
   bool recognize(Node& root);
 
   /// The nodes of the graph that would go.
   std::vector<Node*> replaced() const;
+  /// How many would come, with those that work on weights.
+  int64_t size() const;
 
   /// Also computes the weights that the new nodes need.
   void commit(const Evaluator& evaluator);
@@ -48,6 +50,7 @@ class DeviceDraft {
   /// The graph's values, for which the inputs of `holder_` stand.
   std::vector<Value*> olds_;
   Node* holder_ = nullptr;
+  const RuleSet* forms_ = nullptr;
   /// The names of the rules that led to the node at hand.
   std::vector<std::string_view> path_;
   int attempts_left_ = 0;

@@ -8,6 +8,8 @@
 #include "partition/dataflow/grouping.h"
 #include "partition/device_draft.h"
 #include "partition/parts.h"
+#include "partition/quantized_groups.h"
+#include "rewrite/equivalences/equivalences.h"
 
 namespace skewline {
 namespace {
@@ -17,11 +19,11 @@ enum Key : uint8_t { kDevice, kFallback };
 /// A way to bring nodes to the device, all of them or none.
 struct Option {
   std::vector<Node*> nodes;
-  /// Whether it is the one node, with others before it, that the device has an operator for.
-  bool is_recognition = false;
+  /// Null for one node that, with others before it, the device has an operator for.
+  const RuleSet* forms = nullptr;
 
   bool draft(DeviceDraft& draft) const {
-    return is_recognition ? draft.recognize(*nodes.front()) : draft.respell(nodes);
+    return forms ? draft.respell(nodes, *forms) : draft.recognize(*nodes.front());
   }
 };
 
@@ -82,23 +84,31 @@ class Fitter {
   }
 
   void find_options() {
+    static const RuleSet kForms = equivalent_forms();
+    static const RuleSet kLastResort = forms_of_last_resort();
     std::unordered_set<const Node*> seen;
     for (Node* node : nodes_) {
-      if (std::vector<Node*> region = region_around(node, seen); !region.empty()) offer({std::move(region)});
-      offer({{node}, true});
+      const std::vector<Node*> region = region_around(node, seen);
+      if (!region.empty() && !offer({region, &kForms})) offer({region, &kLastResort});
+      offer({{node}});
     }
   }
 
   /// Keeps the option if it works, and is the first that rids the graph of some refused node.
-  void offer(Option option) {
+  bool offer(Option option) {
     DeviceDraft draft(graph_, judge_);
-    if (!option.draft(draft)) return;
+    if (!option.draft(draft)) return false;
     std::vector<Node*> replaced = draft.replaced();
+    // Between its quantizers, a runtime computes only a lone node in integers.
+    const auto is_quantized = [&](const Node* node) { return quantized_.contains(node); };
+    if (std::ranges::any_of(replaced, is_quantized) && (draft.size() > 1 || replaced.size() > 1))
+      return false;
     std::erase_if(replaced, [&](const Node* node) { return !is_refused(node); });
     if (std::ranges::none_of(replaced, [&](const Node* node) { return option_of_[node] == kNoOption; }))
-      return;
+      return false;
     for (const Node* node : replaced) option_of_[node] = static_cast<int>(options_.size());
     options_.push_back(std::move(option));
+    return true;
   }
 
   /// Each node's key, where those of the options that are not chosen get `otherwise`.
@@ -146,6 +156,7 @@ class Fitter {
   Graph& graph_;
   DeviceJudge judge_;
   std::vector<Node*> nodes_;
+  std::unordered_set<const Node*> quantized_ = quantized_nodes_among(nodes_);
   std::vector<Option> options_;
   /// For each node that the device refuses.
   std::unordered_map<const Node*, int> option_of_;

@@ -120,6 +120,14 @@ void separate_dequantizers(Module& module, const std::vector<std::string>& cuts)
   separate_dequantizers_among(nodes);
 }
 
+std::unordered_set<const Node*> quantized_nodes_among(const std::vector<Node*>& nodes) {
+  std::unordered_set<const Node*> found;
+  for (const std::vector<Node*>& group : groups_among(nodes)) {
+    if (computes_in_integers(group)) found.insert(group.begin(), group.end());
+  }
+  return found;
+}
+
 void place_quantized_groups(const Module& module, bool needs_all, Assignment& assignment) {
   if (assignment.backends.size() < 2) return;
   for (const std::vector<Node*>& group : groups_among(ConstantNodes(module).others)) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "partition/assignment.h"
 #include "partition/model_parts.h"
 
@@ -25,5 +27,8 @@ void join_quantized_groups(const std::vector<Node*>& nodes, FunctionRef<bool(con
 /// The same for all groups of a model. Throws an OptionError, which names the tensor to take instead, if one
 /// of `cuts` is inside a group that is computed in integers.
 void join_quantized_groups(ModelParts& parts, const std::vector<std::string>& cuts);
+
+/// The members of the groups that a runtime computes in integers.
+std::unordered_set<const Node*> quantized_nodes_among(const std::vector<Node*>& nodes);
 
 }  // namespace skewline

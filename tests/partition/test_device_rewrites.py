@@ -32,6 +32,8 @@ WEIGHTS = {
     "overlaps": draw(4, 4, 4, 3),
     "patches": draw(4, 4, 3, 3),
     "mask": draw(2, 1, 3, 1, 6),
+    "masked": np.float32([1, np.inf, 1, 1]).reshape(4, 1, 1),
+    "scales": np.float32([1, 1, 2, 1.7]),
 }
 
 
@@ -104,6 +106,7 @@ HEADS = (
     "u = Squeeze(q, [0]) v = Squeeze(k, [0]) "
 )
 DEEP = "d = Reshape(a, [2,4,2,3,6]) {} b = Reshape(e, [2,-1])"
+LAYER = "t = Tanh(a) "
 NORM = "m = ReduceMean(a, [-1]) z = Sub(a, m) p = Pow(z, two) v = ReduceMean(p, [{}]) e = Add(v, half) r = Sqrt(e) b = Div(z, r)"
 GELU = "d = Div(a, {}) e = Erf(d) p = Add(e, one) m = Mul(a, p) b = Mul(m, half)"
 CASES = [
@@ -210,7 +213,8 @@ CASES = [
     Case(
         HEADS + "b = Add(u, v)",
         "MatMul Add Reshape Transpose",
-        HEADS + "w = Add(u, v) m = Reshape(t, [3,8,12,6]) n = Reshape(w, [8,12,6]) b = Add(m, n)",
+        HEADS.replace("Add(p, terms)", "Sinh(p)")
+        + "w = Add(u, v) m = Reshape(t, [3,8,12,6]) n = Reshape(w, [8,12,6]) b = Add(m, n)",
     ),
     Case(
         "c = Conv(a, patches, shift) s = Sigmoid(c) m = Mul(c, s) u, v = Split<axis=1>(m, [1,3]) b = Mul(u, v)",
@@ -237,6 +241,28 @@ CASES = [
     Case(DEEP.format("e = Slice(d, [1,0], [4,2], [1,2], [2,1])"), "Reshape Slice"),
     Case(DEEP.format("e = ReduceL2(d, [2,3])"), "Reshape ReduceL2", DEEP.format("e = ReduceL2(d, [1,3])")),
     Case(DEEP.format("e = MatMul(d, matrix)"), "Reshape MatMul"),
+    Case(
+        LAYER + "u, v = Split<axis=1>(t, [1,3]) b = Mul(u, v)",
+        "Tanh Conv Mul",
+        LAYER + "m = Mul(t, masked) u, v = Split<axis=1>(m, [1,3]) b = Mul(u, v)",
+    ),
+    Case(
+        LAYER + "b = Slice(t, [1,-1,0], [6,-9,1], [2,3,0], [2,-2,1])",
+        "Tanh MatMul Reshape",
+        "b = Slice(a, [1], [6], [2], [2])",
+    ),
+    Case(LAYER + "b = Gather<axis=1>(t, [3,-4,1,1])", "Tanh MatMul Reshape"),
+    Case(
+        LAYER + 'b = Resize<mode="linear">(t, , scales)',
+        "Tanh MatMul",
+        'b = Resize<mode="linear">(a, , scales)',
+    ),
+    Case(LAYER + 'b = Resize<mode="linear">(t, scales)', "Tanh MatMul", opset=10),
+    Case(
+        LAYER + 'b = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(t, , , [2,4,9,4])',
+        "Tanh MatMul",
+    ),
+    Case(LAYER + "b = Resize<axes=[3]>(t, , , [13])", "Tanh Conv Reshape"),
 ]
 
 
@@ -276,6 +302,16 @@ def test_an_attribute_is_brought_within_its_limits(tmp_path, graph, limits):
     report = split(*build(graph), device("Reshape Transpose", **limits), tmp_path)
     assert backends(report) == ["npu"]
     assert [*report["rewritten"]] == [*limits]
+
+
+@pytest.mark.parametrize(
+    ("node", "is_rewritten"), [("Flatten(d)", True), ("HardSigmoid(d)", False), ("Div(d, seven)", False)]
+)
+def test_an_operator_between_quantizers_stays_one_node(tmp_path, node, is_rewritten):
+    rounded = "q{0} = QuantizeLinear({1}, half) {0} = DequantizeLinear(q{0}, half) "
+    graph = rounded.format("d", "a") + f"n = {node} " + rounded.format("b", "n")
+    report = split(*build(graph), device("QuantizeLinear DequantizeLinear Reshape Mul Add Clip"), tmp_path)
+    assert (backends(report) == ["npu"]) == bool(report["rewritten"]) == is_rewritten
 
 
 def test_an_open_batch_stays_open(tmp_path):
@@ -328,7 +364,7 @@ def test_the_report_lists_what_forces_each_cut_largest_first(tmp_path):
 # What the random graphs hold, and what that can be rewritten into.
 OPERATORS = """Abs Add AveragePool BatchNormalization Cast Clip Concat Conv Div Erf Expand Flatten Gather Gelu Gemm
 GlobalAveragePool HardSigmoid LayerNormalization MatMul Max MaxPool Min Mul Neg Pad Pow Reciprocal ReduceMax
-ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze""".split()
+ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze"""
 
 
 def check_random_graph(seed, folder):
@@ -342,7 +378,7 @@ def check_random_graph(seed, folder):
     if not generator.trusts_oracle:
         return 0
     # The writer joins an output that has another name too by an Identity.
-    operators = ["Identity", *choose.sample(OPERATORS, choose.randint(20, 36))]
+    operators = ["Identity", *choose.sample(OPERATORS.split(), choose.randint(20, 36))]
     profile = {"max_rank": choose.choice([3, 4, 4]), "operators": {name: {} for name in operators}}
     report, results = run_parts(model, feeds, profile, folder)
     for feed, got in zip(feeds, results, strict=True):

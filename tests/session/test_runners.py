@@ -222,8 +222,8 @@ def test_an_operator_that_only_the_vendor_knows_is_held_to_its_declaration(tmp_p
     x = draw(3)
     session = skewline.InferenceSession(parts, runners={"npu": lambda _: lambda feed: {"t": 2 * feed["x"]}})
     assert_same(session.run(None, {"x": x}), [np.sin(2 * x)])
-    with pytest.raises(skewline.Error, match=r"must be float32\[3\]"):
-        skewline.InferenceSession(parts, runners={"npu": lambda _: lambda _: {"t": x[1:]}}).run(
+    with pytest.raises(skewline.Error, match=r"gave .t. as float32\[1, 3\], but it must be"):
+        skewline.InferenceSession(parts, runners={"npu": lambda _: lambda _: {"t": x[None]}}).run(
             None, {"x": x}
         )
 

@@ -75,7 +75,7 @@ Replacement divide_instead(Node& node, Builder& b) {
 }
 
 /// `rule`, but not for a quotient by a constant that is too near 0 or too far from it.
-Rule with_safe_divisors(Rule rule) {
+Rule with_safe_divisors(const Rule& rule) {
   return Rule(rule).replace([=](Node& node, Builder& b) {
     const bool is_unsafe =
         node.is("Div") && node.input(1)->is_constant() && !has_invertible_elements(*node.input(1));

@@ -13,6 +13,8 @@ RuleSet equivalent_forms() {
                       decomposition_rules()});
 }
 
+RuleSet forms_of_last_resort() { return concatenate({equivalent_forms(), matrix_spellings()}); }
+
 RuleSet recognitions() { return concatenate({arithmetic_recognitions(), normalization_rules()}); }
 
 }  // namespace skewline

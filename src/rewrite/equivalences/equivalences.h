@@ -10,6 +10,9 @@ namespace skewline {
 /// Each says what one node equals. Rules of one name are the directions of one equivalence.
 RuleSet equivalent_forms();
 
+/// The same, and those that take much more arithmetic than the node did.
+RuleSet forms_of_last_resort();
+
 /// Each says which one node several equal.
 RuleSet recognitions();
 

@@ -52,5 +52,6 @@ RuleSet layer_spellings();
 RuleSet convolution_spellings();
 RuleSet piece_spellings();
 RuleSet rank_spellings();
+RuleSet matrix_spellings();
 
 }  // namespace skewline
