@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "base/fail.h"
 #include "partition/dataflow/either_key.h"
 #include "partition/dataflow/grouping.h"
 #include "partition/device_draft.h"
@@ -182,6 +183,13 @@ Assignment assign_by_profile(const Module& module, const DeviceProfile& profile,
     assignment.keys[index] = assignment.reasons[index].empty() ? kDevice : kFallback;
     assignment.is_avoidable[index] = rewrites.spared.contains(nodes[index]);
   }
+  const std::vector<Value*> inputs = module.graph->inputs();
+  const auto open =
+      std::ranges::find_if(inputs, [](const Value* input) { return input->is_tensor() && !input->sizes(); });
+  if (open != inputs.end() && std::ranges::count(assignment.reasons, DeviceJudge::kOpenShapes) > 0)
+    assignment.warnings.push_back(text(
+        "the device needs static shapes, and those of '{}' are open; fix them with optimize --input-shape",
+        (*open)->name));
   return assignment;
 }
 

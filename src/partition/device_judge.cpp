@@ -42,7 +42,7 @@ std::string refusal_of(const Type& type, const DeviceProfile::Limits& limits, bo
                             : "an operand or result is not a tensor of known type";
   if (minds_rank && limits.max_rank && (!type.shape || type.rank() > *limits.max_rank))
     return type.shape ? text("it works at rank {}", type.rank()) : "a rank is not known";
-  return limits.needs_static_shapes && !type.sizes() ? "its shapes are not static" : "";
+  return limits.needs_static_shapes && !type.sizes() ? DeviceJudge::kOpenShapes : "";
 }
 
 /// A convolution need not repeat the sizes of its weights.

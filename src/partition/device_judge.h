@@ -10,6 +10,8 @@ class DeviceJudge {
  public:
   DeviceJudge(const Module& module, const DeviceProfile& profile) : work_(module), profile_(profile) {}
 
+  static constexpr const char* kOpenShapes = "its shapes are not static";
+
   /// Why the device cannot run the node. Empty if it can.
   std::string refusal(const Node& node) const;
 

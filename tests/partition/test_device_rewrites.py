@@ -323,6 +323,13 @@ def test_an_open_batch_stays_open(tmp_path):
     assert backends(split(model, {"x": Draw(1)(3, 4, 6, 6)}, profile, tmp_path)) == ["npu"]
 
 
+def test_a_device_of_static_shapes_asks_for_them(tmp_path):
+    feed = {"x": draw(2, 3)}
+    model = onnx.shape_inference.infer_shapes(model_of("y = Sinh(x)", feed, dynamic=True))
+    (warning,) = split(model, feed, device("") | {"static_shapes": True}, tmp_path)["warnings"]
+    assert "those of 'x' are open; fix them with optimize --input-shape" in warning
+
+
 def test_only_the_rewrites_that_remove_a_cut_are_kept(tmp_path):
     graph = "d = Div(a, seven) r = Relu(d) p = Pow(r, two) c = Cos(p) n = Neg(c) s = Sin(n) b = Abs(s)"
     report = split(*build(graph), device("Mul Add Relu"), tmp_path)
