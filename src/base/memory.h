@@ -41,7 +41,9 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(std::byte* data) const { std::free(data); }
+    void operator()(std::byte* data) const { std::free(data - lead); }
+    /// The bytes that were skipped to reach a cache line.
+    size_t lead;
   };
 
   std::unique_ptr<std::byte, Free> data_;

@@ -170,6 +170,16 @@ void TensorStorage::attach(const Tensor& tensor, std::shared_ptr<const void> tok
   tensor.storage_->owner = std::move(token);
 }
 
+Tensor TensorStorage::borrowing(DType dtype, Sizes shape, Buffer buffer,
+                                std::function<void(Buffer)> give_back) {
+  std::shared_ptr<Tensor::Storage> storage(new Tensor::Storage, [give = std::move(give_back)](auto* ended) {
+    give(std::move(std::unique_ptr<Tensor::Storage>(ended)->allocation));
+  });
+  storage->allocation = std::move(buffer);
+  storage->data = storage->allocation.data();
+  return {dtype, std::move(shape), std::move(storage)};
+}
+
 bool TensorStorage::is_exclusive(const Tensor& tensor) {
   return tensor.storage_.use_count() == 1 && tensor.storage_->allocation.data() != nullptr;
 }

@@ -8,6 +8,7 @@
 
 namespace skewline {
 
+class Buffer;
 class MappedFile;
 
 /// The number of elements. Throws if a size is negative, or the shape is past the limits.
@@ -19,6 +20,10 @@ size_t byte_count(DType dtype, int64_t elements);
 class TensorStorage {
  public:
   static Tensor in_file(DType dtype, Sizes shape, std::shared_ptr<const MappedFile> file, size_t offset);
+
+  /// Its elements are unset, and its own as if it had allocated them. With its last copy, `give_back` gets
+  /// them.
+  static Tensor borrowing(DType dtype, Sizes shape, Buffer buffer, std::function<void(Buffer)> give_back);
 
   /// Elements that `recipe` computes when somebody needs them. `steps` counts the recipes that this runs,
   /// itself included.

@@ -20,7 +20,7 @@ class LocalDispatcher final : public Dispatcher {
   LocalDispatcher(ModelSource model, const SessionOptions& options, Trace& trace, const Module* adapted)
       : options_(options),
         prepared_(adapted ? prepare_adapted(*adapted)
-                         : compiled::open_or_prepare(std::move(model), options, origin_)),
+                          : compiled::open_or_prepare(std::move(model), options, origin_)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
     const NamedSizes sizes = signature().typical_sizes(options.hints);

@@ -205,3 +205,17 @@ def test_the_first_request_decides_the_plan_unless_hints_do():
     for session, sizes in [(unhinted, "batch=1, seq=4"), (hinted, "batch=1, seq=30")]:
         session.run(None, dict.fromkeys(seeded_encoder.INPUTS, IDS))
         assert sizes in session.describe()
+
+
+def test_a_huge_result_is_used_again_only_once_the_caller_has_dropped_it(draw):
+    feeds = [{"a": draw(3000, 1), "b": draw(1, 3000)} for _ in range(3)]
+    session = skewline.InferenceSession(model_of("y = Add(a, b)", feeds[0]))
+    kept, dropped = (session.run(None, feed)[0] for feed in feeds[:2])
+    address = dropped.ctypes.data
+    del dropped
+    blocker = np.ones_like(kept)
+    (last,) = session.run(None, feeds[2])
+    assert last.ctypes.data == address != blocker.ctypes.data
+    del session
+    for result, feed in [(kept, feeds[0]), (last, feeds[2])]:
+        np.testing.assert_array_equal(result, feed["a"] + feed["b"])

@@ -43,7 +43,8 @@ std::string obstacle_in(const Prepared& lowered, const SessionOptions& options, 
 
 Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::string& origin) {
   const auto* path = std::get_if<std::filesystem::path>(&model);
-  if (!path || !is_compiled_file(*path)) return prepare(std::move(model), options.carry, nullptr, options.runners);
+  if (!path || !is_compiled_file(*path))
+    return prepare(std::move(model), options.carry, nullptr, options.runners);
 
   const DeviceLayout layout = lay_out_devices(options, allowed_cores());
   const LoweredImage image(*path);

@@ -29,4 +29,22 @@ Tensor BufferPool::take(int key, DType dtype, const Sizes& sizes,
   return Tensor::view(dtype, sizes, lease->buffer.data(), lease);
 }
 
+Tensor BufferPool::take_result(int key, DType dtype, const Sizes& sizes) {
+  constexpr size_t kAlwaysMapped = size_t{32} << 20;
+  const size_t bytes = byte_count(dtype, element_count(sizes));
+  if (bytes < kAlwaysMapped) return {dtype, sizes};
+  std::unique_lock lock(free_lists_->mutex);
+  Buffer buffer = std::exchange(free_lists_->results[key], {});
+  lock.unlock();
+  if (buffer.size() > 2 * bytes) buffer = {};
+  buffer.reserve(bytes);
+  return TensorStorage::borrowing(dtype, sizes, std::move(buffer),
+                                  [key, pool = std::weak_ptr(free_lists_)](Buffer returned) {
+                                    const std::shared_ptr<FreeLists> lists = pool.lock();
+                                    if (!lists) return;
+                                    const std::scoped_lock lock(lists->mutex);
+                                    std::swap(lists->results[key], returned);
+                                  });
+}
+
 }  // namespace skewline::cpu

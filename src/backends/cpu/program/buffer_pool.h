@@ -17,10 +17,15 @@ class BufferPool {
   /// Its elements are unset. The budget may be null.
   Tensor take(int key, DType dtype, const Sizes& sizes, const std::shared_ptr<MemoryBudget>& budget);
 
+  /// For a tensor that may pass to the caller, who can keep any number of them. So one spare is kept for each
+  /// key, and only where the allocator would map fresh pages each time.
+  Tensor take_result(int key, DType dtype, const Sizes& sizes);
+
  private:
   struct FreeLists {
     std::mutex mutex;
     std::map<int, std::vector<ChargedBuffer>> buffers;
+    std::map<int, Buffer> results;
   };
   struct Lease;
 

@@ -309,8 +309,8 @@ void Specialization::allocate(BufferPool* pool) {
   const std::shared_ptr<MemoryBudget>& budget = device_.budget();
   for (const auto& [id, dtype, sizes, producer, is_reusable] : escaping_) {
     const auto make = [&] {
-      return pool && is_reusable ? pool->take(id, dtype, sizes, budget)
-                                 : charged_tensor(dtype, sizes, budget);
+      if (pool && is_reusable) return pool->take(id, dtype, sizes, budget);
+      return pool && !budget ? pool->take_result(id, dtype, sizes) : charged_tensor(dtype, sizes, budget);
     };
     // An empty result has no producer that runs.
     tensors_[id] = producer ? allocating(*producer, dtype, sizes, make) : make();

@@ -23,6 +23,8 @@ struct Subprogram::Step {
   std::vector<int> outputs;
   /// The values that no later step reads.
   std::vector<int> dying;
+  /// By input, whether nothing reads it afterwards, so that it need not be copied.
+  std::vector<bool> takes;
 };
 
 Subprogram::Subprogram(const Graph& graph, const WeightStore& store, ThreadPool& pool) : graph_(graph) {
@@ -69,15 +71,20 @@ void Subprogram::add_step(const Region& region, const WeightStore& store, Thread
 
 void Subprogram::find_last_uses() {
   std::unordered_set<int> unread(variables_.begin(), variables_.end());
-  for (const int output : outputs_) unread.erase(output);
+  takes_outputs_.resize(outputs_.size());
+  for (size_t index = outputs_.size(); index-- > 0;)
+    takes_outputs_[index] = unread.erase(outputs_[index]) > 0;
   for (size_t index = steps_.size(); index-- > 0;) {
     Step& step = *steps_[index];
     const auto touch = [&](int value) {
-      if (unread.erase(value) > 0) step.dying.push_back(value);
+      const bool is_last = unread.erase(value) > 0;
+      if (is_last) step.dying.push_back(value);
+      return is_last;
     };
-    std::ranges::for_each(step.inputs, touch);
-    std::ranges::for_each(step.outputs, touch);
     for (const auto& [condition, wanted] : step.guards) touch(condition);
+    std::ranges::for_each(step.outputs, touch);
+    step.takes.resize(step.inputs.size());
+    for (size_t slot = step.inputs.size(); slot-- > 0;) step.takes[slot] = touch(step.inputs[slot]);
   }
 }
 
@@ -111,8 +118,12 @@ std::vector<Tensor> Subprogram::run(std::vector<Tensor> inputs, SpecializationCa
     for (const int variable : self->variables_) self->tensors_[variable] = {};
   });
   for (size_t index = 0; index < inputs.size(); ++index) tensors_[inputs_[index]] = std::move(inputs[index]);
+  const auto gather = [&](const std::vector<int>& values, const std::vector<bool>& takes, auto& tensors) {
+    for (size_t slot = 0; slot < values.size(); ++slot)
+      tensors.push_back(takes[slot] ? std::exchange(tensors_[values[slot]], {}) : tensors_[values[slot]]);
+  };
   for (const std::unique_ptr<Step>& step : steps_) {
-    for (const int input : step->inputs) arguments_.push_back(tensors_[input]);
+    gather(step->inputs, step->takes, arguments_);
     std::vector<Tensor> results =
         step->sequence ? cache.run(*step->sequence, arguments_) : run_dynamic(*step, cache);
     arguments_.clear();
@@ -121,7 +132,7 @@ std::vector<Tensor> Subprogram::run(std::vector<Tensor> inputs, SpecializationCa
     for (const int value : step->dying) tensors_[value] = {};
   }
   inputs.clear();
-  for (const int output : outputs_) inputs.push_back(tensors_[output]);
+  gather(outputs_, takes_outputs_, inputs);
   return inputs;
 }
 

@@ -38,6 +38,7 @@ class Subprogram {
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<int> inputs_;
   std::vector<int> outputs_;
+  std::vector<bool> takes_outputs_;
   /// By number: the constants, and during a run the values that are still needed.
   std::vector<Tensor> tensors_;
   std::vector<int> variables_;
