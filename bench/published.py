@@ -33,7 +33,7 @@ def typical_request(name: str) -> dict[str, np.ndarray]:
 
     words = random.integers(1000, 20000, (1, 128 if name.endswith("int8") else 24))
     sounds = random.integers(14, 100, (1, 80))
-    requests = {
+    requests: dict[str, dict[str, np.ndarray]] = {
         "sentences": {"input_ids": words, "attention_mask": words * 0 + 1, "token_type_ids": words * 0},
         "whisper_encoder": {"input_features": noise(1, 80, 3000) / 2},
         # Without noise, the voice has the same length in each runtime.

@@ -178,7 +178,7 @@ class Contest:
         return race(ours, [[peer] for peer in peers], min(self.rounds, 3))[1]
 
     def peak_mib(self) -> list[float]:
-        np.savez(feed := MODELS / "feed.npz", **self.feeds[0])  # type: ignore[arg-type]
+        np.savez(feed := MODELS / "feed.npz", **self.feeds[0])
         timed = ["/usr/bin/time", "-f", "%M", sys.executable, __file__, "--alone"]
         logs = (
             subprocess.run([*timed, name, self.model, feed], capture_output=True, check=True).stderr
