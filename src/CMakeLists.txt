@@ -84,7 +84,7 @@ set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows
 
 # The sanitizers' builds are unoptimized, which halves their time, but vector code is then too slow to test.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
-  file(GLOB vector_sources backends/cpu/vector/*.cpp backends/cpu/blocked/*_tiles.cpp backends/cpu/decoding/*_tiles.cpp)
+  file(GLOB_RECURSE vector_sources backends/cpu/vector/*.cpp backends/cpu/blocked/*_tiles.cpp backends/cpu/decoding/*_tiles.cpp)
   set_property(SOURCE ${vector_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 

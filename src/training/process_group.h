@@ -4,7 +4,7 @@
 
 #include "distributed/communicator.h"
 #include "formats/checkpoint.h"
-#include "planner/training_steps.h"
+#include "planner/training/training_steps.h"
 #include "skewline/trainer.h"
 
 namespace skewline::train {

@@ -1,7 +1,7 @@
 #include "training/validation.h"
 
 #include "ir/elements.h"
-#include "planner/training_steps.h"
+#include "planner/training/training_steps.h"
 #include "runtime/executable.h"
 
 namespace skewline::train {

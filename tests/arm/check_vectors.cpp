@@ -10,7 +10,7 @@
 #include "backends/cpu/blocked/block_tiles.h"
 #include "backends/cpu/vector/depthwise.h"
 #include "backends/cpu/vector/gemm.h"
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 #include "backends/cpu/vector/map.h"
 #include "backends/cpu/vector/rows.h"
 #include "backends/cpu/vector/winograd.h"

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "planner/inference_steps.h"
 #include "planner/planner.h"
-#include "planner/training_steps.h"
+#include "planner/training/training_steps.h"
 #include "support.h"
 
 // A plan for each unroll model, of a model whose layers are alike.

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "backends/cpu/vector/codes.h"
+#include "backends/cpu/vector/integer/codes.h"
 #include "ir/attributes.h"
 
 namespace skewline::cpu {

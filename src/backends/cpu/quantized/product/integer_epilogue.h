@@ -2,7 +2,7 @@
 
 #include "backends/cpu/elementwise/epilogue.h"
 #include "backends/cpu/quantized/grid.h"
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 #include "ops/quantized.h"
 
 namespace skewline::cpu {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/kernel_weights.h"
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 namespace skewline::cpu {
 

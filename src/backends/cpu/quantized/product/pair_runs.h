@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 namespace skewline::cpu {
 

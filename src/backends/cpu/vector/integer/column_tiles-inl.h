@@ -8,7 +8,7 @@
 
 #include <hwy/highway.h>
 
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/vector/pair_tiles.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/integer/pair_tiles.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -1,9 +1,9 @@
-#include "backends/cpu/vector/codes.h"
+#include "backends/cpu/vector/integer/codes.h"
 
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/vector/codes.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/integer/codes.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/vector/math-inl.h"

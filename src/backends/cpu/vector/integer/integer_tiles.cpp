@@ -1,6 +1,6 @@
 // The microkernels that have a dot product of quads, and the choice among all.
 
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 #include <algorithm>
 #include <cstring>
@@ -13,10 +13,10 @@
 #endif
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/vector/integer_tiles.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/integer/integer_tiles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vector/column_tiles-inl.h"
+#include "backends/cpu/vector/integer/column_tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {

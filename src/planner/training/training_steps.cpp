@@ -1,4 +1,4 @@
-#include "planner/training_steps.h"
+#include "planner/training/training_steps.h"
 
 #include <algorithm>
 #include <map>

@@ -1,10 +1,10 @@
-#include "backends/cpu/vector/integer_tiles.h"
+#include "backends/cpu/vector/integer/integer_tiles.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/vector/column_tiles.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/vector/integer/column_tiles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vector/column_tiles-inl.h"
+#include "backends/cpu/vector/integer/column_tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace skewline::cpu::HWY_NAMESPACE {
