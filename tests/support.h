@@ -13,7 +13,10 @@
 namespace skewline {
 
 inline Module parse_unchecked(const std::string& graph, int opset = 21) {
-  return parse_onnx_text("<ir_version: 10, opset_import: [\"\" : " + std::to_string(opset) + "]>" + graph);
+  const std::string others =
+      graph.find("com.microsoft.") == std::string::npos ? "" : R"(, "com.microsoft" : 1)";
+  return parse_onnx_text("<ir_version: 10, opset_import: [\"\" : " + std::to_string(opset) + others + "]>" +
+                         graph);
 }
 
 /// A checked and inferred module, from a graph in ONNX's text syntax.

@@ -193,3 +193,11 @@ def test_verify_carries_the_states_of_a_pipeline():
     pipeline = skewline.pipeline(cell("Sub"), stages=2, carry={"h2": "h", "c2": "c"})
     assert skewline.verify(cell("Sub"), pipeline)
     assert not skewline.verify(cell("Add"), pipeline)
+
+
+def test_verify_multiplies_bytes_without_saturating():
+    weights = np.random.default_rng(0).integers(100, 128, (64, 16), np.int8)
+    ports = "g (uint8[3,64] x) => (int32[3,16] y)"
+    product = parse(f"{ports} {{ y = MatMulInteger(x, w) }}", w=weights)
+    wide = parse(f"{ports} {{ c = Cast<to=6>(x) y = MatMul(c, w) }}", w=weights.astype(np.int32))
+    assert skewline.verify(product, wide, {"x": np.full((3, 64), 251, np.uint8)})

@@ -94,7 +94,6 @@ struct Agreement {
   bool (*holds)(const Node&);
 };
 
-/// An operator that is not listed is not trusted. Neither is a type for which the library may lack a kernel.
 /// The library refuses zero points by row, and those of filters that differ.
 bool has_usual_zero_points(const Node& node) {
   const auto is_single = [](const Value* zeros) {
@@ -108,6 +107,13 @@ bool has_usual_zero_points(const Node& node) {
   return numbers && std::ranges::adjacent_find(*numbers, std::not_equal_to()) == numbers->end();
 }
 
+/// Without VNNI its products with signed weights saturate, unless an optimizer has made those unsigned.
+bool multiplies_exactly(const Node& node) {
+  return node.input(node.type.ends_with("Integer") ? 1 : 3)->dtype == DType::UInt8 &&
+         has_usual_zero_points(node);
+}
+
+/// An operator that is not listed is not trusted. Neither is a type for which the library may lack a kernel.
 std::vector<Agreement> agreements() {
   return {
       {{"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", "Transpose", "Concat",
@@ -121,7 +127,7 @@ std::vector<Agreement> agreements() {
         "Floor", "Ceil", "Round",     "IsNaN",       "Softmax",    "LogSoftmax", "Trilu"},
        is_float32},
       {{"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}, always},
-      {{"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}, has_usual_zero_points},
+      {{"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}, multiplies_exactly},
       {{"ConstantOfShape"}, has_no_halves},
       {{"Cast"}, is_lone_cast},
       {{"Div"}, divides_safely},

@@ -26,6 +26,8 @@ struct Case {
   const char* inputs;
   const char* nodes;
   const char* constants = "";
+  /// As a share of the largest result.
+  double tolerance = 2e-5;
 };
 
 const std::vector<Case> kConvolutions{
@@ -169,12 +171,35 @@ const std::vector<Case> kQuantized{
      kGrids},
 };
 
-void expect_close(const std::vector<float>& got, const std::vector<float>& want) {
+const std::vector<Case> kOfLanguageModels{
+    {"float[1, 90] a, uint8[19, 3, 16] w, float[57] ws",
+     "y = com.microsoft.MatMulNBits <K = 90, N = 19, bits = 4, block_size = 32> (a, w, ws)"},
+    {"float[53, 90] a, uint8[19, 6, 16] w, float[114] ws",
+     "p = com.microsoft.MatMulNBits <K = 90, N = 19, bits = 8, block_size = 16> (a, w, ws)  y = Relu (p)"},
+    {"float[1, 90] a, uint8[35, 3, 16] w, float[105] ws, uint8[70] wz",
+     "y = com.microsoft.MatMulNBits <K = 90, N = 35, bits = 4, block_size = 32, accuracy_level = 4> (a, w, "
+     "ws, wz)",
+     "", 2e-2},
+    {"float[53, 90] a, uint8[35, 2, 32] w, float[70] ws",
+     "y = com.microsoft.MatMulNBits <K = 90, N = 35, bits = 4, block_size = 64, accuracy_level = 4> (a, w, "
+     "ws)",
+     "", 2e-2},
+    {"uint8[5, 32] w, int64[3, 2] ia, float[5, 2] ws",
+     "y = com.microsoft.GatherBlockQuantized <block_size = 32, gather_axis = 0, quantize_axis = 1> (w, ia, "
+     "ws)"},
+    {"float[1, 5, 96] q, float[1, 5, 48] k, float[1, 5, 48] v, float[1, 2, 33, 24] pk, float[1, 2, 33, 24] "
+     "pv",
+     "y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2> (q, k, v, pk, "
+     "pv, last, all)",
+     "int32[1] last = {37}, int32 all = {38}"},
+};
+
+void expect_close(const std::vector<float>& got, const std::vector<float>& want, double tolerance) {
   ASSERT_EQ(got.size(), want.size());
   ASSERT_FALSE(want.empty());
   const float scale = std::abs(std::ranges::max(want, {}, [](float value) { return std::abs(value); }));
   for (size_t index = 0; index < want.size(); ++index)
-    ASSERT_NEAR(got[index], want[index], 2e-5 * scale) << "at " << index;
+    ASSERT_NEAR(got[index], want[index], tolerance * scale) << "at " << index;
 }
 
 struct KernelsTest : testing::Test {
@@ -195,6 +220,10 @@ struct KernelsTest : testing::Test {
         tensor = Tensor(DType::Int64, tensor.shape());
         for (int64_t& index : tensor.mutable_data<int64_t>()) index = static_cast<int64_t>(random() % 5) - 2;
       }
+      if (input->dtype == DType::UInt8) {
+        tensor = Tensor(DType::UInt8, tensor.shape());
+        for (uint8_t& code : tensor.mutable_data<uint8_t>()) code = static_cast<uint8_t>(random());
+      }
       if (input->name.starts_with('w'))
         weights[input->name] = tensor;
       else
@@ -210,7 +239,7 @@ struct KernelsTest : testing::Test {
         kernels_run.insert(node->is(kFused) ? fused_kind(*node) : node->type);
       const WeightStore store;
       const auto program = cpu_backend().compile(std::move(module), device, store);
-      expect_close(floats_of(program->run(inputs)[0]), want);
+      expect_close(floats_of(program->run(inputs)[0]), want, given.tolerance);
       for (const auto& [name, weight] : weights) {
         for (const PackedWeight& packed : store.packings_of(weight))
           formats.insert(packed.layout.format.data());
@@ -259,9 +288,9 @@ TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   kernels_run.insert({"RandomNormal", "Bernoulli", "Multinomial"});
   // So have these, which the reference lacks.
   kernels_run.insert({std::string(kDeformedWindows), "TensorScatter", "BitCast"});
-  // The tests in blocked/, decoding/ and tests/generation run these, whose models import a domain.
-  kernels_run.insert({"MatMulNBits", "block product", "GatherBlockQuantized", "columns",
-                      "GroupQueryAttention", "skewline.CachedAttention"});
+  for (const Case& given : kOfLanguageModels) check(given);
+  // The tests of text generation run these, which only a language model makes.
+  kernels_run.insert({"columns", "skewline.CachedAttention"});
   const Tensor sizes = int64_list({3, 1});
   EXPECT_TRUE(identical(run_internal(kPositiveSizes, {}, {sizes}), sizes));
   kernels_run.emplace(kPositiveSizes);
