@@ -13,8 +13,8 @@ namespace skewline::python {
 namespace {
 
 /// `data` is None, a path, or a function that gives the next request.
-auto quantize_model(nb::handle model, const std::filesystem::path& output, const std::string& to, nb::handle data,
-                    std::optional<double> max_error, std::vector<std::string> keep) {
+auto quantize_model(nb::handle model, const std::filesystem::path& output, const std::string& to,
+                    nb::handle data, std::optional<double> max_error, std::vector<std::string> keep) {
   ModelSource source = source_from(model);
   QuantizeOptions options{.to = quantization_named(to), .max_error = max_error, .keep = std::move(keep)};
   const bool is_path = nb::isinstance<nb::str>(data);
@@ -34,14 +34,16 @@ auto quantize_model(nb::handle model, const std::filesystem::path& output, const
   };
   const QuantizeReport report = quantize(std::move(source), output, options);
   std::vector<std::tuple<std::string, std::string, int, double>> layers;
-  for (const QuantizeReport::Layer& layer : report.layers) layers.emplace_back(layer.name, layer.type, layer.bits, layer.error);
+  for (const QuantizeReport::Layer& layer : report.layers)
+    layers.emplace_back(layer.name, layer.type, layer.bits, layer.error);
   return std::tuple(report.bytes_before, report.bytes_after, report.errors, layers);
 }
 
 }  // namespace
 
 void bind_quantize(nb::module_& module) {
-  module.def("quantize", quantize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("quantize", quantize_model, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+             nb::arg());
 }
 
 }  // namespace skewline::python

@@ -160,8 +160,8 @@ std::string SplitReport::to_string() const {
 }
 
 std::string SplitReport::to_json() const {
-  Json json{{"parts", Json::array()}, {"moved", json_of(moved)}, {"cuts", Json::array()},
-            {"rewritten", rewritten}, {"warnings", warnings},    {"sizes", sizes},
+  Json json{{"parts", Json::array()},   {"moved", json_of(moved)},       {"cuts", Json::array()},
+            {"rewritten", rewritten},   {"warnings", warnings},          {"sizes", sizes},
             {"lost_sizes", lost_sizes}, {"stage_seconds", stage_seconds}};
   for (const Part& part : parts) {
     json["parts"].push_back({{"file", part.file},

@@ -25,8 +25,8 @@ std::vector<Value*> carried_inputs(const Node& node) {
 
 Value* result_of(const Node& node) {
   const Node* next = node.output()->sole_user();
-  const bool is_clamped =
-      is_among(node, {"Conv", "Add"}) && next && is_among(*next, {"Relu", "Clip"}) && next->input(0) == node.output();
+  const bool is_clamped = is_among(node, {"Conv", "Add"}) && next && is_among(*next, {"Relu", "Clip"}) &&
+                          next->input(0) == node.output();
   return is_clamped ? next->output() : node.output();
 }
 
@@ -54,8 +54,9 @@ std::vector<HeldValue> held_values(const Graph& graph, const std::vector<Layer>&
   std::unordered_set<const Value*> known;
   for (const Node* node : nodes) {
     const std::vector<Value*> inputs = carried_inputs(*node);
-    const bool carries = !inputs.empty() && wanted_quantized.contains(result_of(*node)) &&
-                         std::ranges::all_of(inputs, [&](const Value* input) { return known.contains(input); });
+    const bool carries =
+        !inputs.empty() && wanted_quantized.contains(result_of(*node)) &&
+        std::ranges::all_of(inputs, [&](const Value* input) { return known.contains(input); });
     if ((!carries && !convolutions.contains(node)) || wanted_exact.contains(result_of(*node))) continue;
     held.push_back({result_of(*node), node, only_moves(*node) ? node->input(0) : nullptr});
     known.insert(held.back().value);

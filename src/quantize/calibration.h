@@ -24,7 +24,9 @@ struct Calibration {
   /// The multiply-adds for all requests.
   std::vector<double> products;
 
-  bool is_smoothed(const Value* value) const { return divisors.contains(value) && !equalized.contains(value); }
+  bool is_smoothed(const Value* value) const {
+    return divisors.contains(value) && !equalized.contains(value);
+  }
   /// Empty if it has none.
   std::span<const float> divisors_of(const Value* value) const;
 };

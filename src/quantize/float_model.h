@@ -5,7 +5,8 @@
 
 namespace skewline::quantizer {
 
-/// The model to be quantized: simplified, without functions, and of an opset that has scales for each channel.
+/// The model to be quantized: simplified, without functions, and of an opset that has scales for each
+/// channel.
 struct FloatModel {
   Module module;
   std::vector<Layer> layers;

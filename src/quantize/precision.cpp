@@ -21,8 +21,9 @@ struct Step {
 };
 
 /// Quantizes each group of neighbouring layers alone, and shares its harm out by the layers' own errors.
-std::vector<Step> rank_steps(const std::vector<int>& least, std::span<const double> own_errors, Writer& writer,
-                             Judge& judge, int64_t requests, const QuantizeOptions::OnProgress& on_progress) {
+std::vector<Step> rank_steps(const std::vector<int>& least, std::span<const double> own_errors,
+                             Writer& writer, Judge& judge, int64_t requests,
+                             const QuantizeOptions::OnProgress& on_progress) {
   constexpr double kTiny = 1e-30;
   std::vector<size_t> layers;
   for (size_t layer = 0; layer < least.size(); ++layer) {
@@ -62,7 +63,8 @@ double Precisions::worst_error() const {
 
 Precisions raise_precisions(const Precisions& least, std::span<const double> own_errors, Writer& writer,
                             Judge& judge, int64_t requests, const QuantizeOptions& options) {
-  const std::vector<Step> steps = rank_steps(least.bits, own_errors, writer, judge, requests, options.on_progress);
+  const std::vector<Step> steps =
+      rank_steps(least.bits, own_errors, writer, judge, requests, options.on_progress);
   // Bisection finds how many steps to take. All of them would leave the float model.
   std::optional<Precisions> best;
   double closest = least.worst_error();
@@ -85,8 +87,9 @@ Precisions raise_precisions(const Precisions& least, std::span<const double> own
   return *best;
 }
 
-Precisions spare_first_layers(const Precisions& least, const std::vector<Layer>& layers, std::span<const double> products,
-                              Writer& writer, Judge& judge, int64_t requests) {
+Precisions spare_first_layers(const Precisions& least, const std::vector<Layer>& layers,
+                              std::span<const double> products, Writer& writer, Judge& judge,
+                              int64_t requests) {
   constexpr double kSmallError = 0.02;
   /// Of the weights. The file then grows by three times this at most.
   constexpr double kMostSpared = 0.015;

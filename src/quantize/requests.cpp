@@ -24,7 +24,8 @@ struct Header {
 void check_input(const Datum& input, const std::string& name) {
   if (input.kind() == Datum::Kind::None) return;
   if (input.kind() != Datum::Kind::Tensor || input.tensor().dtype() == DType::String)
-    fail<InputError>("input '{}' is {}, but calibration takes only tensors of numbers", name, describe(input));
+    fail<InputError>("input '{}' is {}, but calibration takes only tensors of numbers", name,
+                     describe(input));
   if (!is_float(input.tensor().dtype())) return;
   const std::vector<double> numbers = numbers_of(input.tensor()).value();
   if (!std::ranges::all_of(numbers, [](double x) { return std::isfinite(x); }))
@@ -61,7 +62,9 @@ class ArrayRequests {
   /// Arrays with one more axis than the inputs are a stack of requests. Otherwise their first axis counts
   /// examples, if the inputs agree on a batch that divides it.
   void choose_division(const std::vector<Type>& types) {
-    const auto leading = [](const ArrayReader& array) { return array.shape().empty() ? -1 : array.shape()[0]; };
+    const auto leading = [](const ArrayReader& array) {
+      return array.shape().empty() ? -1 : array.shape()[0];
+    };
     const auto batch_of = [](const Type& type) {
       return type.rank() > 0 && type.dim(0).is_constant() ? type.dim(0).value() : 1;
     };
@@ -74,7 +77,8 @@ class ArrayRequests {
       has_examples &= leading(arrays_[index]) == rows && batch_of(types[index]) == batch_;
     }
     for (size_t index = 0; is_stack && index < arrays_.size(); ++index) {
-      if (leading(arrays_[index]) < 0) fail<InputError>("'{}' has no axis that counts requests", names_[index]);
+      if (leading(arrays_[index]) < 0)
+        fail<InputError>("'{}' has no axis that counts requests", names_[index]);
       if (leading(arrays_[index]) != rows)
         fail<InputError>("'{}' holds {} requests, but '{}' holds {}", names_.front(), rows, names_[index],
                          leading(arrays_[index]));
@@ -115,7 +119,8 @@ Requests::Requests(const QuantizeOptions& options, const Signature& signature,
   if (!file_) fail("cannot write {}: {}", output.string(), last_system_error());
   unlink(name.c_str());
 
-  if (const auto* next = std::get_if<QuantizeOptions::NextRequest>(&options.data)) append_all(*next, signature);
+  if (const auto* next = std::get_if<QuantizeOptions::NextRequest>(&options.data))
+    append_all(*next, signature);
   if (const auto* path = std::get_if<std::filesystem::path>(&options.data)) {
     try {
       ArrayRequests arrays(*path, signature);

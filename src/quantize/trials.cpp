@@ -85,7 +85,10 @@ void observe(const Module& model, const std::vector<Value*>& values, const Reque
 }
 
 Judge::Judge(const Module& model, const Requests& requests, Device& device)
-    : model_(model), requests_(requests), device_(device), reference_(compile_for_reference(clone(model), device)) {}
+    : model_(model),
+      requests_(requests),
+      device_(device),
+      reference_(compile_for_reference(clone(model), device)) {}
 
 std::map<std::string, double> Judge::errors_of(const Module& quantized, std::string_view activity,
                                                int64_t count) {

@@ -3,8 +3,8 @@
 #include "backends/backend.h"
 #include "quantize/requests.h"
 
-// Runs models on the calibration data. Each node runs as it is written, so what is measured is the model's own
-// meaning and no runtime's rewrite of it.
+// Runs models on the calibration data. Each node runs as it is written, so what is measured is the model's
+// own meaning and no runtime's rewrite of it.
 namespace skewline::quantizer {
 
 /// Runs the float model on every request, and passes the elements of `values`, in their order. Throws if one
@@ -17,8 +17,8 @@ class Judge {
  public:
   Judge(const Module& model, const Requests& requests, Device& device);
 
-  /// The relative error of each output over the first `count` requests. Outputs that hold no floats count only
-  /// where none does.
+  /// The relative error of each output over the first `count` requests. Outputs that hold no floats count
+  /// only where none does.
   std::map<std::string, double> errors_of(const Module& quantized, std::string_view activity, int64_t count);
 
  private:

@@ -30,8 +30,9 @@ void factor_rows(float* matrix, int64_t size, int64_t first, int64_t end) {
   }
 }
 
-/// Turns the upper triangle of a matrix with a unit diagonal into its Cholesky factor, a panel's width of rows
-/// at a time. The finished rows are also kept in panels, from which `gemm` takes their share of the next.
+/// Turns the upper triangle of a matrix with a unit diagonal into its Cholesky factor, a panel's width of
+/// rows at a time. The finished rows are also kept in panels, from which `gemm` takes their share of the
+/// next.
 void cholesky(float* matrix, int64_t size) {
   const int64_t width = cpu::panel_width();
   const Buffer panels(size * round_up(size, width) * sizeof(float));
@@ -43,8 +44,8 @@ void cholesky(float* matrix, int64_t size) {
     if (first > 0) cpu::transpose_matrix(matrix + first, size, first, rows, turned.data(), first);
     for (int64_t column = first; first > 0 && column < size; column += width) {
       const int64_t columns = std::min(width, size - column);
-      cpu::gemm({turned.data(), first, panels.as<float>() + column * size, product.data(), width, rows, columns,
-                 first});
+      cpu::gemm({turned.data(), first, panels.as<float>() + column * size, product.data(), width, rows,
+                 columns, first});
       for (int64_t i = 0; i < rows; ++i) {
         for (int64_t j = 0; j < columns; ++j) strip[i * size + column + j] -= product[i * width + j];
       }
@@ -63,8 +64,10 @@ void sort_within_runs(Feedback& feedback, FunctionRef<float(int64_t)> power_of) 
   const std::vector<int64_t> unsorted = std::exchange(feedback.order, {});
   std::vector<std::vector<int64_t>> blocks;
   for (const Feedback::Run& run : std::exchange(feedback.runs, {}))
-    std::ranges::stable_sort(blocks.emplace_back(unsorted.begin() + run.begin, unsorted.begin() + run.end), {}, power_of);
-  std::ranges::stable_sort(blocks, {}, [&](const std::vector<int64_t>& block) { return power_of(block.back()); });
+    std::ranges::stable_sort(blocks.emplace_back(unsorted.begin() + run.begin, unsorted.begin() + run.end),
+                             {}, power_of);
+  std::ranges::stable_sort(blocks, {},
+                           [&](const std::vector<int64_t>& block) { return power_of(block.back()); });
   for (const std::vector<int64_t>& block : blocks) {
     feedback.runs.push_back({std::ssize(feedback.order), std::ssize(feedback.order) + std::ssize(block)});
     feedback.order.insert(feedback.order.end(), block.begin(), block.end());
@@ -75,7 +78,8 @@ void sort_within_runs(Feedback& feedback, FunctionRef<float(int64_t)> power_of) 
 
 Feedback::Feedback(int64_t size) : order(size), costs(size, 1), powers(size, 1) {
   std::iota(order.begin(), order.end(), 0);
-  for (int64_t first = 0; first < size; first += kBlockSize) runs.push_back({first, std::min(first + kBlockSize, size)});
+  for (int64_t first = 0; first < size; first += kBlockSize)
+    runs.push_back({first, std::min(first + kBlockSize, size)});
 }
 
 Feedback::Feedback(std::span<const float> moments, int64_t size, bool keeps_blocks) : Feedback(size) {

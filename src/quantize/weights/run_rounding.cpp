@@ -120,7 +120,8 @@ void choose_grid(const RunRounding& run, int64_t channel) {
   });
 }
 
-/// Few weights lie much nearer to some grids than to others. Each candidate moves the largest by 2/3 of a step.
+/// Few weights lie much nearer to some grids than to others. Each candidate moves the largest by 2/3 of a
+/// step.
 void choose_scale(const RunRounding& run, int64_t channel) {
   choose(run, channel, [&](Attempt& attempt, size_t i, size_t j) HWY_ATTR {
     const float growth = (static_cast<float>(i * kInsets.size() + j) - 1) * 2 / 3 / run.most_code;
