@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "backends/cpu/program/regions.h"
 #include "backends/cpu/program/specialization.h"
 #include "compiler/compile.h"
 #include "timing.h"
@@ -22,21 +23,26 @@ Times measure(const char* path, bool shares_plans) {
   Times times;
   std::optional<Prepared> prepared;
   Module lowered;
+  cpu::Region region{};
   std::optional<cpu::KernelSequence> sequence;
   const auto inputs_of = [&](int64_t length) {
     const Signature& signature = prepared->signature;
-    return signature.bind(sample_inputs(signature, signature.typical_sizes({{"seq", length}}), 0));
+    const Feed feed = sample_inputs(signature, signature.typical_sizes({{"seq", length}}), 0);
+    std::vector<Tensor> tensors;
+    for (const Value* input : region.inputs) tensors.push_back(feed.at(input->name).tensor());
+    return tensors;
   };
   times.start = seconds_of([&] {
     prepared = prepare(path);
     lowered = compile(prepared->module, BackendChoice::Native, CostModel({}));
-    sequence.emplace(*lowered.graph, WeightStore(), device.pool());
+    region = cpu::cut_into_regions(*lowered.graph).front();
+    sequence.emplace(region, WeightStore(), device.pool());
     for (int index = 0; !shares_plans && index < std::ssize(sequence->instructions); ++index)
       sequence->instructions[index].routine = index;
     cpu::Specialization(*sequence, inputs_of(kShapes), device).run(inputs_of(kShapes));
   });
   for (int length = 1; length <= kShapes; ++length) {
-    const std::vector<Datum> inputs = inputs_of(length);
+    const std::vector<Tensor> inputs = inputs_of(length);
     std::optional<cpu::Specialization> specialization;
     times.new_shape += seconds_of([&] { specialization.emplace(*sequence, inputs, device); }) / kShapes;
     times.run += seconds_of([&] { specialization->run(inputs); }) / kShapes;

@@ -141,18 +141,18 @@ class Ancestry {
       return std::ranges::all_of(value->uses(), [&](const Use& use) { return going.contains(use.node); });
     };
     std::unordered_set<const Value*> constants;
+    size_t bytes = 0;
     for (size_t index = nodes_.size(); index-- > 0;) {
       const Node* node = nodes_[index];
       if (node != &root_ && !std::ranges::all_of(node->outputs(), goes)) continue;
       going.insert(node);
       for (const Value* operand : node->operands()) {
-        if (operand->is_constant() && operand->sparse_form.empty() && goes(operand))
-          constants.insert(operand);
+        if (operand->is_constant() && operand->sparse_form.empty() && goes(operand) &&
+            constants.insert(operand).second)
+          bytes += stored_size(operand->tensor);
       }
     }
-    size_t bytes = going.size() * kNodeBytes;
-    for (const Value* constant : constants) bytes += stored_size(constant->tensor);
-    return going.size() > 1 ? bytes : 0;
+    return going.size() > 1 ? bytes + going.size() * kNodeBytes : 0;
   }
 
   /// No tensor if some node fails.
