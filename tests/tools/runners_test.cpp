@@ -41,7 +41,8 @@ TEST_F(Runners, MayGiveViewsOfABufferThatTheyWriteAgain) {
     return Feed{{"t", Tensor::view(DType::Float32, {1}, &buffer)}};
   });
   std::vector<std::future<Results>> pending;
-  for (float number = -1; number < 2; number += 0.125F) pending.push_back(session.submit(request(number)));
+  for (int eighths = -8; eighths < 16; ++eighths)
+    pending.push_back(session.submit(request(static_cast<float>(eighths) / 8)));
   for (float number = -1; std::future<Results>& results : pending) {
     EXPECT_EQ(only_number(results.get().front()), -std::tanh(std::abs(number)));
     number += 0.125F;
