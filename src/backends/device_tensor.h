@@ -13,6 +13,8 @@ class DeviceTensor {
 
   /// Copies it to the host. Any thread may ask, also while the device computes.
   virtual Tensor download() const = 0;
+  /// Something of its type and shape, whose elements must not be read.
+  virtual const Tensor& outline() const = 0;
 
   /// The handle keeps the tensor alive. It has no element type, so that nothing takes it for data.
   static Datum handle_on(const std::shared_ptr<const DeviceTensor>& tensor) {

@@ -17,8 +17,10 @@ struct Tensor::Storage {
   const MappedFile* file = nullptr;
   std::vector<std::string> strings;
 
-  // The two things that are made on first use.
+  // The things that are made on first use.
   std::mutex mutex;
+  std::shared_ptr<const ForeignElements> source;
+  std::atomic<bool> is_lazy{false};
   std::function<Tensor()> recipe;
   std::atomic<int> recipe_steps{0};
   Buffer aligned_copy;
@@ -82,6 +84,16 @@ std::span<const std::byte> Tensor::bytes() const {
       storage_->recipe_steps = 0;
     }
   }
+  if (storage_->is_lazy) {
+    const std::scoped_lock lock(storage_->mutex);
+    if (storage_->is_lazy) {
+      storage_->allocation = Buffer(byte_size());
+      storage_->source->copy_to({storage_->allocation.data(), byte_size()});
+      storage_->data = storage_->allocation.data();
+      storage_->source.reset();
+      storage_->is_lazy = false;
+    }
+  }
   return {storage_->data, byte_size()};
 }
 
@@ -103,6 +115,7 @@ const std::vector<std::string>& Tensor::strings() const {
 }
 
 std::span<std::byte> Tensor::mutable_bytes() {
+  if (storage_ && storage_->is_lazy) bytes();
   if (!storage_ || !storage_->allocation.data()) fail("the tensor is a view, and cannot be written");
   return {storage_->allocation.data(), byte_size()};
 }
@@ -115,6 +128,8 @@ Tensor Tensor::reshaped(Sizes shape) const {
 
 Tensor Tensor::clone() const {
   if (dtype_ == DType::String) return of_strings(shape_, strings());
+  if (auto source = TensorStorage::lazy_source(*this))
+    return TensorStorage::lazy(dtype_, shape_, std::move(source));
   Tensor copy(dtype_, shape_);
   std::ranges::copy(bytes(), copy.mutable_bytes().begin());
   return copy;
@@ -149,6 +164,19 @@ Tensor TensorStorage::deferred(DType dtype, Sizes shape, std::function<Tensor()>
   return tensor;
 }
 
+Tensor TensorStorage::lazy(DType dtype, Sizes shape, std::shared_ptr<const ForeignElements> source) {
+  Tensor tensor(dtype, std::move(shape), std::make_shared<Tensor::Storage>());
+  tensor.storage_->source = std::move(source);
+  tensor.storage_->is_lazy = true;
+  return tensor;
+}
+
+std::shared_ptr<const ForeignElements> TensorStorage::lazy_source(const Tensor& tensor) {
+  if (!tensor || !tensor.storage_->is_lazy) return nullptr;
+  const std::scoped_lock lock(tensor.storage_->mutex);
+  return tensor.storage_->source;
+}
+
 int TensorStorage::recipe_steps(const Tensor& tensor) { return tensor.storage_->recipe_steps; }
 
 Tensor TensorStorage::transient(const Tensor& tensor) {
@@ -181,7 +209,8 @@ Tensor TensorStorage::borrowing(DType dtype, Sizes shape, Buffer buffer,
 }
 
 bool TensorStorage::is_exclusive(const Tensor& tensor) {
-  return tensor.storage_.use_count() == 1 && tensor.storage_->allocation.data() != nullptr;
+  return tensor.storage_.use_count() == 1 &&
+         (tensor.storage_->is_lazy || tensor.storage_->allocation.data() != nullptr);
 }
 
 }  // namespace skewline

@@ -16,6 +16,15 @@ int64_t element_count(std::span<const int64_t> shape);
 
 size_t byte_count(DType dtype, int64_t elements);
 
+/// Elements that never change, and that lie where or as their maker wants them: on a device, or in pages.
+class ForeignElements {
+ public:
+  virtual ~ForeignElements() = default;
+
+  /// Writes them densely. Any thread may ask.
+  virtual void copy_to(std::span<std::byte> elements) const = 0;
+};
+
 /// Where a tensor's elements live: the side of Tensor that is not public.
 class TensorStorage {
  public:
@@ -28,6 +37,13 @@ class TensorStorage {
   /// Elements that `recipe` computes when somebody needs them. `steps` counts the recipes that this runs,
   /// itself included.
   static Tensor deferred(DType dtype, Sizes shape, std::function<Tensor()> recipe, int steps = 1);
+
+  /// It is as if it had allocated its elements, but copies them only when they are first read or written. So
+  /// a result that is handed back unread costs nothing. Its clones put that off too.
+  static Tensor lazy(DType dtype, Sizes shape, std::shared_ptr<const ForeignElements> source);
+
+  /// Null unless the tensor is lazy, and has not been read.
+  static std::shared_ptr<const ForeignElements> lazy_source(const Tensor& tensor);
 
   /// 0 unless the tensor is still a recipe.
   static int recipe_steps(const Tensor& tensor);

@@ -38,6 +38,11 @@ struct AttentionSlot {
 /// What follows the last sequence is ignored, so the table's shape need not change as the sequences grow.
 inline constexpr std::string_view kCachedAttention = "skewline.CachedAttention";
 
+/// Attention to the keys and values of a past and of new tokens, which it also gives joined. Its inputs and
+/// results are those of GroupQueryAttention, without the lengths. Only the bias hides a key. With
+/// `spares_blind`, a query whose weights are not numbers gets zeros.
+inline constexpr std::string_view kJoinedAttention = "skewline.JoinedAttention";
+
 /// A page holds the keys and values of so many consecutive positions.
 inline constexpr int64_t kPagePositions = 32;
 

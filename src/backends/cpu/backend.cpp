@@ -1,6 +1,7 @@
 #include "backends/backend.h"
 
 #include "backends/cpu/blocked/block_rules.h"
+#include "backends/cpu/decoding/cache_rules.h"
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/lower/fusion.h"
 #include "backends/cpu/lower/lowering.h"
@@ -107,7 +108,8 @@ class CpuBackend final : public Backend {
     apply_rules(module, concatenate({block_rules(), quantized_group_rules()}), options);
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module,
-                concatenate({activation_rules(), swish_rules(), normalization_rules(), one_hot_rules()}),
+                concatenate({activation_rules(), swish_rules(), normalization_rules(), one_hot_rules(),
+                             cache_rules()}),
                 options);
     apply_rules(module,
                 concatenate({quantized_layout_rules(), layout_rules(), idle_rules(), folding_rules(),

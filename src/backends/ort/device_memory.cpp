@@ -99,7 +99,7 @@ class ProviderMemory::Resident final : public DeviceTensor {
   }
 
   const Ort::Value& value() const { return value_; }
-  const Tensor& outline() const { return outline_; }
+  const Tensor& outline() const override { return outline_; }
 
   static const Resident* of(const Datum& datum) { return dynamic_cast<const Resident*>(behind(datum)); }
 

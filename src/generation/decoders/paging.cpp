@@ -4,9 +4,9 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/blocked/block_rules.h"
+#include "backends/cpu/decoding/joined_attention.h"
 #include "backends/cpu/decoding/page_store.h"
 #include "compiler/compile.h"
-#include "generation/decoders/joined_attention.h"
 #include "ir/copy.h"
 #include "ops/infer.h"
 #include "rewrite/driver.h"
@@ -16,6 +16,13 @@ namespace {
 
 Role role_of_value(const Value* value) {
   return value && !value->producer() && !value->is_constant() ? role_of(value->name) : Role::Unknown;
+}
+
+/// Exporters compute a mask in too many ways to be understood, so the architecture must vouch for it.
+bool masks_only_the_future(const ModelFolder& folder) {
+  constexpr std::array kCausal{"gpt2",  "gpt_neox", "llama", "mistral", "qwen2",
+                               "qwen3", "gemma",    "phi",   "olmo"};
+  return !folder.has_window && std::ranges::count(kCausal, folder.architecture) > 0;
 }
 
 /// Puts its own layer of a cache behind each attention.
@@ -47,8 +54,10 @@ class Pager {
     return Rule("page-joined-attention", "")
         .on({"MatMul"})
         .replace([this](Node& node, Builder& b) -> Replacement {
-          const std::optional<JoinedAttention> found = JoinedAttention::ending_at(node);
-          if (!found) return {};
+          const auto found = cpu::JoinedAttention::ending_at(node);
+          if (!found || role_of_value(found->key_concat->input(0)) != Role::Past ||
+              role_of_value(found->value_concat->input(0)) != Role::Past)
+            return {};
           const auto by_token = [&](Value* x, int64_t heads) {
             return b.reshape(b.transpose(b.reshape(x, {1, heads, -1, found->width}), {0, 2, 1, 3}),
                              {1, -1, heads * found->width});

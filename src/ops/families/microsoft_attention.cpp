@@ -131,6 +131,28 @@ void infer_cached(const OpView& op, std::span<Facts> out) {
 
 Dim cached_flops(const OpView& op, const Facts&) { return cached_heads(op).flops(); }
 
+Heads joined_heads(const OpView& op) {
+  const int64_t count = required_size(op, "num_heads");
+  const int64_t shared = required_size(op, "kv_num_heads");
+  const Shape query = shape_of(op, kQuery, "query", 3);
+  const Dim width = head_width(query[2], count);
+  const Dim past = past_length(op);
+  for (const Slot slot : {kKey, kValue})
+    require_shape(op, slot, "new tokens", {query[0], query[1], width * shared});
+  for (const Slot slot : {kPastKey, kPastValue})
+    require_shape(op, slot, "past", {query[0], shared, past, width});
+  return {query[0], count, query[1], past + query[1], width, width};
+}
+
+void infer_joined(const OpView& op, std::span<Facts> out) {
+  const Heads heads = joined_heads(op);
+  const Type present{DType::Float32,
+                     Shape{heads.batch, required_size(op, "kv_num_heads"), heads.keys, heads.key_width}};
+  give_results({{DType::Float32, heads.result()}, present, present}, out);
+}
+
+Dim joined_flops(const OpView& op, const Facts&) { return joined_heads(op).flops(); }
+
 }  // namespace grouped
 
 namespace multiple {
@@ -241,6 +263,7 @@ std::vector<OpInfo> microsoft_attention_ops() {
   };
   for (OpInfo& info : ops) info.domain = kMicrosoftDomain;
   ops.push_back({.type = kCachedAttention, .infer = grouped::infer_cached, .flops = grouped::cached_flops});
+  ops.push_back({.type = kJoinedAttention, .infer = grouped::infer_joined, .flops = grouped::joined_flops});
   return ops;
 }
 

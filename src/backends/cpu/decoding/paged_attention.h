@@ -1,15 +1,38 @@
 #pragma once
 
+#include <array>
+
 #include "backends/cpu/decoding/attention_tiles.h"
-#include "backends/cpu/kernels/kernel.h"
+#include "device/device.h"
+#include "ir/graph.h"
 
 namespace skewline::cpu {
 
-/// The causal attention of GroupQueryAttention and of `kCachedAttention`, over keys and values in pages.
+/// The attention of GroupQueryAttention, `kCachedAttention` and `kJoinedAttention`, over keys and values in
+/// pages.
 class PagedAttention {
  public:
-  /// Throws if the shapes do not fit.
-  PagedAttention(const Node& node, const Shapes& shapes);
+  /// Each is by `AttentionSlot`.
+  using InputSizes = std::array<Sizes, AttentionSlot::kCount>;
+  struct Operands {
+    /// Null if omitted. Only the cosines and sines may be unaligned.
+    std::array<const void*, AttentionSlot::kCount> inputs;
+    float* result;
+    Device& device;
+
+    const float* floats(size_t slot) const { return static_cast<const float*>(inputs[slot]); }
+  };
+  /// The inputs that it reads.
+  static constexpr std::array kRead{
+      AttentionSlot::kQuery,   AttentionSlot::kKey,       AttentionSlot::kValue,
+      AttentionSlot::kCosines, AttentionSlot::kSines,     AttentionSlot::kBias,
+      AttentionSlot::kSinks,   AttentionSlot::kQueryNorm, AttentionSlot::kKeyNorm};
+  static bool is_table(size_t slot) {
+    return slot == AttentionSlot::kCosines || slot == AttentionSlot::kSines;
+  }
+
+  /// Inference has accepted the sizes. Throws if those that it does not look at do not fit.
+  PagedAttention(const Node& node, const InputSizes& sizes);
 
   struct Sequence {
     /// Its new tokens, among all those of the node.
@@ -22,31 +45,32 @@ class PagedAttention {
 
   const PageLayout& layout() const { return layout_; }
 
-  /// Writes one head of a token's key as it is cached. `place` is the position that it is rotated for.
-  void read_key(const Frame& frame, int64_t token, int64_t head, int64_t place, float* key) const;
-  const float* value_of(const Frame& frame, int64_t token, int64_t head) const;
-
   /// Appends the new keys and values to the pages, and computes the result. `places` has one for each token.
-  void run(const Frame& frame, std::span<const Sequence> sequences, std::span<const int64_t> places) const;
+  void run(const Operands& operands, std::span<const Sequence> sequences,
+           std::span<const int64_t> places) const;
 
  private:
   struct Block;
   struct Projection {
-    Slot slot;
+    size_t slot;
     int64_t offset;
     int64_t stride;
-    Slot norm = kNoSlot;
-    float epsilon = 0;
+  };
+  struct Norm {
+    size_t slot;
+    float epsilon;
   };
 
-  void read_head(const Frame& frame, const Projection& from, int64_t token, int64_t head, int64_t place,
+  const float* head_of(const Operands& operands, const Projection& from, int64_t token, int64_t head) const;
+  /// `place` is the position that it is rotated for.
+  void read_head(const Operands& operands, const float* head, const Norm& norm, int64_t place,
                  float* out) const;
-  void append(const Frame& frame, const Sequence& sequence, std::span<const int64_t> places) const;
-  Sight sight_of(const Frame& frame, const Block& block, int64_t row) const;
-  void read_queries(const Frame& frame, const Block& block, std::span<const int64_t> places,
+  void append(const Operands& operands, const Sequence& sequence, std::span<const int64_t> places) const;
+  Sight sight_of(const Operands& operands, const Block& block, int64_t row) const;
+  void read_queries(const Operands& operands, const Block& block, std::span<const int64_t> places,
                     float* queries) const;
-  void start_totals(const Frame& frame, const Block& block, float* totals) const;
-  void write_result(const Frame& frame, const Block& block, const float* totals) const;
+  void start_totals(const Operands& operands, const Block& block, float* totals) const;
+  void write_result(const Operands& operands, const Block& block, const float* totals) const;
 
   int64_t heads_;
   PageLayout layout_;
@@ -55,20 +79,20 @@ class PagedAttention {
   Projection query_{};
   Projection key_{};
   Projection value_{};
+  Norm query_norm_{};
+  Norm key_norm_{};
   float scale_;
   float softcap_;
   int64_t window_;
+  bool is_causal_;
   bool is_smooth_;
-  Slot sinks_;
-  Slot result_;
+  bool spares_blind_;
 
-  Slot cosines_ = kNoSlot;
-  Slot sines_ = kNoSlot;
-  /// The positions and the pairs of elements that those tables cover.
-  Sizes rotations_{0, 0};
+  /// The positions and the pairs of elements that the cosines and sines cover. Empty if nothing is rotated.
+  Sizes rotations_;
   bool is_interleaved_;
 
-  Slot bias_;
+  /// The last is the number of keys that it covers.
   Sizes bias_strides_;
 };
 

@@ -7,8 +7,8 @@
 #include "device/device.h"
 #include "ir/graph.h"
 
-// Some nodes learn the sizes of their results only as they compute them. They allocate those themselves, and
-// run between two regions.
+// Some nodes learn the sizes of their results only as they compute them, or have new ones in each request.
+// They allocate those themselves, and run between two regions.
 namespace skewline::cpu {
 
 struct DynamicKernel {
@@ -17,7 +17,12 @@ struct DynamicKernel {
   /// An omitted input is no tensor, and a result that is not used need not be one. Nothing has checked the
   /// shapes of the inputs.
   std::vector<Tensor> (*run)(const Node& node, std::span<const Tensor> inputs, Device& device);
+  std::string_view domain{};
 };
+
+/// Infers the results from the shapes of the inputs, and the elements of those that decide a shape. Throws if
+/// they do not fit.
+std::vector<Facts> infer_from_tensors(const Node& node, std::span<const Tensor> inputs);
 
 std::vector<DynamicKernel> all_dynamic_kernels();
 

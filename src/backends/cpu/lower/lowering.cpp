@@ -124,7 +124,9 @@ bool can_lower(const Node& node) {
 
 std::vector<std::string> native_operators() {
   std::vector<std::string> types{"Gemm", "If", "Loop", "Scan"};
-  for (const DynamicKernel& kernel : all_dynamic_kernels()) types.emplace_back(kernel.type);
+  for (const DynamicKernel& kernel : all_dynamic_kernels()) {
+    if (kernel.domain.empty() && !kernel.type.starts_with(kInternalPrefix)) types.emplace_back(kernel.type);
+  }
   for (const Lowering& lowering : all_lowerings()) {
     if (lowering.domain.empty()) types.insert(types.end(), lowering.types.begin(), lowering.types.end());
   }

@@ -1,14 +1,12 @@
-#include "generation/decoders/joined_attention.h"
+#include "backends/cpu/decoding/joined_attention.h"
 
 #include <cmath>
 
 #include "ir/elements.h"
 #include "ops/axes.h"
 
-namespace skewline::generation {
-namespace {
+namespace skewline::cpu {
 
-/// If `value` is another one times or over a constant, gives that one and multiplies `scale`.
 Value* unscaled(const Value* value, double& scale) {
   const Node* node = value->producer();
   if (!node || (!node->is("Mul") && !node->is("Div"))) return nullptr;
@@ -19,6 +17,15 @@ Value* unscaled(const Value* value, double& scale) {
     }
   }
   return nullptr;
+}
+
+namespace {
+
+bool transposes_matrices(const Node& node) {
+  Ints swapped = axes_between(0, node.output()->rank());
+  if (swapped.size() < 2) return false;
+  std::swap(swapped.back(), swapped.end()[-2]);
+  return permutation_of(OpView(node)) == swapped;
 }
 
 /// Keys or values on their way from the cache to a product.
@@ -32,18 +39,15 @@ struct CacheRead {
         continue;
       }
       if (node->is("Transpose")) {
-        Ints swapped = axes_between(0, value->rank());
-        if (swapped.size() < 2) return;
-        std::swap(swapped.back(), swapped.end()[-2]);
-        if (permutation_of(OpView(*node)) != swapped) return;
+        if (!transposes_matrices(*node)) return;
         is_transposed = !is_transposed;
       } else if (node->is("Expand")) {
         // Each head is repeated for its neighbours, on an axis after that of the heads.
         if (node->input(0)->rank() != 5 || node->input(0)->dim(2) != 1) return;
       } else if (!has_trait(*node, Trait::View)) {
         const Value* past = node->input(0);
-        if (node->is("Concat") && node->inputs().size() == 2 && !past->producer() &&
-            role_of(past->name) == Role::Past && resolve_axis(node->attributes.integer("axis", 0), 4) == 2)
+        if (node->is("Concat") && node->inputs().size() == 2 && !past->producer() && !past->is_constant() &&
+            past->rank() == 4 && resolve_axis(node->attributes.integer("axis", 0), 4) == 2)
           concat = node;
         return;
       }
@@ -75,7 +79,7 @@ const Node* first_product(const Value* scores, double& scale, int depth = 0) {
   return nullptr;
 }
 
-/// PyTorch makes zeros of a row that sees nothing, and under a causal mask there is none.
+/// PyTorch makes zeros of a row that sees nothing, which a causal mask never has.
 const Node* softmax_behind(const Value* weights) {
   if (const Node* guard = weights->producer("Where")) {
     const Node* test = guard->input(0)->producer("IsNaN");
@@ -106,8 +110,9 @@ std::optional<JoinedAttention> JoinedAttention::ending_at(const Node& product) {
   const int rank = query->rank();
   if ((rank != 3 && rank != 4) || (product.output()->rank() != 3 && product.output()->rank() != 4) ||
       !past.has_shape_of(*values.concat->input(0)) || query->dim(-1) != past.dim(3) ||
-      !query->dim(-3).is_constant() || past.dim(1) == 0 ||
-      query->dim(-3).value() % past.dim(1).value() != 0 || !std::isnormal(static_cast<float>(scale)))
+      !query->dim(-3).is_constant() || !past.dim(1).is_constant() || !past.dim(3).is_constant() ||
+      past.dim(1) == 0 || query->dim(-3).value() % past.dim(1).value() != 0 ||
+      !std::isnormal(static_cast<float>(scale)))
     return std::nullopt;
   return JoinedAttention{query,
                          keys.concat->input(1),
@@ -115,13 +120,11 @@ std::optional<JoinedAttention> JoinedAttention::ending_at(const Node& product) {
                          query->dim(-3).value(),
                          past.dim(1).value(),
                          past.dim(3).value(),
-                         static_cast<float>(scale)};
+                         static_cast<float>(scale),
+                         keys.concat,
+                         values.concat,
+                         scores,
+                         softmax};
 }
 
-bool masks_only_the_future(const ModelFolder& folder) {
-  constexpr std::array kCausal{"gpt2",  "gpt_neox", "llama", "mistral", "qwen2",
-                               "qwen3", "gemma",    "phi",   "olmo"};
-  return !folder.has_window && std::ranges::count(kCausal, folder.architecture) > 0;
-}
-
-}  // namespace skewline::generation
+}  // namespace skewline::cpu

@@ -2,15 +2,16 @@
 
 #include <optional>
 
-#include "generation/decoders/ports.h"
+#include "ir/graph.h"
 
-namespace skewline::generation {
+namespace skewline::cpu {
 
 /// Attention as Optimum exports it, in plain operators:
 ///
 ///     Softmax(mask(scale * query x Concat(past keys, key)^T)) x Concat(past values, value)
 struct JoinedAttention {
-  /// Recognizes one by its last MatMul, in a simplified graph. The mask is taken to hide only the future.
+  /// Recognizes one by its last MatMul, in a simplified graph. The pasts are inputs of the model. The mask is
+  /// not looked into.
   static std::optional<JoinedAttention> ending_at(const Node& product);
 
   /// Those of the new tokens, each with the elements of [heads, tokens, width].
@@ -22,9 +23,14 @@ struct JoinedAttention {
   int64_t shared_heads;
   int64_t width;
   float scale;
+  const Node* key_concat;
+  const Node* value_concat;
+  /// The product of the queries and the keys.
+  const Node* scores;
+  const Node* softmax;
 };
 
-/// Exporters compute a mask in too many ways to be understood, so the architecture must vouch for it.
-bool masks_only_the_future(const ModelFolder& folder);
+/// If `value` is another one times or over a constant, gives that one and multiplies `scale`.
+Value* unscaled(const Value* value, double& scale);
 
-}  // namespace skewline::generation
+}  // namespace skewline::cpu
