@@ -138,7 +138,9 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
   run("renumber-stages", renumber_stages);
   run("anchor-states", anchor_states, carries);
   files.release_pages();
-  return {std::move(module), std::move(*signature), std::move(carries), files, dump};
+  std::vector<size_t> states;
+  std::ranges::transform(carries, std::back_inserter(states), &Carry::output);
+  return {std::move(module), std::move(*signature), std::move(carries), files, dump, {}, std::move(states)};
 }
 
 void simplify_for_running(Module& module) {

@@ -34,6 +34,8 @@ struct Prepared {
   PassDump* dump = nullptr;
   /// Every plan of the model takes its packed weights from here.
   WeightStore weights{};
+  /// The outputs that are there to be the next request's inputs, and so stay on their devices.
+  std::vector<size_t> state_outputs{};
 };
 
 /// `carry` leads from the names of outputs to those of inputs. The parts that have `runners` are sealed.

@@ -71,6 +71,7 @@ Mapping map_onto(const Prepared& prepared, DeviceLayout layout, BackendChoice ch
   Mapping mapping{.module = {},
                   .layout = std::move(layout),
                   .carries = prepared.carries,
+                  .state_outputs = prepared.state_outputs,
                   .sizes = sizes,
                   .files = prepared.files,
                   .weights = prepared.weights,

@@ -35,6 +35,8 @@ struct Mapping {
   std::vector<Carry> carries{};
   /// For each carry, its input as callers know it.
   std::vector<Port> state_ports{};
+  /// As in `Prepared`.
+  std::vector<size_t> state_outputs{};
   /// What the costs were estimated for.
   NamedSizes sizes{};
   /// Why it has these stages, replicas and threads.

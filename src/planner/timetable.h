@@ -29,6 +29,8 @@ struct Transfer {
   /// For an upload: the call that reads it first, and as which input.
   size_t call = 0;
   size_t port = 0;
+  /// For a download: it is put off until somebody reads the value, and the device takes that back as it is.
+  bool is_lazy = false;
 };
 
 /// A thread that runs steps, one at a time.

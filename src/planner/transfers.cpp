@@ -6,6 +6,11 @@
 
 namespace skewline {
 
+Transfers::Transfers(const Mapping& mapping, SlotAssigner& slots) : mapping_(mapping), slots_(slots) {
+  const std::vector<Value*> outputs = mapping.graph().outputs();
+  for (const size_t output : mapping.state_outputs) states_.insert(outputs[output]);
+}
+
 bool Transfers::is_read_elsewhere(const Value& value, size_t device) const {
   return std::ranges::any_of(value.uses(), [&](const Use& use) {
     const Node& reader = *mapping_.graph().holder_of(use.node);
@@ -26,7 +31,8 @@ void Transfers::move_to_device(Step& step) {
       size_t& slot = call.outputs[port++];
       const size_t on_host = std::exchange(slot, slots_.add());
       device_slots_[{device, on_host}] = slot;
-      if (is_read_elsewhere(*output, device)) step.downloads.push_back({slot, on_host});
+      if (is_read_elsewhere(*output, device))
+        step.downloads.push_back({.from = slot, .to = on_host, .is_lazy = states_.contains(output)});
     }
   }
 }

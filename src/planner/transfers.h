@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_set>
 
 #include "planner/mapping.h"
 #include "planner/slots.h"
@@ -11,7 +12,7 @@ namespace skewline {
 /// goes to such a device once, and comes back only if the caller or another device reads it.
 class Transfers {
  public:
-  Transfers(const Mapping& mapping, SlotAssigner& slots) : mapping_(mapping), slots_(slots) {}
+  Transfers(const Mapping& mapping, SlotAssigner& slots);
 
   /// Turns the calls of a compute step from the host's slots to those on its device, and gives the step the
   /// uploads and downloads that this needs. Steps must come in order.
@@ -22,6 +23,7 @@ class Transfers {
 
   const Mapping& mapping_;
   SlotAssigner& slots_;
+  std::unordered_set<const Value*> states_;
   /// By device, and the value's slot on the host.
   std::map<std::pair<size_t, size_t>, size_t> device_slots_;
 };

@@ -6,6 +6,7 @@
 #include "backends/device_tensor.h"
 #include "base/fail.h"
 #include "device/supervision.h"
+#include "runtime/device_state.h"
 
 namespace skewline {
 namespace {
@@ -27,10 +28,6 @@ class Profiling {
  private:
   Device& device_;
 };
-
-void download_all(const std::vector<Transfer>& downloads, Values& values) {
-  for (const Transfer& transfer : downloads) values[transfer.to] = download(values[transfer.from]);
-}
 
 void accumulate(const Tensor& next, Tensor& home) {
   if (next.byte_size() != home.byte_size()) fail("the gradient of a weight does not have its shape");
@@ -116,7 +113,7 @@ void Executable::run(size_t replica, size_t index, int64_t iteration, Iteration&
     if (step.kind == Kind::Upload) {
       request.attempt([&] { upload(replica, step.prepares, step.uploads, values); });
     } else if (step.kind == Kind::Download) {
-      request.attempt([&] { download_all(step.downloads, values); });
+      request.attempt([&] { download_all(replica, step, values); });
     } else if (step.kind == Kind::Send) {
       send(step.routes[replica], request);
       ++unanswered_;
@@ -152,8 +149,26 @@ Datum Executable::take_value(size_t slot, Values& values) const {
 }
 
 void Executable::upload(size_t replica, size_t reader, const std::vector<Transfer>& uploads, Values& values) {
-  for (const auto& [from, to, call, port] : uploads)
-    values[to] = programs_.resident(replica, reader, call).upload(port, value_at(from, values));
+  for (const Transfer& transfer : uploads) {
+    const Datum& value = value_at(transfer.from, values);
+    const std::optional<Datum> kept =
+        still_on_device(value, provider_of(replica, plan_.timetable.steps[reader]));
+    values[transfer.to] =
+        kept ? *kept : programs_.resident(replica, reader, transfer.call).upload(transfer.port, value);
+  }
+}
+
+void Executable::download_all(size_t replica, const Step& step, Values& values) const {
+  for (const Transfer& transfer : step.downloads) {
+    const Datum& value = values[transfer.from];
+    values[transfer.to] =
+        transfer.is_lazy ? download_lazily(value, provider_of(replica, step)) : download(value);
+  }
+}
+
+const Provider& Executable::provider_of(size_t replica, const Step& step) const {
+  const DeviceLayout& layout = plan_.mapping.layout;
+  return layout.devices[layout.device_of(replica, step.stage)].provider.value();
 }
 
 void Executable::compute(size_t replica, size_t index, int64_t iteration, Iteration& requests) {
@@ -187,7 +202,7 @@ void Executable::compute(size_t replica, size_t index, int64_t iteration, Iterat
         observer->observe(step.stage, *call.nodes[time.node], time.seconds * device.spec().threads);
     });
   }
-  for_each_request([&](Values& values) { download_all(step.downloads, values); });
+  for_each_request([&](Values& values) { download_all(replica, step, values); });
   if (step.ends_stage) for_each_request([&](Values&) { plan_.mapping.files.require_intact(); });
   for (const size_t carry : step.writes_states) {
     for_each_request([&](Values& values) {

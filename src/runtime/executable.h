@@ -56,6 +56,8 @@ class Executable final : private Executor::Work {
   Datum take_value(size_t slot, Values& values) const;
   /// For the calls of the step `reader`.
   void upload(size_t replica, size_t reader, const std::vector<Transfer>& uploads, Values& values);
+  void download_all(size_t replica, const Step& step, Values& values) const;
+  const Provider& provider_of(size_t replica, const Step& step) const;
   void compute(size_t replica, size_t index, int64_t iteration, Iteration& requests);
   void call_program(Program& program, const Call& call, Values& values);
   void send(const std::vector<Route>& routes, Request& request);

@@ -5,6 +5,7 @@
 #include "backends/device_tensor.h"
 #include "planner/sample_plans.h"
 #include "runtime/executable.h"
+#include "session/adapted_module.h"
 
 namespace skewline {
 namespace {
@@ -43,6 +44,7 @@ class CountedTensor final : public DeviceTensor {
     ledger_.note(kDownload);
     return elements.clone();
   }
+  const Tensor& outline() const override { return elements; }
 
   const Tensor elements;
 
@@ -197,12 +199,32 @@ TEST_F(DeviceMemory, AFailedCopyFailsItsRequestAlone) {
   EXPECT_EQ(ledger.live_tensors, 0);
 }
 
-TEST_F(DeviceMemory, AStateIsCarriedThroughIt) {
+TEST_F(DeviceMemory, AStateStaysOnItUntilItIsRead) {
   start("g (float[3] x, float[3] h) => (float[3] next) { a = Tanh(x)  next = Sub(a, h) }", {kFirst, kFirst},
         {{"next", "h"}});
   std::future<Values> first = executable->submit({request(1), request(2)});
   const Values second = executable->submit({request(3), {}}).get();
+  EXPECT_EQ(ledger.counts, (std::array{3, 4, 0}));
   expect_right(second, {request(3), first.get().front()});
+  EXPECT_EQ(ledger.counts[kDownload], 2);
+}
+
+TEST_F(DeviceMemory, ACacheThatIsHandedBackUnreadIsNeverCopied) {
+  model = {encode_onnx(parse(R"(g (float[3] x, float[n] past) => (float[1] y, float[m] present) {
+    present = Concat <axis = 0> (past, x)  y = ReduceSum (present) })"))};
+  const auto open = [&](const char* device) {
+    return std::make_unique<Executable>(
+        make_plan(prepare_adapted(load(model)), {}, {{"n", 3}}, lay_out_devices({.devices = {device}}, {0})), trace,
+        Bindings{.backends = {std::make_shared<CountingBackend>(ledger)}});
+  };
+  const std::unique_ptr<Executable> decoder = open("ort:test:0");
+  Values results{{}, request(0)};
+  for (const float seed : {1.0F, 2.0F, 4.0F}) results = decoder->run({request(seed), results[1]});
+  // Each request copies its own input and its first result, and only the first its cache.
+  EXPECT_EQ(ledger.counts, (std::array{4, 3, 3}));
+  EXPECT_FLOAT_EQ(results[0].tensor().data<float>().front(), 4.5F);
+  EXPECT_FLOAT_EQ(open("ort:test:1")->run({request(0), results[1]})[0].tensor().data<float>().front(), 4.75F);
+  EXPECT_EQ(ledger.counts, (std::array{6, 4, 5}));
 }
 
 }  // namespace
