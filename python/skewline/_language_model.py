@@ -8,8 +8,8 @@ from functools import cached_property, partial
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from skewline import _native
-from skewline._arguments import Carry, carries, count, listed
-from skewline._session import Feed, File
+from skewline._arguments import Carry, listed
+from skewline._session import Feed, File, session_arguments
 from skewline._text import Message, Text
 from skewline._values import to_sample
 
@@ -117,22 +117,20 @@ class LanguageModel:
         ort_library: File | None = None,
         ort_plugins: File | Sequence[File] = (),
     ) -> None:
-        plugins = [ort_plugins] if isinstance(ort_plugins, str | os.PathLike) else ort_plugins
-        settings = provider_options or {}
-        self._model = _native.LanguageModel(
-            os.fspath(folder),
+        arguments = session_arguments(
             listed(devices),
-            count("stages", stages),
-            count("threads", threads),
+            stages,
+            threads,
             backend,
-            dict(hints or {}),
-            count("replicas", replicas),
-            carries(carry),
-            "" if max_memory is None else str(max_memory),
-            {name: {key: str(value) for key, value in given.items()} for name, given in settings.items()},
-            os.fspath(ort_library or ""),
-            [os.fspath(plugin) for plugin in plugins],
+            hints,
+            replicas,
+            carry,
+            max_memory,
+            provider_options,
+            ort_library,
+            ort_plugins,
         )
+        self._model = _native.LanguageModel(os.fspath(folder), *arguments)
         self._folder = self._model.folder().absolute()
         # Its threads must end before the libraries do, even if the interpreter never frees it.
         weakref.finalize(self, self._model.close)

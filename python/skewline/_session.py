@@ -42,6 +42,37 @@ def _identify(path: str) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def session_arguments(  # noqa: PLR0913, PLR0917
+    devices: list[str],
+    stages: int | None,
+    threads: int | None,
+    backend: str,
+    hints: Mapping[str, int] | None,
+    replicas: int | None,
+    carry: Carry,
+    max_memory: int | str | None,
+    provider_options: Mapping[str, Mapping[str, object]] | None,
+    ort_library: File | None,
+    ort_plugins: File | Sequence[File],
+) -> tuple[Any, ...]:
+    """The keywords of a session or a language model, as the extension takes them."""
+    plugins = [ort_plugins] if isinstance(ort_plugins, str | os.PathLike) else ort_plugins
+    settings = provider_options or {}
+    return (
+        devices,
+        count("stages", stages),
+        count("threads", threads),
+        backend,
+        dict(hints or {}),
+        count("replicas", replicas),
+        carries(carry),
+        "" if max_memory is None else str(max_memory),
+        {name: {key: str(value) for key, value in given.items()} for name, given in settings.items()},
+        os.fspath(ort_library or ""),
+        [os.fspath(plugin) for plugin in plugins],
+    )
+
+
 class InferenceSession:
     """A compiled model. Threads may share one, and the GIL is free while it computes.
 
@@ -87,19 +118,18 @@ class InferenceSession:
                 raise _native.OptionError("give either devices or providers")
             name, given = (first, {}) if isinstance(first, str) else first
             names, settings = [f"ort:{name}"], {name: given} | settings
-        plugins = [ort_plugins] if isinstance(ort_plugins, str | os.PathLike) else ort_plugins
-        arguments = (
+        arguments = session_arguments(
             names,
-            count("stages", stages),
-            count("threads", threads),
+            stages,
+            threads,
             backend,
-            dict(hints or {}),
-            count("replicas", replicas),
-            carries(carry),
-            "" if max_memory is None else str(max_memory),
-            {name: {key: str(value) for key, value in given.items()} for name, given in settings.items()},
-            os.fspath(ort_library or ""),
-            [os.fspath(plugin) for plugin in plugins],
+            hints,
+            replicas,
+            carry,
+            max_memory,
+            settings,
+            ort_library,
+            ort_plugins,
         )
         self._open(to_source(model), arguments, runners)
 
