@@ -23,6 +23,7 @@ class LocalDispatcher final : public Dispatcher {
                           : compiled::open_or_prepare(std::move(model), options, origin_)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
+    if (adapted) origin_ = compiled::adopt_packings(prepared_, options);
     const NamedSizes sizes = signature().typical_sizes(options.hints);
     const ExecutionPlan plan = first_plan(sizes);
     const ExecutionPlan for_streams = for_throughput(plan, options_);

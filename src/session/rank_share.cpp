@@ -11,6 +11,7 @@
 #include "measure/device_speed.h"
 #include "planner/plan_summary.h"
 #include "session/adapted_module.h"
+#include "session/compiled/opening.h"
 
 namespace skewline {
 namespace {
@@ -90,6 +91,7 @@ class WholeModel final : public SharedModel {
     std::string digest;
     ranks.agree([&] {
       prepared_ = adapted ? prepare_adapted(*adapted) : prepare(source, options.carry);
+      compiled::adopt_packings(*prepared_, options);
       digest = digest_of(source);
     });
     require_same_job(ranks, digest, options);

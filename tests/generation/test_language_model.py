@@ -55,6 +55,7 @@ def together(model, prompts):
         (genai_folder, {}, "in pages"),
         (genai_folder, {"stages": 2}, "in pages"),
         (genai_folder, {"backend": "ort"}, "passes through"),
+        (genai_folder, {"devices": "ort:cpu", "backend": "auto", "threads": None}, "passes through"),
         (lambda path: genai_folder(path, ", local_window_size=40, softcap=3.0"), {}, "in pages"),
         (optimum_folder, {}, "in pages"),
         (lambda path: optimum_folder(path, window=20), {}, "passes through"),
@@ -62,12 +63,21 @@ def together(model, prompts):
     ],
 )
 def test_tokens_are_those_of_the_exact_model_alone_and_in_company(tmp_path, make, options, cache):
-    with skewline.LanguageModel(make(tmp_path), threads=2, **({"backend": "native"} | options)) as model:
+    with skewline.LanguageModel(make(tmp_path), **({"backend": "native", "threads": 2} | options)) as model:
         assert cache in model.describe()
         crowd = together(model, PROMPTS)
         for prompt, new in zip(PROMPTS, crowd, strict=True):
             assert_greedy(tmp_path / "model.onnx", prompt, new, 24)
         assert [greedy(model, prompt) for prompt in PROMPTS[:3]] == crowd[:3]
+
+
+@pytest.mark.parametrize("make", [genai_folder, optimum_folder])
+def test_a_compiled_decoder_lends_its_packed_weights(tmp_path, make):
+    skewline.compile(make(tmp_path) / "model.onnx", tmp_path / "model.skw")
+    model = skewline.LanguageModel(tmp_path / "model.skw", backend="native")
+    assert "in pages" in model.describe()
+    assert "mapped from the file" in model.describe()
+    assert greedy(model, PROMPTS[1]) == greedy(skewline.LanguageModel(tmp_path), PROMPTS[1])
 
 
 def test_a_shared_prefix_is_not_computed_again(folder):

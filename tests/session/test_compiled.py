@@ -132,6 +132,9 @@ def test_session_options(options, origin, draw, out):
     skewline.compile(model, out)
     session = skewline.InferenceSession(out, **options)
     assert origin in session.describe()
+    assert ("mapped from the file" in session.describe()) == (
+        origin != MAPPED and "max_memory" not in options
+    )
     assert_runs_like(session, model, feeds)
 
 

@@ -140,13 +140,11 @@ ContainerDraft::ContainerDraft(const std::filesystem::path& path, Access access)
   file_.write(std::string(sizeof(Header), '\0'));
 }
 
-Extent ContainerDraft::add(std::span<const std::byte> bytes) {
+Extent ContainerDraft::add(std::span<const std::byte> bytes, bool will_be_read) {
   const Extent extent{sizeof(Header) + round_up<uint64_t>(body_size_, kCacheLine), bytes.size()};
-  if (bytes.size() >= kLeastSharedBytes) {
-    const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-    if (const auto [entry, is_new] = known_.try_emplace({hash.high64, hash.low64}, extent); !is_new)
-      return entry->second;
-  }
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  const auto [entry, is_new] = known_.try_emplace({hash.high64, hash.low64}, extent);
+  if (!is_new && (!will_be_read || bytes.size() >= kLeastSharedBytes)) return entry->second;
   append(std::vector<std::byte>(extent.offset - sizeof(Header) - body_size_));
   append(bytes);
   return extent;

@@ -21,6 +21,8 @@ namespace skewline::compiled {
 struct Extent {
   uint64_t offset = 0;
   uint64_t size = 0;
+
+  auto operator<=>(const Extent&) const = default;
 };
 
 /// The portable graph is ONNX, whose external data all has this location, and lies in the same file.
@@ -65,8 +67,9 @@ class ContainerDraft {
  public:
   ContainerDraft(const std::filesystem::path& path, Access access);
 
-  /// The bytes will start on a cache line. Large ones that the file has already are not written again.
-  Extent add(std::span<const std::byte> bytes);
+  /// The bytes will start on a cache line. If the file has them already, they are written again only where
+  /// they are few and `will_be_read`.
+  Extent add(std::span<const std::byte> bytes, bool will_be_read = true);
 
   void commit(Extent portable, Extent lowered);
 

@@ -29,7 +29,7 @@ Extent add_graph(ContainerDraft& draft, const Graph& graph, const WeightStore& w
   for (const bool is_packed : {true, false}) {
     for (size_t index = 0; index < tensors.size(); ++index) {
       if (weights.packings_of(tensors[index]).empty() != is_packed)
-        extents[index] = add_tensor(draft, tensors[index]);
+        extents[index] = add_tensor(draft, tensors[index], !is_packed);
     }
   }
   RecordWriter table;
@@ -49,13 +49,36 @@ Extent add_graph(ContainerDraft& draft, const Graph& graph, const WeightStore& w
   return draft.add(table.bytes());
 }
 
+/// One tensor of the table that `add_graph` writes.
+struct StoredTensor {
+  explicit StoredTensor(RecordReader& table)
+      : dtype(table.choice(kLastDType)),
+        size(element_count(Sizes{table.get<int64_t>()})),
+        extent(table.get<Extent>()),
+        packings(table.count()) {
+    RecordReader::require(bit_width(dtype) > 0 && extent.size == byte_count(dtype, size));
+    for (auto& packing : packings) packing = {table.get<WeightLayout>(), table.get<Extent>()};
+  }
+
+  DType dtype;
+  int64_t size;
+  Extent extent;
+  std::vector<std::pair<WeightLayout, Extent>> packings;
+};
+
+/// It has no graph yet.
+Module module_from(RecordReader& image) {
+  Module module{.ir_version = image.get<int64_t>()};
+  for (size_t left = image.count(); left > 0; --left)
+    module.opsets.insert({image.get<std::string>(), image.get<int>()});
+  return module;
+}
+
 }  // namespace
 
 struct LoweredImage::File {
-  explicit File(const std::filesystem::path& path)
-      : name(path.string()),
-        mapped(std::make_shared<MappedFile>(path)),
-        container(mapped->bytes(), mapped.get()) {}
+  File(std::shared_ptr<const MappedFile> file, std::string label)
+      : name(std::move(label)), mapped(std::move(file)), container(mapped->bytes(), mapped.get()) {}
 
   Tensor tensor_at(DType dtype, int64_t size, Extent extent) const {
     return TensorStorage::in_file(dtype, {size}, mapped, extent.offset);
@@ -68,19 +91,13 @@ struct LoweredImage::File {
     RecordReader table(container.checked(record));
     std::vector<Tensor> tensors(table.count());
     for (Tensor& tensor : tensors) {
-      const DType dtype = table.choice(kLastDType);
-      const int64_t size = element_count(Sizes{table.get<int64_t>()});
-      const auto extent = table.get<Extent>();
-      RecordReader::require(bit_width(dtype) > 0 &&
-                            container.unchecked(extent).size() == byte_count(dtype, size));
-      const size_t packings = table.count();
-      if (packings == 0) unchecked.push_back(extent);
+      const auto [dtype, size, extent, packings] = StoredTensor(table);
+      container.unchecked(extent);
+      if (packings.empty()) unchecked.push_back(extent);
       tensor =
-          packings == 0 ? file->tensor_at(dtype, size, extent) : checked_on_use(file, dtype, size, extent);
-      for (size_t packing = 0; packing < packings; ++packing) {
-        const auto layout = table.get<WeightLayout>();
-        weights.adopt(tensor, layout, container.unchecked(unchecked.emplace_back(table.get<Extent>())), file);
-      }
+          packings.empty() ? file->tensor_at(dtype, size, extent) : checked_on_use(file, dtype, size, extent);
+      for (const auto& [layout, place] : packings)
+        weights.adopt(tensor, layout, container.unchecked(unchecked.emplace_back(place)), file);
     }
     RecordReader nodes(container.checked(table.get<Extent>()));
     return get_graph(nodes, tensors);
@@ -107,9 +124,9 @@ Provenance Provenance::of(const SessionOptions& options) {
   return {source_digest(), cpu::vector_targets().front(), options.backend, options.carry};
 }
 
-Extent add_tensor(ContainerDraft& draft, const Tensor& tensor) {
+Extent add_tensor(ContainerDraft& draft, const Tensor& tensor, bool will_be_read) {
   const Tensor elements = TensorStorage::transient(tensor);
-  const Extent extent = draft.add(elements.bytes());
+  const Extent extent = draft.add(elements.bytes(), will_be_read);
   TensorStorage::release_pages(elements);
   if (const MappedFile* file = TensorStorage::file(elements)) file->require_intact();
   return extent;
@@ -137,7 +154,8 @@ Extent add_image(ContainerDraft& draft, const Provenance& provenance, const Grap
   return draft.add(image.bytes());
 }
 
-LoweredImage::LoweredImage(const std::filesystem::path& path) try : file_(std::make_shared<File>(path)) {
+LoweredImage::LoweredImage(std::shared_ptr<const MappedFile> file, const std::string& name) try
+    : file_(std::make_shared<File>(std::move(file), name)) {
   rest_ = RecordReader(file_->container.checked(file_->container.lowered()));
   provenance_.build = rest_.get<std::string>();
   if (provenance_.build != source_digest()) return;
@@ -146,14 +164,12 @@ LoweredImage::LoweredImage(const std::filesystem::path& path) try : file_(std::m
   for (size_t left = rest_.count(); left > 0; --left)
     provenance_.carry.insert({rest_.get<std::string>(), rest_.get<std::string>()});
 } catch (const Error& error) {
-  fail<ModelError>("cannot load {}: {}", path.string(), error.what());
+  fail<ModelError>("cannot load {}: {}", name, error.what());
 }
 
 Prepared LoweredImage::load(ThreadPool& pool) const try {
   RecordReader image = rest_;
-  Module module{.ir_version = image.get<int64_t>()};
-  for (size_t left = image.count(); left > 0; --left)
-    module.opsets.insert({image.get<std::string>(), image.get<int>()});
+  Module module = module_from(image);
   const WeightStore weights;
   std::vector<Extent> unchecked;
   module.graph = File::graph_at(file_, image.get<Extent>(), weights, unchecked);
@@ -174,6 +190,30 @@ Prepared LoweredImage::load(ThreadPool& pool) const try {
   Graph holder;
   holder.add_constant(file_->tensor_at(DType::UInt8, 1, {}));
   return {std::move(module), std::move(signature), std::move(carries), ModelFiles(holder), nullptr, weights};
+} catch (const Error& error) {
+  fail<ModelError>("cannot load {}: {}", file_->name, error.what());
+}
+
+bool LoweredImage::lend_packings(std::span<const Tensor> weights, const WeightStore& store) const try {
+  std::multimap<Extent, const Tensor*> by_place;
+  for (const Tensor& weight : weights) {
+    const auto offset = static_cast<uint64_t>(weight.bytes().data() - file_->mapped->bytes().data());
+    by_place.emplace(Extent{offset, weight.byte_size()}, &weight);
+  }
+  RecordReader image = rest_;
+  module_from(image);
+  RecordReader table(file_->container.checked(image.get<Extent>()));
+  bool has_lent = false;
+  for (size_t left = table.count(); left > 0; --left) {
+    const StoredTensor stored(table);
+    for (auto [entry, end] = by_place.equal_range(stored.extent); entry != end; ++entry) {
+      if (entry->second->dtype() != stored.dtype) continue;
+      for (const auto& [layout, place] : stored.packings)
+        store.adopt(*entry->second, layout, file_->container.checked(place), file_);
+      has_lent = has_lent || !stored.packings.empty();
+    }
+  }
+  return has_lent;
 } catch (const Error& error) {
   fail<ModelError>("cannot load {}: {}", file_->name, error.what());
 }

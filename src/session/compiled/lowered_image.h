@@ -24,7 +24,7 @@ struct Provenance {
 };
 
 /// Adds a tensor's elements, and holds them in memory no longer than that takes.
-Extent add_tensor(ContainerDraft& draft, const Tensor& tensor);
+Extent add_tensor(ContainerDraft& draft, const Tensor& tensor, bool will_be_read = true);
 
 /// Adds `lowered`, and whatever `weights` has packed for it. `source` is the model as it was read, whose
 /// ports callers see.
@@ -34,13 +34,17 @@ Extent add_image(ContainerDraft& draft, const Provenance& provenance, const Grap
 /// Every method throws a ModelError that names the file if that is damaged.
 class LoweredImage {
  public:
-  explicit LoweredImage(const std::filesystem::path& path);
+  LoweredImage(std::shared_ptr<const MappedFile> file, const std::string& name);
 
   const Provenance& provenance() const { return provenance_; }
 
   /// Only for this build. The module is lowered already, and the store has its packed weights. Those, and the
   /// constants that are not packed, are checked now on the `pool`; the others if they are ever read.
   Prepared load(ThreadPool& pool) const;
+
+  /// Only for this build. Gives the store the packings of those `weights` that the lowered graph has too.
+  /// They are tensors of the portable graph, in the same mapping of the file. Returns whether there were any.
+  bool lend_packings(std::span<const Tensor> weights, const WeightStore& store) const;
 
  private:
   struct File;

@@ -47,7 +47,7 @@ Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::
     return prepare(std::move(model), options.carry, nullptr, options.runners);
 
   const DeviceLayout layout = lay_out_devices(options, allowed_cores());
-  const LoweredImage image(*path);
+  const LoweredImage image(std::make_shared<MappedFile>(*path), path->string());
   std::string obstacle = obstacle_to(image.provenance(), options, layout);
   if (obstacle.empty()) {
     int threads = 0;
@@ -58,8 +58,32 @@ Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::
     origin = "The kernels and packed weights are those of the compiled file.\n";
     if (obstacle.empty()) return lowered;
   }
-  origin = text("The file's portable graph was compiled again, since {}.\n", obstacle);
-  return prepare(std::move(model), options.carry, nullptr, options.runners);
+  Prepared prepared = prepare(std::move(model), options.carry, nullptr, options.runners);
+  origin = text("The file's portable graph was compiled again, since {}.\n{}", obstacle,
+                adopt_packings(prepared, options));
+  return prepared;
+}
+
+std::string adopt_packings(const Prepared& prepared, const SessionOptions& options) {
+  if (options.max_memory > 0) return "";
+  const auto weights = std::make_shared<std::vector<Tensor>>();
+  prepared.module.graph->for_each_graph([&](const Graph& graph) {
+    for (const Value* constant : graph.constants()) {
+      const MappedFile* file = TensorStorage::file(constant->tensor);
+      if (file && has_magic(file->bytes())) weights->push_back(constant->tensor);
+    }
+  });
+  if (weights->empty()) return "";
+  // The path may lead to another file by now, so this is the mapping that the graph was read from.
+  const MappedFile* file = TensorStorage::file(weights->front());
+  std::erase_if(*weights, [&](const Tensor& weight) { return TensorStorage::file(weight) != file; });
+  const LoweredImage image({weights, file}, file->path().string());
+  const Provenance wanted = Provenance::of(options);
+  const bool suits =
+      image.provenance().build == wanted.build && image.provenance().vector_target == wanted.vector_target;
+  return suits && image.lend_packings(*weights, prepared.weights)
+             ? "Packed weights are mapped from the file.\n"
+             : "";
 }
 
 }  // namespace skewline::compiled

@@ -9,4 +9,8 @@ namespace skewline::compiled {
 /// says which it was.
 Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::string& origin);
 
+/// For a model that was prepared from the portable graph of a compiled file: lets it share the file's packed
+/// weights, if those suit. Returns a line that says so, or nothing.
+std::string adopt_packings(const Prepared& prepared, const SessionOptions& options);
+
 }  // namespace skewline::compiled
