@@ -21,6 +21,10 @@ constexpr double kElementsPerClipped = 20'000;
 
 bool has_channels(const Value& value) { return value.rank() >= 2 && value.dim(1).is_constant(); }
 
+bool is_one_pixel(const Value& value) {
+  return std::ranges::all_of(std::span(*value.shape).subspan(2), [](const Dim& size) { return size == 1; });
+}
+
 /// Whether each channel of the node's result is proportional to the same channel of its inputs.
 bool keeps_channels(const Node& node) {
   const Value& result = *node.output();
@@ -29,25 +33,28 @@ bool keeps_channels(const Node& node) {
   };
   if (node.is("Add")) {
     const Node* last = result_of(node)->producer();
+    // The ranges of a single pixel do not limit the divisors, so it must not get those of a whole image.
     return !last->is("Clip") && std::ranges::all_of(node.inputs(), [&](const Value* input) {
-      return is_alike(input) && input->rank() == result.rank();
+      return is_alike(input) && input->rank() == result.rank() &&
+             is_one_pixel(*input) == is_one_pixel(result);
     });
   }
   if (node.is("Flatten") || node.is("Reshape") || node.is("Squeeze")) {
-    return is_alike(node.input(0)) && result.rank() == 2 &&
-           std::ranges::all_of(std::span(*node.input(0)->shape).subspan(2),
-                               [](const Dim& size) { return size == 1; });
+    return is_alike(node.input(0)) && result.rank() == 2 && is_one_pixel(*node.input(0));
   }
   return (node.is("MaxPool") || node.is("AveragePool") || node.is("GlobalAveragePool") ||
           node.is("Resize")) &&
          is_alike(node.input(0));
 }
 
-/// A clamp around 0 then cuts an amplified channel where its grid would.
+/// No channel is amplified past the magnitude of the loudest. So a clamp cuts none, if its bounds are 0 or
+/// the same on both sides.
 bool may_amplify(const Reader& convolution) {
   const Node& last = *result_of(*convolution.node)->producer();
   const auto bounds = last.is("Conv") ? std::array{0.0F, 0.0F} : cpu::clamp_bounds(last);
-  return convolution.bias.node && bounds && (*bounds)[0] <= 0 && (*bounds)[1] >= 0;
+  if (!convolution.bias.node || !bounds) return false;
+  const auto [low, high] = *bounds;
+  return low <= 0 && high >= 0 && (low == 0 || high == 0 || low == -high);
 }
 
 /// How far a channel reaches in other requests too. The peaks of its examples follow Gumbel's law, whose

@@ -255,6 +255,29 @@ def test_quiet_channels_between_convolutions_are_amplified(draw, out):
     assert set(operators(out)) == {"QuantizeLinear", "DequantizeLinear", "Conv"}
 
 
+@pytest.mark.parametrize(
+    ("body", "low", "high"),
+    [
+        ("r = Clip(a, low, high)", -0.25, 8),
+        ("r = Clip(a, low, high)", -1e30, 0.3),
+        ("g = GlobalAveragePool(x)  s = Conv(g, u, b)  t = Clip(s, low, high)  r = Add(a, t)", 0, 1),
+    ],
+)
+def test_no_channel_is_amplified_past_a_clamp(body, low, high, draw, out):
+    loudness = np.float32([3] + [0.15] * 15)
+    weights = {
+        "w": draw(16, 8, 3, 3) * loudness[:, None, None, None] / 10,
+        "v": draw(8, 16, 1, 1) / loudness[:, None, None],
+        "u": (16, 8, 1, 1),
+        "b": np.full(16, 0.9, np.float32),
+    }
+    bounds = {"low": np.float32(low), "high": np.float32(high)}
+    model = network(IMAGE[0], f"a = Conv(x, w)  {body}  y = Conv(r, v)", draw, **weights | bounds)
+    seen = [{"x": draw(*IMAGE[1])} for _ in range(8)]
+    skewline.quantize(model, out, data=seen, max_error=10)
+    assert error_of(out, model, seen) < 0.2
+
+
 def test_a_bound_holds_between_amplified_convolutions(draw, out):
     model = uneven_convolutions(draw)
     seen = [{"x": draw(*IMAGE[1])} for _ in range(8)]
