@@ -151,8 +151,8 @@ void dynamic_matmul(const OpView& op, std::span<Facts> out) {
 void matmul_to_float(const OpView& op, std::span<Facts> out) {
   require_signature(op, {0, 1, 2, 3}, 7);
   out[0] = result_like("MatMul", op, {&op[0], &op[1]}, op[2].dtype);
-  require_fitting_lists(op, 0, {2, 4});
-  require_fitting_lists(op, 1, {3, 5});
+  require_fitting_lists(op, 0, {4});
+  require_fitting_lists(op, 1, {2, 3, 5});
 }
 
 void linear_binary(const OpView& op, std::span<Facts> out) {

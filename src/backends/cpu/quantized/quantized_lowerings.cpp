@@ -100,8 +100,14 @@ bool is_matmul_to_float(const Node& node) {
 }
 
 Replacement matmul_to_float(Node& node, Builder& b) {
-  return with_bias(multiply(scaled_factor(node, 0), scaled_factor(node, 1), nullptr, false, b), node.input(6),
-                   b);
+  Factor data = scaled_factor(node, 0);
+  Factor weights = scaled_factor(node, 1);
+  // The two scales may come in either order, so a list goes by column even in the data's place.
+  if (data.scale->rank() == 1 && !is_single(data.scale)) {
+    weights.scale = b.op("Mul", {data.scale, weights.scale});
+    data.scale = b.scalar(DType::Float32, 1);
+  }
+  return with_bias(multiply(data, weights, nullptr, false, b), node.input(6), b);
 }
 
 enum AttentionInput : uint8_t {

@@ -229,6 +229,16 @@ def test_every_spelling_of_a_dynamic_product(body, columns, draw):
     assert_same([run(body, {"x": x}, w=w, wz=wz, ws=ws, b=bias)], [np.float32(want)], tolerance=1e-6)
 
 
+@pytest.mark.parametrize("rows", [3, 5])
+@pytest.mark.parametrize("other", [(), (5,)])
+def test_a_list_of_scales_goes_by_column_in_either_place(rows, other, draw):
+    """ONNX Runtime's fusion keeps the order in which the model multiplied the two scales."""
+    x, w = uniform(draw, (rows, 8), np.uint8), uniform(draw, (8, 5), np.int8)
+    first, second = np.abs(draw(5)) / 99, np.asarray(np.abs(draw(*other)))
+    got = run("y = com.microsoft.MatMulIntegerToFloat(x, w, s, t)", {"x": x}, w=w, s=first, t=second)
+    assert_same([got], [np.float32((centred(x, 0) @ w) * np.float64(first * second))], tolerance=1e-6)
+
+
 @pytest.mark.parametrize("scale", [0.1, 3.0, 1 / 255, 0.0078125, 1.9999999, 1e-25, 1e25])
 def test_quantizing_rounds_as_a_division_does_beside_every_tie(scale):
     scale = np.float32(scale)
