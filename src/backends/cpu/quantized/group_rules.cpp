@@ -145,8 +145,8 @@ std::optional<Factor> activation_of(Value* value, Builder& b) {
   return factor;
 }
 
-/// Sums of int32 wrap around, which a product of real numbers must not.
-bool may_overflow(const Dim& depth) { return depth.at_least(INT32_MAX / (UINT8_MAX * UINT8_MAX) + 1); }
+/// Sums of int32 wrap around, which a product of real numbers must not. An open depth may be any.
+bool may_overflow(const Dim& depth) { return !Dim(INT32_MAX / (UINT8_MAX * UINT8_MAX)).at_least(depth); }
 
 Replacement quantized_conv(Node& node, Builder& b) {
   const auto data = activation_of(node.input(0), b);

@@ -151,6 +151,14 @@ def test_a_sum_that_int32_cannot_hold_is_made_in_floats():
     assert_same(native(model).run(None, feed), [np.full((1, 2), 255 * 200 << 16, np.float32)], tolerance=1e-3)
 
 
+def test_a_sum_of_open_length_is_made_in_floats():
+    feed = {"x": np.full((2, 40_000), 255, np.uint8)}
+    body = "f = DequantizeLinear(x, s) t = Transpose(f) y = MatMul(f, t)"
+    model = model_of(body, feed, dynamic=True, s=np.float32(1))
+    want = np.full((2, 2), 255 * 255 * 40_000, np.float32)
+    assert_same(native(model).run(None, feed), [want], tolerance=1e-3)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16])
 @pytest.mark.parametrize(
     ("attributes", "shape"),
