@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import skewline
-from helpers import Draw, assert_same, model_of
+from helpers import Draw, assert_same, model_of, oracle
 
 draw = Draw(5)
 
@@ -304,6 +304,14 @@ def test_a_scaled_size_is_rounded_as_the_exporter_meant():
         scales=floats(0.7, 0.9),
         zero=np.float32(0),
     )
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor"])
+@pytest.mark.parametrize("places", ["asymmetric", "half_pixel"])
+def test_the_nearest_pixel_at_a_scale_that_float32_does_not_hold(places, rounding):
+    body = f'y = Resize<coordinate_transformation_mode="{places}", nearest_mode="{rounding}">(x, , scales)'
+    feed, scales = {"x": draw(30, 30, 30)}, floats(1 / 3, 0.7, 1.2)
+    check(body, feed, oracle(model_of(body, feed, scales=scales)).run(None, feed)[0], scales=scales)
 
 
 def test_resizes_that_differ_only_in_their_regions_share_no_plan():

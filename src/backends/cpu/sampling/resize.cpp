@@ -26,7 +26,14 @@ std::vector<double> coordinates(const Node& node, const ResizeAxis& axis, int64_
   const std::string mode = coordinate_mode(node);
   const auto count = static_cast<double>(axis.output.value());
   const auto last = static_cast<double>(length - 1);
-  const auto unscaled = [&](double place) { return place * axis.original / axis.stretched; };
+  // A scale of 1/3 is a little too large in float32, so an exact quotient would fall short of the pixel that
+  // was meant. Whole scales and sizes have no such error.
+  const bool rounds =
+      node.attributes.string("mode", "nearest") == "nearest" && axis.stretched != std::floor(axis.stretched);
+  const auto unscaled = [&](double place) -> double {
+    const double exact = place * axis.original / axis.stretched;
+    return rounds ? static_cast<float>(exact) : exact;
+  };
   const auto each = [&](auto coordinate) {
     std::vector<double> all(axis.output.value());
     for (size_t place = 0; place < all.size(); ++place) all[place] = coordinate(static_cast<double>(place));
