@@ -43,7 +43,9 @@ Replacement spell_out_hardmax(Node& node, Builder& b) {
   Value* x = node.input(0);
   const auto [first, end] = softmax_axes(OpView(node));
   Value* length = size_of(x, first, end, b);
-  Value* lines = reshaped(x, {size_of(x, 0, first, b), length, size_of(x, end, x->rank(), b)}, b);
+  // An empty line has no extreme, so none is sought.
+  Value* count = b.op("Mul", {size_of(x, 0, first, b), b.op("Min", {length, b.integers({1})})});
+  Value* lines = reshaped(x, {count, length, size_of(x, end, x->rank(), b)}, b);
   Value* is_best = b.op(
       "Equal", {b.unsqueeze(count_up_to(length, b), {1}), b.op("ArgMax", {lines}, {{"axis", int64_t{1}}})});
   return reshaped(cast(is_best, x->dtype, b), {b.op("Shape", {x})}, b);

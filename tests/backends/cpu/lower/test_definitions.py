@@ -91,3 +91,11 @@ def test_a_model_of_an_ancient_opset():
     x, b = draw(2, 3, 4), draw(3)
     x[0, 0, 0] = np.nan
     assert_same(native(parse(graph, 6, b=b)).run(None, {"x": x}), [np.maximum(x + b[:, None], 0)])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_hardmax_along_an_empty_axis(dynamic):
+    feed = {"x": draw(2, 0, 3)}
+    assert_same(
+        native(model_of("y = Hardmax<axis = 1>(x)", feed, dynamic=dynamic)).run(None, feed), [feed["x"]]
+    )
