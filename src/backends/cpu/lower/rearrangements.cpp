@@ -63,6 +63,25 @@ Replacement spell_out_eye(Node& node, Builder& b) {
               b);
 }
 
+/// ONNX's own body fails on a batch of one, and divides by zero to align the corners of a single pixel.
+Replacement spell_out_affine_grid(Node& node, Builder& b) {
+  Value* theta = node.input(0);
+  Value* one = b.integers({1});
+  Value* image = b.slice(node.input(1), {2}, {INT64_MAX}, {0});
+  // A point lists the last axis first.
+  Value* lengths = b.slice(image, {-1}, {INT64_MIN}, {0}, {-1});
+  Value* strides = b.op("CumProd", {lengths, b.scalar(DType::Int64, 0)}, {{"exclusive", int64_t{1}}});
+  Value* pixels = b.unsqueeze(count_up_to(b.reduce("ReduceProd", image, {0}, true), b), {1});
+  Value* places = b.op("Mod", {b.op("Div", {pixels, strides}), lengths});
+  Value* lasts = b.op("Sub", {lengths, one});
+  Value* spans = node.attributes.integer("align_corners", 0) != 0 ? b.op("Max", {lasts, one}) : lengths;
+  Value* centred = b.op("Sub", {b.op("Add", {places, places}), lasts});
+  Value* points = b.op("Div", {cast(centred, theta->dtype, b), cast(spans, theta->dtype, b)});
+  Value* homogeneous = b.op("Pad", {points, b.integers({0, 0, 0, 1}), b.scalar(theta->dtype, 1)});
+  return reshaped(b.op("MatMul", {homogeneous, b.transpose(theta, {0, 2, 1})}),
+                  {b.slice(node.input(1), {0}, {1}, {0}), image, b.op("Shape", {image})}, b);
+}
+
 bool has_time_and_batch(const Node& node) {
   const int64_t time = node.attributes.integer("time_axis", 0);
   return node.input(0)->rank() >= 2 && is_byte_sized(node.input(0)->dtype) && (time == 0 || time == 1) &&
@@ -135,6 +154,7 @@ std::vector<Lowering> rearrangement_lowerings() {
       {"shuffle-pixels", {"DepthToSpace", "SpaceToDepth"}, has_pixel_blocks, shuffle_pixels},
       {"spell-out-hardmax", {"Hardmax"}, has_axis_of_floats, spell_out_hardmax},
       {"spell-out-eye", {"EyeLike"}, is_plain_eye, spell_out_eye},
+      {"spell-out-affine-grid", {"AffineGrid"}, has_wide_float_data, spell_out_affine_grid},
       {"reverse-by-gathering", {"ReverseSequence"}, has_time_and_batch, reverse_by_gathering},
       {"rename-scatter", {"Scatter"}, scatters_plain_elements, rename_scatter},
       {"combine-in-pairs", {"Sum", "Mean", "Min", "Max"}, has_many_numbers, combine_in_pairs},

@@ -99,3 +99,21 @@ def test_hardmax_along_an_empty_axis(dynamic):
     assert_same(
         native(model_of("y = Hardmax<axis = 1>(x)", feed, dynamic=dynamic)).run(None, feed), [feed["x"]]
     )
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+@pytest.mark.parametrize("size", [(1, 2, 3, 4), (2, 1, 5, 2), (1, 1, 2, 3, 4)], ids=str)
+def test_affine_grid(size, aligned):
+    body = f"y = AffineGrid<align_corners = {aligned}>(x, size)"
+    theta, sizes = {"x": draw(size[0], len(size) - 2, len(size) - 1)}, {"size": np.array(size)}
+    for model, feed in (
+        (model_of(body, theta, **sizes), theta),
+        (model_of(body, theta | sizes, dynamic=True), theta | sizes),
+    ):
+        assert_same(native(model).run(None, feed), oracle(model).run(None, feed))
+
+
+def test_affine_grid_aligns_a_lone_pixel_with_the_centre():
+    feed = {"x": draw(2, 2, 3), "size": np.array([2, 1, 1, 1])}
+    model = model_of("y = AffineGrid<align_corners = 1>(x, size)", feed)
+    assert_same(native(model).run(None, feed), [feed["x"][:, None, None, :, 2]])
