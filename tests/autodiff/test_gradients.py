@@ -216,6 +216,17 @@ def test_sizes_that_broadcast_only_at_run_time(left: tuple[int, int], right: tup
     np.testing.assert_allclose(got, [b * total, a * total], rtol=1e-5)
 
 
+def test_causal_attention_ends_at_the_last_valid_key() -> None:
+    """So a lone query sees all valid keys, as it does if it is not causal."""
+    arrays = {"q": draw(2, 2, 1, 4), "k": draw(2, 2, 5, 4), "v": draw(2, 2, 5, 3), "n": ints(3, 5)}
+    bodies = (f"y = Attention<is_causal={causal}>(q, k, v, , , , n)" for causal in (1, 0))
+    got, want = (
+        oracle(skewline.grad(model_of(body, {}, "y", 24, **arrays), loss="y")).run(["q_grad", "v_grad"], {})
+        for body in bodies
+    )
+    assert_same(got, want)
+
+
 def test_dropout_passes_gradients_where_it_passed_data() -> None:
     weight = draw(6, 7)
     model = model_of("y = Dropout(w, r, t)", {}, w=weight, r=np.float32(0.3), t=np.True_)

@@ -417,6 +417,25 @@ def test_attention(key_heads, dtype):
     )
 
 
+def attended(feed, is_seen):
+    """A query that sees no key gives zeros."""
+    keys, values = (np.repeat(feed[name], 4 // feed[name].shape[1], 1) for name in "kv")
+    powers = np.exp(feed["q"] @ keys.swapaxes(2, 3) / math.sqrt(keys.shape[3])) * is_seen
+    return powers / np.maximum(powers.sum(3, keepdims=True), 1e-30) @ values
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_causal_queries_end_at_the_last_valid_key_of_a_cache(key_heads):
+    feed = {
+        "q": draw(2, 4, 2, 8),
+        "k": draw(2, key_heads, 6, 8),
+        "v": draw(2, key_heads, 6, 3),
+        "n": ints(3, 6),
+    }
+    is_seen = np.arange(6) <= np.arange(2)[:, None] + feed["n"].reshape(2, 1, 1, 1) - 2
+    check("y = Attention<is_causal=1>(q, k, v, , , , n)", feed, attended(feed, is_seen), opset=24)
+
+
 def test_constants_are_folded_as_they_would_run():
     x = floats([[1, 2, 4, 8]])
     body = "y = AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>(x)"

@@ -37,6 +37,13 @@ class Attending {
          reshape(cast(counts, DType::Int64), counts.integers({-1, 1, 1, 1})));
   }
 
+  /// A causal mask in which the last query of each example stands at the last of so many keys.
+  void end_queries_at(Term counts) {
+    const Term queries = count_of(queries_, {2});
+    const Term firsts = reshape(counts, counts.integers({-1, 1, 1, 1})) - queries;
+    mask(positions(count_of(keys_, {2})) < unsqueeze(positions(queries), {1}) + firsts + 1.0);
+  }
+
   /// The first query stands at the key `first`, if that is given, and each sees `window` keys if that is
   /// positive.
   void make_causal(Term first, int64_t window) {
@@ -135,8 +142,12 @@ std::vector<Term> attention(const Backward& g) {
   if (g.x(kMask))
     attending.mask(g.node().version < kFirstWithShortMasks ? g.x(kMask) : lengthened(g.x(kMask), keys));
   if (g.x(kValidKeys)) attending.limit_keys(g.x(kValidKeys));
-  if (g.attributes().integer("is_causal", 0) != 0)
-    attending.make_causal(g.x(kPastKey) ? sizes_of(g.x(kPastKey), 2, 3) : Term(), 0);
+  if (g.attributes().integer("is_causal", 0) != 0) {
+    if (g.x(kValidKeys) && !g.x(kPastKey))
+      attending.end_queries_at(g.x(kValidKeys));
+    else
+      attending.make_causal(g.x(kPastKey) ? sizes_of(g.x(kPastKey), 2, 3) : Term(), 0);
+  }
 
   const auto [heads, scores] =
       g.node().output_count() > 3 && g.y(3)->is_used()

@@ -102,6 +102,10 @@ class AttentionWriter {
     return b_.op("Pad", {mask, pads, mask->dtype == DType::Bool ? b_.scalar(DType::Bool, 0) : hidden});
   }
 
+  Value* valid_keys() const {
+    return b_.unsqueeze(node_.input(kValidKeys), is_grouped_ ? Ints{1, 2, 3, 4} : Ints{1, 2, 3});
+  }
+
   Value* masked(Value* scores) const {
     Value* hidden = b_.scalar(dtype_, -INFINITY);
     const auto keep = [&](Value* is_seen) { scores = b_.op("Where", {is_seen, scores, hidden}); };
@@ -113,14 +117,16 @@ class AttentionWriter {
         scores = b_.op("Add", {scores, mask});
     }
     if (node_.attributes.integer("is_causal", 0) != 0) {
-      // The first query stands at the first key that is not from the past, however many keys there are.
+      // The first query stands at the first key that is not from the past, however many keys there are. In a
+      // cache that is kept outside, the last query stands at the last valid key.
       Value* places = b_.unsqueeze(positions_of(query_), {1});
-      if (Value* past = node_.input(kPastKey)) places = b_.op("Add", {places, size_of(past, 2, b_)});
+      if (Value* past = node_.input(kPastKey))
+        places = b_.op("Add", {places, size_of(past, 2, b_)});
+      else if (node_.input(kValidKeys))
+        places = b_.op("Add", {places, b_.op("Sub", {valid_keys(), size_of(query_, 2, b_)})});
       keep(b_.op("LessOrEqual", {positions_of(key_), places}));
     }
-    if (Value* valid = node_.input(kValidKeys))
-      keep(b_.op("Less",
-                 {positions_of(key_), b_.unsqueeze(valid, is_grouped_ ? Ints{1, 2, 3, 4} : Ints{1, 2, 3})}));
+    if (node_.input(kValidKeys)) keep(b_.op("Less", {positions_of(key_), valid_keys()}));
     return scores;
   }
 
