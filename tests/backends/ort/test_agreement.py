@@ -436,6 +436,17 @@ def test_causal_queries_end_at_the_last_valid_key_of_a_cache(key_heads):
     check("y = Attention<is_causal=1>(q, k, v, , , , n)", feed, attended(feed, is_seen), opset=24)
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_a_query_that_sees_no_key_gives_zeros(key_heads):
+    feed = {"q": draw(2, 4, 3, 8), "k": draw(2, key_heads, 3, 8), "v": draw(2, key_heads, 3, 5)}
+    padded = np.array([[False, False, True], [True, True, True]]).reshape(2, 1, 1, 3)
+    want = attended(feed, padded & np.tri(3, dtype=bool))
+    for mask in (padded, np.float32(np.where(padded, 0, -np.inf))):
+        check("y = Attention<is_causal=1>(q, k, v, m)", feed | {"m": mask}, want, opset=23)
+    want = attended(feed, np.arange(3) < ints(0, 2).reshape(2, 1, 1, 1))
+    check("y = Attention(q, k, v, , , , n)", feed | {"n": ints(0, 2)}, want, opset=24)
+
+
 def test_constants_are_folded_as_they_would_run():
     x = floats([[1, 2, 4, 8]])
     body = "y = AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>(x)"

@@ -33,7 +33,7 @@ class AttentionWriter {
     scores[kCapped] = capped(scores[kScaled]);
     scores[kMasked] = masked(scores[kCapped]);
     scores[kWeights] = b_.op("Softmax", {scores[kMasked]});
-    Value* result = ungrouped(b_.op("MatMul", {scores[kWeights], grouped(value_)}));
+    Value* result = ungrouped(unless_blind(b_.op("MatMul", {scores[kWeights], grouped(value_)})));
     if (node_.input(kQuery)->rank() == 3) {
       Value* width = b_.op("Mul", {size_of(query_, 1, b_), size_of(value_, 3, b_)});
       result =
@@ -41,6 +41,7 @@ class AttentionWriter {
                    {size_of(node_.input(kQuery), 0, b_), size_of(node_.input(kQuery), 1, b_), width}, b_);
     }
     if (node_.output_count() < 4) return {result, key_, value_};
+    scores[kWeights] = unless_blind(scores[kWeights]);
     return {result, key_, value_, ungrouped(scores.at(node_.attributes.integer("qk_matmul_output_mode", 0)))};
   }
 
@@ -128,6 +129,15 @@ class AttentionWriter {
     }
     if (node_.input(kValidKeys)) keep(b_.op("Less", {positions_of(key_), valid_keys()}));
     return scores;
+  }
+
+  /// A query that sees no key gives zeros. The masks alone tell which, so the scores stay within one kernel.
+  Value* unless_blind(Value* rows) const {
+    if ((!node_.input(kMask) && !node_.input(kValidKeys)) || node_.attributes.find(kHasFiniteMask))
+      return rows;
+    Value* zero = b_.scalar(dtype_, 0);
+    Value* best = b_.reduce("ReduceMax", masked(zero), {-1}, true);
+    return b_.op("Where", {b_.op("Equal", {best, b_.scalar(dtype_, -INFINITY)}), zero, rows});
   }
 
   const Node& node_;

@@ -23,6 +23,9 @@ struct Lowering {
 
 Rule rule_of(const Lowering& lowering);
 
+/// Marks an Attention whose mask only penalizes keys, so that every query sees some.
+inline constexpr const char* kHasFiniteMask = "skewline.has_finite_mask";
+
 /// Whether all operands have the type of the first.
 bool has_one_type(const Node& node);
 

@@ -68,6 +68,7 @@ class HeadsWriter {
     // In its first opset, a mask that is shorter than the keys is broadcast.
     constexpr int kFirstWithAttention = 23;
     Operator attention{.type = "Attention", .version = kFirstWithAttention};
+    if (!extras.score_bias) attention.attributes.set(kHasFiniteMask, int64_t{1});
     if (const float scale = node_.attributes.real("scale", 0); scale != 0)
       attention.attributes.set("scale", scale);
     Value* result = b_.node(std::move(attention), {query, key, value, terms}).output();
