@@ -38,6 +38,18 @@ struct Adapter {
                            : use.slot == 1 && std::ranges::count(products, use.node) > 0;
     });
   }
+
+  /// On its way to a product, a cast to integers or to a small float would round the change away.
+  bool can_be_merged() const {
+    constexpr int kLeastBits = 16;
+    if (elements.dtype() != DType::Float32 || !is_sole_reader(*weight)) return false;
+    for (const Node* product : products) {
+      for (const Value* value = product->input(1); value != weight; value = value->producer()->input(0)) {
+        if (!is_float(value->dtype) || bit_width(value->dtype) < kLeastBits) return false;
+      }
+    }
+    return true;
+  }
 };
 
 std::optional<Adapter> adapter_for(const Node& node) {
@@ -178,10 +190,19 @@ void place_adapters(Module& module, const AdapterChoice& choice, std::map<std::s
     const auto up = trained.extract(adapter.up_name);
     // The loss does not depend on it.
     if (!down || !up) continue;
-    if (adapter.elements.dtype() == DType::Float32 && adapter.is_sole_reader(*adapter.weight))
-      trained[adapter.weight->name] = merged(adapter, choice.scale, down.mapped(), up.mapped());
-    else
+    if (!adapter.can_be_merged()) {
       attach(module, adapter, choice.scale, down.mapped(), up.mapped());
+      continue;
+    }
+    const Tensor sum = merged(adapter, choice.scale, down.mapped(), up.mapped());
+    if (!adapter.weight->is_constant()) {
+      trained[adapter.weight->name] = sum;
+      continue;
+    }
+    // Constants from inlined functions may share a name, so that cannot say which is meant.
+    Value* replacement = module.graph->add_constant(sum, adapter.weight->name);
+    replacement->is_initializer = adapter.weight->is_initializer;
+    adapter.weight->replace_uses_with(replacement);
   }
   sort_all(module);
 }

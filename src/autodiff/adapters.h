@@ -20,8 +20,9 @@ struct AdapterChoice {
 /// The module has its facts and no functions. Throws an OptionError if a glob matches no product.
 std::vector<std::string> add_adapters(Module& module, const AdapterChoice& choice, int64_t seed);
 
-/// For the module that `add_adapters` was given. Takes the adapters out of `trained`, and either puts the
-/// merged weight there, where that is float32 and nothing else reads it, or adds them to the module.
+/// For the module that `add_adapters` was given. Takes the adapters out of `trained`, and merges each into
+/// its weight, where that is float32 and nothing else reads it, or else adds it to the module. The merged
+/// default of an input is put into `trained`.
 void place_adapters(Module& module, const AdapterChoice& choice, std::map<std::string, Tensor>& trained);
 
 }  // namespace skewline::train

@@ -160,6 +160,28 @@ def test_dequantized_weights_keep_their_codes_and_can_be_adapted_twice(tmp_path)
         assert before[0] > loss == pytest.approx(trainer.step(batch), rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = local.layer(x)  y = local.layer(h)",
+        "h = local.layer(x)  y = MatMul(h, w)",
+        "codes = Cast<to=6>(w)  rounded = Cast<to=1>(codes)  y = MatMul(x, rounded)",
+    ],
+)
+def test_saving_loses_no_adapter_to_a_shared_name_or_a_cast(tmp_path, body):
+    layer = """<domain: "local", opset_import: ["": 21]> layer (a) => (b) {
+        w = Constant<value=float[2, 2] {1, -0.5, 0.25, 2}>()  b = MatMul(a, w) }"""
+    graph = f"g (float[n, 2] x) => (float[n, 2] y) {{ {body} }} {layer}"
+    model = parse(graph, imports=', "local": 1', w=np.float32([[1.5, -2.5], [-1.5, 0.5]]))
+    batch = {"x": Draw()(6, 2), "target": np.int64([0, 1, 1, 0, 1, 0])}
+    trainer = skewline.Trainer(model, lora=2, **SGD)
+    for _ in range(3):
+        trainer.step(batch)
+    trainer.save(tmp_path / "m.onnx")
+    loss = cross_entropy(oracle(tmp_path / "m.onnx").run(None, {"x": batch["x"]})[0], batch["target"])
+    assert trainer.step(batch) == pytest.approx(loss, rel=1e-5)
+
+
 def test_the_command_resumes_from_a_checkpoint_of_adapters(tmp_path):
     onnx.save(perceptron(), tmp_path / "m.onnx")
     np.savez(tmp_path / "data.npz", **points(0))
