@@ -10,6 +10,30 @@ namespace {
 
 constexpr size_t kMeanSlot = 3;
 constexpr size_t kVarianceSlot = 4;
+constexpr size_t kDropoutModeSlot = 2;
+
+/// In subgraphs too. A mode that is one of `kept` stays.
+void switch_dropout_off(const Graph& graph, const std::vector<Value*>& kept) {
+  graph.for_each_node([&](Node& node) {
+    const Value* mode = node.is("Dropout") ? node.input(kDropoutModeSlot) : nullptr;
+    if (mode && std::ranges::count(kept, mode) == 0) node.set_input(kDropoutModeSlot, nullptr);
+  });
+}
+
+void set_batch_norm_for_inference(Graph& graph) {
+  for (Node* node : graph.nodes()) {
+    if (!node->is("BatchNormalization") || node->output_count() == 1 || node->uses_extra_outputs()) continue;
+    // In training mode it must have three outputs, and otherwise one.
+    Node& plain = node->graph().add_node(*node, node->inputs());
+    plain.attributes.erase("training_mode");
+    plain.name = node->name;
+    plain.position = node->position;
+    plain.output()->name = node->output()->name;
+    node->output()->replace_uses_with(plain.output());
+    node->graph().erase(*node);
+  }
+  graph.sort();
+}
 
 }  // namespace
 
@@ -69,13 +93,10 @@ void set_batch_norm_mode(Module& module, const std::vector<Weight>& statistics) 
 }
 
 void set_dropout_mode(Module& module, Value* key) {
+  if (!key) switch_dropout_off(*module.graph, {});
   int64_t stream = 0;
   for (Node* node : module.graph->nodes()) {
-    if (!node->is("Dropout")) continue;
-    if (!key) {
-      if (node->input(2)) node->set_input(2, nullptr);
-      continue;
-    }
+    if (!key || !node->is("Dropout")) continue;
     if (!node->input(0)->shape)
       fail<ModelError>("cannot train {}: the rank of its data is not known", node->describe());
     const RewriteOptions options{.opset = module.opset()};
@@ -94,21 +115,17 @@ void set_dropout_mode(Module& module, Value* key) {
   module.graph->sort();
 }
 
-void set_inference_mode(Graph& graph) {
-  for (Node* node : graph.nodes()) {
-    if (node->uses_extra_outputs()) continue;
-    if (node->is("Dropout") && node->input(2) && node->input(2)->is_constant()) node->set_input(2, nullptr);
-    if (!node->is("BatchNormalization") || node->output_count() == 1) continue;
-    // In training mode it must have three outputs, and otherwise one.
-    Node& plain = node->graph().add_node(*node, node->inputs());
-    plain.attributes.erase("training_mode");
-    plain.name = node->name;
-    plain.position = node->position;
-    plain.output()->name = node->output()->name;
-    node->output()->replace_uses_with(plain.output());
-    node->graph().erase(*node);
+void set_inference_mode(Module& module) {
+  std::vector<Value*> required;
+  for (size_t index = 0; Value* input : module.graph->inputs()) {
+    if (!module.graph->input_ports()[index++].fallback) required.push_back(input);
   }
-  graph.sort();
+  switch_dropout_off(*module.graph, required);
+  set_batch_norm_for_inference(*module.graph);
+  for (const Function& function : module.functions) {
+    switch_dropout_off(*function.body, {});
+    set_batch_norm_for_inference(*function.body);
+  }
 }
 
 std::vector<size_t> empty_the_cache(Module& module, size_t input_count) {

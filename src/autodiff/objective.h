@@ -27,8 +27,9 @@ void set_batch_norm_mode(Module& module, const std::vector<Weight>& statistics);
 /// Each Dropout draws its mask from the scalar `key`, or does nothing if that is null.
 void set_dropout_mode(Module& module, Value* key);
 
-/// Switches training off in the nodes that have it on, unless their extra outputs are read.
-void set_inference_mode(Graph& graph);
+/// Switches training off in the nodes that have it on, but for a Dropout whose mode each request gives, and a
+/// batch norm whose statistics are read.
+void set_inference_mode(Module& module);
 
 /// A decoder is trained on whole texts, so its cache starts empty. Leaves such inputs unread, and returns the
 /// numbers of the others.

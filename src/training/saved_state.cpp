@@ -44,8 +44,7 @@ Module trained_model(const Module& model, const TrainOptions& options,
   for (const Checkpoint::Entry& entry : entries) trained[entry.name] = entry.value;
   Module result = clone(model);
   if (options.lora > 0) place_adapters(result, adapter_choice(options), trained);
-  set_inference_mode(*result.graph);
-  for (const Function& function : result.functions) set_inference_mode(*function.body);
+  set_inference_mode(result);
   store_weights(result, trained);
   return result;
 }

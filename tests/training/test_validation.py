@@ -36,6 +36,32 @@ def test_validation_scores_the_model_as_it_would_be_saved_and_changes_nothing(tm
     assert trainer.validate(held_out)[1:] == scored(tmp_path / "m.onnx", held_out)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("", "mode = Identity(on)  h = Dropout(x, half, mode)"),
+        (", bool on", "h = Dropout(x, half, on)"),
+        ("", "h = local.drop(x, half, on)"),
+        ("", "d, mask = Dropout(x, half, on)  h = Where(mask, d, half)"),
+        (
+            "",
+            """h = If(on)<then_branch=a () => (float[n, 6] d) { d = Dropout(x, half, on) },
+                          else_branch=b () => (float[n, 6] e) { e = Neg(x) }>""",
+        ),
+    ],
+)
+def test_dropout_is_off_in_validation_and_once_saved_however_it_was_turned_on(tmp_path, inputs, body):
+    drop = '<domain: "local", opset_import: ["": 21]> drop (a, r, m) => (b) { b = Dropout(a, r, m) }'
+    graph = f"g (float[n, 6] x{inputs}) => (float[n, 5] y) {{ {body}  y = MatMul(h, w) }} {drop}"
+    model = parse(graph, imports=', "local": 1', w=Draw()(6, 5), half=np.float32(0.5), on=np.True_)
+    trainer, data = skewline.Trainer(model), points(0)
+    trainer.step(data)
+    trainer.save(tmp_path / "m.onnx")
+    got = oracle(tmp_path / "m.onnx").run(None, {"x": data["x"]})[0]
+    np.testing.assert_allclose(got, data["x"] @ trainer.weights()["w"], atol=1e-5)
+    assert trainer.validate(data)[1:] == scored(tmp_path / "m.onnx", data)
+
+
 def test_a_squared_error_has_no_accuracy():
     data = {"x": Draw()(7, 6), "target": Draw(1)(7, 5)}
     wanted = np.mean((oracle(perceptron()).run(["y"], {"x": data["x"]})[0] - data["target"]) ** 2)
