@@ -341,18 +341,27 @@ void Trainer::fit(const Feed& data, const FitOptions& options) {
   };
 
   const int64_t period = options.checkpoint_every > 0 ? options.checkpoint_every : shuffler.steps_per_epoch();
-  for (int64_t done = steps(); done < total; done = steps()) {
-    const double loss =
-        on_ample_stack([&] { return state_->step(shuffler.batch(done++), total, options.keep_best); });
-    const bool validates = options.validation && (done % shuffler.steps_per_epoch() == 0 || done == total);
-    const Validation result = validates ? validate() : Validation();
-    if (!options.checkpoint.empty() && (done % period == 0 || done == total))
-      save_checkpoint(options.checkpoint);
-    if (options.on_step) options.on_step(done, total, loss);
-    if (validates && options.on_validation) options.on_validation(result);
+  const auto show_best = [&] {
+    const auto lock = state_->locked();
+    state_->shows_best = options.keep_best && state_->progress.best_step > 0;
+  };
+  try {
+    for (int64_t done = steps(); done < total; done = steps()) {
+      const double loss =
+          on_ample_stack([&] { return state_->step(shuffler.batch(done++), total, options.keep_best); });
+      const bool validates = options.validation && (done % shuffler.steps_per_epoch() == 0 || done == total);
+      const Validation result = validates ? validate() : Validation();
+      if (!options.checkpoint.empty() && (done % period == 0 || done == total))
+        save_checkpoint(options.checkpoint);
+      if (options.on_step) options.on_step(done, total, loss);
+      if (validates && options.on_validation) options.on_validation(result);
+    }
+  } catch (...) {
+    // A run that diverges or is stopped early needs its best weights most.
+    show_best();
+    throw;
   }
-  const auto lock = state_->locked();
-  state_->shows_best = options.keep_best && state_->progress.best_step > 0;
+  show_best();
 }
 
 Validation Trainer::validate(const Feed& data, int64_t batch_size) {

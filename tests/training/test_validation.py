@@ -85,6 +85,20 @@ def test_the_best_weights_are_kept_until_the_next_step(tmp_path):
     assert_weights_equal(trainer.weights(), plain.weights())
 
 
+def test_the_best_weights_are_kept_when_a_run_is_stopped_early():
+    trainer = skewline.Trainer(perceptron(), learning_rate=0.03)
+
+    def stop(found):
+        if found.loss > min(earlier.loss for earlier in trainer.validations):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(points(0), **OVERFITTING, on_validation=stop)
+    best = trainer.validations[-2]
+    assert trainer.best_step == best.step
+    assert trainer.validate(OVERFITTING["validation"]).loss == pytest.approx(best.loss)
+
+
 def test_the_best_weights_outlast_a_checkpoint(tmp_path):
     first, second, third = (skewline.Trainer(perceptron(), learning_rate=0.03) for _ in range(3))
     first.fit(points(0), **OVERFITTING, checkpoint=tmp_path / "state")
