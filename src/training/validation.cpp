@@ -1,5 +1,6 @@
 #include "training/validation.h"
 
+#include "autodiff/objective.h"
 #include "ir/elements.h"
 #include "planner/training/training_steps.h"
 #include "runtime/executable.h"
@@ -25,12 +26,17 @@ Validation Validator::score(const std::vector<MicroBatch>& pieces,
 
   Validation total;
   double right = 0;
+  int64_t counted = 0;
   for (const MicroBatch& piece : pieces) {
     const Values results = executable.run(inputs_of(forward_, piece, 0));
     total.loss += loss_of(forward_, piece, results);
-    right += single_number(results[ForwardPass::kRightOutput].tensor()).value() * piece.share;
+    if (forward_.loss != Loss::CrossEntropy) continue;
+    right += single_number(results[ForwardPass::kRightOutput].tensor()).value();
+    const std::span<const int64_t> labels = piece.inputs.back().tensor().data<int64_t>();
+    counted += std::ssize(labels) - std::ranges::count(labels, kIgnoredLabel);
   }
-  if (forward_.loss == Loss::CrossEntropy) total.accuracy = right;
+  if (forward_.loss == Loss::CrossEntropy)
+    total.accuracy = right / static_cast<double>(std::max<int64_t>(counted, 1));
   return total;
 }
 

@@ -62,6 +62,13 @@ def test_dropout_is_off_in_validation_and_once_saved_however_it_was_turned_on(tm
     assert trainer.validate(data)[1:] == scored(tmp_path / "m.onnx", data)
 
 
+@pytest.mark.parametrize("count", [3, 25, 40])
+def test_the_accuracy_of_right_answers_is_exactly_one(count):
+    x = Draw()(count, 6)
+    labels = oracle(perceptron()).run(["y"], {"x": x})[0].argmax(1)
+    assert skewline.Trainer(perceptron()).validate({"x": x, "target": labels}, batch_size=7).accuracy == 1
+
+
 def test_a_squared_error_has_no_accuracy():
     data = {"x": Draw()(7, 6), "target": Draw(1)(7, 5)}
     wanted = np.mean((oracle(perceptron()).run(["y"], {"x": data["x"]})[0] - data["target"]) ** 2)
