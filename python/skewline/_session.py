@@ -20,6 +20,8 @@ from skewline._values import from_datum, to_datum
 Feed = Mapping[str, Any]
 File = str | os.PathLike[str]
 
+_CPU = "CPUExecutionProvider"
+
 
 @dataclass(frozen=True)
 class ValueInfo:
@@ -113,10 +115,12 @@ class InferenceSession:
         runners: RunnerFactories | None = None,
     ) -> None:
         names, settings = listed(devices), dict(provider_options or {})
-        if providers and (first := providers[0]) != "CPUExecutionProvider":
+        first = providers if isinstance(providers, str) else providers[0] if providers else _CPU
+        name, given = (first, {}) if isinstance(first, str) else first
+        # The CPU's options only tune ONNX Runtime's allocator.
+        if name != _CPU:
             if names:
                 raise _native.OptionError("give either devices or providers")
-            name, given = (first, {}) if isinstance(first, str) else first
             names, settings = [f"ort:{name}"], {name: given} | settings
         arguments = session_arguments(
             names,
@@ -245,10 +249,11 @@ class InferenceSession:
         return converted
 
     def _choose(self, output_names: Sequence[str] | None) -> Sequence[int]:
-        if not output_names:
+        # An iterator can be read only once.
+        if output_names is None or not (names := list(output_names)):
             return range(len(self._outputs))
-        for name in output_names:
+        for name in names:
             if name not in self._output_indices:
                 known = ", ".join(map(repr, self._output_indices))
                 raise _native.InputError(f"the model has no output '{name}'; it has {known}")
-        return [self._output_indices[name] for name in output_names]
+        return [self._output_indices[name] for name in names]

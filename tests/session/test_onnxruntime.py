@@ -101,6 +101,20 @@ def test_sizes_of_one_name_may_differ(runtime, path):
     assert_same(session.run(None, FEED), WANT)
 
 
+def test_the_names_of_outputs_may_come_from_an_iterator(runtime, path):
+    session = runtime.InferenceSession(path)
+    for y in Y, Y[:1]:
+        assert_same(session.run((name for name in ["n"]), {"x": X, "y": y}), [-X])
+
+
+@pytest.mark.parametrize("options", [None, {}, {"arena_extend_strategy": "kSameAsRequested"}])
+def test_our_own_session_runs_natively_however_the_cpu_is_named(path, options):
+    providers = "CPUExecutionProvider" if options is None else [("CPUExecutionProvider", options)]
+    session = skewline.InferenceSession(path, providers=providers)
+    assert "ort:" not in session.describe()
+    assert_same(session.run(iter(["z", "n"]), FEED), WANT)
+
+
 def test_a_declared_scalar_may_have_any_shape(runtime):
     session = runtime.InferenceSession(
         parse("g (float[N,4] x, float s) => (float[N,4] y) { y = Mul(x, s) }").SerializeToString()

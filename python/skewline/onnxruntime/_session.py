@@ -177,15 +177,16 @@ class InferenceSession:
         feed = {
             name: x if type(x) is np.ndarray else self._convert(name, x) for name, x in input_feed.items()
         }
+        names = None if output_names is None else list(output_names)
         if self._fixed_sizes:
             self._check_fixed_sizes(feed)
         try:
             try:
-                return self._session.run(output_names, feed)
+                return self._session.run(names, feed)
             except skewline.InputError:
                 if (session := self._loosened_for(feed)) is None:
                     raise
-            return session.run(output_names, feed)
+            return session.run(names, feed)
         except skewline.InputError as error:
             raise InvalidArgument(str(error)) from None
         except skewline.Error as error:
