@@ -95,6 +95,23 @@ def test_an_absent_provider_gives_way_to_the_next(runtime, path):
     assert_same(session.run(None, FEED), WANT)
 
 
+@pytest.mark.filterwarnings("ignore:.*provider")
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"providers": [["CPUExecutionProvider", {}]]},
+        {"providers": ["CPUExecutionProvider"], "provider_options": []},
+    ],
+)
+def test_malformed_providers_give_way_to_the_cpu(runtime, path, keywords):
+    assert_same(runtime.InferenceSession(path, **keywords).run(None, FEED), WANT)
+
+
+def test_options_and_arguments_can_be_keys(runtime, path):
+    options = [runtime.SessionOptions(), runtime.SessionOptions(), runtime.RunOptions()]
+    assert len({*options, *runtime.InferenceSession(path).get_inputs()}) == 5
+
+
 def test_sizes_of_one_name_may_differ(runtime, path):
     session = runtime.InferenceSession(path)
     assert_same(session.run(["z"], {"x": X, "y": Y[:1]}), [X * Y[:1] + BIAS])
@@ -247,6 +264,8 @@ def test_values_and_bindings(runtime, path):
     binding.bind_output("z")
     session.run_with_iobinding(binding)
     assert_same([negated, *binding.copy_outputs_to_cpu()], [-X, -X, WANT[0]])
+    binding.bind_ortvalue_output("z", value)
+    assert_same([output.numpy() for output in binding.get_outputs()], [-X, X])
 
 
 def test_a_program_runs_unchanged(path, tmp_path):

@@ -52,7 +52,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
     return entries[key]
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, weakref_slot=True, kw_only=True, eq=False)
 class SessionOptions:
     """Of the fields, the first four have an effect. The others change no result."""
 
@@ -110,7 +110,7 @@ class SessionOptions:
         refuse("register_custom_ops_library")
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, weakref_slot=True, kw_only=True, eq=False)
 class RunOptions:
     """While `terminate` is set, requests fail, even those that are running. The fields change no result."""
 

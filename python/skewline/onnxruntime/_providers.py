@@ -22,14 +22,19 @@ def get_device() -> str:
 
 
 def check_providers(providers: Providers, options: ProviderOptions) -> None:
-    """Warn of each provider that is absent. The CPU's options only tune ONNX Runtime's allocator."""
+    """Warn of each provider that is absent. The CPU's options only tune ONNX Runtime's allocator.
+
+    Malformed ones get a warning too, since ONNX Runtime then goes on with the CPU, and programs rely on that.
+    """
     if isinstance(providers, str):
         providers = [providers]
     if providers is not None and options is not None and len(providers) != len(options):
-        raise ValueError("'providers' and 'provider_options' must have the same length")
+        warnings.warn("'providers' and 'provider_options' should have the same length", stacklevel=3)
     for provider in providers or ():
         name = provider[0] if isinstance(provider, tuple) and len(provider) == 2 else provider
         if not isinstance(name, str):
-            raise ValueError(f"a provider is a name, or a name and a dict of options, not {provider!r}")
-        if name != CPU:
+            warnings.warn(
+                f"a provider is a name, or a tuple of a name and options, not {provider!r}", stacklevel=3
+            )
+        elif name != CPU:
             warnings.warn(f"the provider '{name}' is not available, so {CPU} takes its place", stacklevel=3)

@@ -27,7 +27,7 @@ _LIST_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class NodeArg:
     name: str
     type: str

@@ -125,7 +125,7 @@ class IOBinding:
     def __init__(self, session: "InferenceSession") -> None:
         self.inputs: dict[str, OrtValue] = {}
         self.destinations: dict[str, OrtValue | None] = {}
-        self._results: list[OrtValue] = []
+        self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self.inputs[name] = OrtValue(arr_on_cpu)
@@ -167,27 +167,29 @@ class IOBinding:
 
     def deliver(self, results: Sequence[Any]) -> None:
         """Take a request's results, in the order in which the outputs were bound."""
-        self._results = []
+        self._results = {}
         for (name, destination), result in zip(self.destinations.items(), results, strict=True):
             try:
                 if destination is not None:
                     destination.update_inplace(result)
             except InvalidArgument as error:
                 raise InvalidArgument(f"output '{name}': {error}") from None
-            self._results.append(destination or OrtValue(result))
+            self._results[name] = destination or OrtValue(result)
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._results) or [value or OrtValue(None) for value in self.destinations.values()]
+        return [
+            bound or self._results.get(name) or OrtValue(None) for name, bound in self.destinations.items()
+        ]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(value.numpy()) for value in self._results]
+        return [copy.deepcopy(value.numpy()) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self.inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self.destinations.clear()
-        self._results = []
+        self._results.clear()
 
     def synchronize_inputs(self) -> None:
         """Host memory is always up to date."""
