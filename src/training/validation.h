@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/training/both_passes.h"
+#include "device/device.h"
 #include "formats/checkpoint.h"
 #include "training/batches.h"
 
