@@ -83,6 +83,22 @@ std::optional<Value*> bias_of(const JoinedAttention& found) {
   return std::nullopt;
 }
 
+/// Exporters cut the mask to the length of each layer's keys, which would have each layer planned anew. Gives
+/// the whole mask if `bias` is such a start of it, and else null.
+Value* uncut_mask(const Value& bias, const Dim& keys, Builder& b) {
+  const Node* choice = b.producer(&bias, "Where");
+  const auto is_number = [&](size_t slot) { return single_number(choice->input(slot)->tensor).has_value(); };
+  if (choice && (!is_number(1) || !is_number(2))) return nullptr;
+  const Node* cut = b.producer(choice ? choice->input(0) : &bias, "Slice");
+  if (!cut || cut->input(0)->rank() != 4) return nullptr;
+  const OpView slice(*cut);
+  const std::optional<Ints> axes = slice.integers("axes", 3);
+  if (slice.integers("starts", 1) != Ints{0} || slice.dims("ends", 2) != Shape{keys} ||
+      (axes != Ints{3} && axes != Ints{-1}) || slice.integers("steps", 4, {1}) != Ints{1})
+    return nullptr;
+  return choice ? b.like(*choice, {cut->input(0), choice->input(1), choice->input(2)}) : cut->input(0);
+}
+
 bool has_heads(const Value& value, const Value& query, int64_t heads, int64_t width) {
   return value.shape == Shape{query.dim(0), heads, query.dim(2), width};
 }
@@ -108,8 +124,12 @@ Replacement join_in_place(Node& node, Builder& b) {
     return {};
   const std::unordered_set<const Node*> absorbed = nodes_on_caches(*found, b);
   const auto is_outside = [&](const Value* value) { return !value || !absorbed.contains(value->producer()); };
-  if (absorbed.empty() ||
-      !std::ranges::all_of(std::array{found->query, found->key, found->value, *bias}, is_outside))
+  Value* whole_mask = *bias ? uncut_mask(**bias, found->key_concat->output()->dim(2), b) : nullptr;
+  Value* mask = whole_mask ? whole_mask : *bias;
+  const Node* choice = whole_mask ? whole_mask->producer("Where") : nullptr;
+  if (absorbed.empty() || !std::ranges::all_of(std::array{found->query, found->key, found->value, mask,
+                                                          choice ? choice->input(0) : nullptr},
+                                               is_outside))
     return {};
 
   const auto by_token = [&](Value* x, int64_t heads) {
@@ -119,11 +139,12 @@ Replacement join_in_place(Node& node, Builder& b) {
                              by_token(found->value, found->shared_heads), found->key_concat->input(0),
                              found->value_concat->input(0)};
   inputs.resize(AttentionSlot::kBias);
-  inputs.push_back(*bias);
+  inputs.push_back(mask);
   Node& attention = b.node({.type = std::string(kJoinedAttention),
                             .attributes = {{"num_heads", found->heads},
                                            {"kv_num_heads", found->shared_heads},
                                            {"scale", found->scale},
+                                           {"cuts_mask", int64_t{whole_mask != nullptr}},
                                            {"spares_blind", int64_t{guard != nullptr}}}},
                            inputs, 3);
   b.also_replace(found->key_concat->output(), attention.output(1));

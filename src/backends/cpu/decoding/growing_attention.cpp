@@ -131,10 +131,10 @@ std::vector<Tensor> attend_in_groups(const Node& node, std::span<const Tensor> i
 }
 
 /// Gives a bias all four axes, and an element for each key.
-Tensor bias_for_keys(const Tensor& bias, int64_t keys, const Device& device) {
+Tensor bias_for_keys(const Tensor& bias, int64_t keys, bool may_be_longer, const Device& device) {
   Sizes sizes = bias.shape();
   sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
-  if (sizes.back() == keys) return bias.reshaped(sizes);
+  if (sizes.back() == keys || (may_be_longer && sizes.back() > keys)) return bias.reshaped(sizes);
   if (sizes.back() != 1) fail("its mask covers {} keys, not {}", sizes.back(), keys);
   sizes.back() = keys;
   Tensor repeated = charged_tensor(DType::Float32, sizes, device.budget());
@@ -146,7 +146,8 @@ Tensor bias_for_keys(const Tensor& bias, int64_t keys, const Device& device) {
 std::vector<Tensor> attend_to_joined(const Node& node, std::span<const Tensor> inputs, Device& device) {
   GrowingAttention run(node, inputs, device);
   const int64_t keys = run.held + run.tokens;
-  if (Tensor& bias = run[AttentionSlot::kBias]) bias = bias_for_keys(bias, keys, device);
+  if (Tensor& bias = run[AttentionSlot::kBias])
+    bias = bias_for_keys(bias, keys, node.attributes.integer("cuts_mask", 0) != 0, device);
   return run.attend(std::vector(run.batch, run.held), std::vector<int64_t>(run.batch * run.tokens), keys);
 }
 

@@ -107,11 +107,12 @@ std::optional<JoinedAttention> JoinedAttention::ending_at(const Node& product) {
   scale *= keys.scale;
 
   const Value& past = *keys.concat->input(0);
+  const Value& past_values = *values.concat->input(0);
   const int rank = query->rank();
   if ((rank != 3 && rank != 4) || (product.output()->rank() != 3 && product.output()->rank() != 4) ||
-      !past.has_shape_of(*values.concat->input(0)) || query->dim(-1) != past.dim(3) ||
-      !query->dim(-3).is_constant() || !past.dim(1).is_constant() || !past.dim(3).is_constant() ||
-      past.dim(1) == 0 || query->dim(-3).value() % past.dim(1).value() != 0 ||
+      past.dim(1) != past_values.dim(1) || past.dim(3) != past_values.dim(3) ||
+      query->dim(-1) != past.dim(3) || !query->dim(-3).is_constant() || !past.dim(1).is_constant() ||
+      !past.dim(3).is_constant() || past.dim(1) == 0 || query->dim(-3).value() % past.dim(1).value() != 0 ||
       !std::isnormal(static_cast<float>(scale)))
     return std::nullopt;
   return JoinedAttention{query,

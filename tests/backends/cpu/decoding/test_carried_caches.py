@@ -22,6 +22,8 @@ def attention(masking="m = Add(t, mask)", weighing=PLAIN, mask="[b, 1, n, all]",
         va = Unsqueeze(values, two)  vb = Expand(va, repeats)  vc = Reshape(vb, heads)
         kt = Transpose<perm = [0, 1, 3, 2]>(kd)  s = MatMul(q, kt)  t = Div(s, three)
         {masking}  p = Softmax(m)  {weighing}  y = MatMul(w, vc) }}""",
+        front=np.array([0]),
+        last=np.array([-1]),
         two=np.array([2]),
         repeats=np.array([1, 1, 2, 1, 1]),
         heads=np.array([0, 4, -1, 8]),
@@ -93,6 +95,16 @@ def test_masks_that_broadcast(declared, shape, draw, tmp_path):
     model = attention("m = Add(mask, t)", mask=declared)
     assert is_in_place(model, tmp_path)
     check_steps(model, draw, lambda *sizes: draw(*shape(*sizes)))
+
+
+@pytest.mark.parametrize(
+    "cutting",
+    ["c = Slice(mask, front, end, last)", "h = Less(mask, zero)  i = Slice(h, front, end, last)  c = Where(i, three, half)"],
+)
+def test_a_mask_that_is_cut_to_the_keys(cutting, draw, tmp_path):
+    model = attention(f"end = Shape<start = 2, end = 3>(kc)  {cutting}  m = Add(t, c)")
+    assert is_in_place(model, tmp_path)
+    check_steps(model, draw, lambda tokens, keys: draw(2, 1, tokens, keys + 5))
 
 
 @pytest.mark.parametrize(
