@@ -19,10 +19,12 @@ constexpr int kPoints = 7;
 constexpr int64_t kLeastChannels = 16;
 constexpr int64_t kMostPairs = 256 * 256;
 constexpr int64_t kMostDilation = 32;
-/// Fewer patches take less time than reading the weights, which are twice the size of the filters.
+/// Fewer patches take less time than transforming the filters.
 constexpr int64_t kLeastPatches = 8 * kTileRows;
 
-/// The packed filters are the panels of each point, then the gain of each output, then a pixel of zeros.
+/// The transformed filters are the panels of each point, then the gain of each output, then a pixel of zeros.
+/// They are twice the size of the plain ones, and a long line pays for making them anew, so they are not
+/// kept.
 struct Filters {
   int64_t outputs;
   int64_t inputs;
@@ -30,50 +32,45 @@ struct Filters {
 
   int64_t pieces() const { return divide_up<int64_t>(taps, kTile); }
   int64_t depth() const { return pieces() * inputs; }
-  int64_t floats_per_point() const { return depth() * round_up(outputs, panel_width()); }
+  int64_t floats_per_point() const { return winograd_stride(depth() * round_up(outputs, panel_width())); }
   int64_t gains_offset() const { return kPoints * floats_per_point(); }
   int64_t zeros_offset() const { return gains_offset() + outputs; }
-  WeightLayout layout() const {
-    return {{"f32 line"}, {outputs, inputs, taps, panel_width()}, (zeros_offset() + inputs) * sizeof(float)};
-  }
+  int64_t floats() const { return zeros_offset() + inputs; }
 
-  void transform(const std::byte* plain, float* packed, ThreadPool& pool) const {
+  /// Each of the `panels` has all inputs for each tap.
+  void transform(const float* panels, float* transformed, Device& device) const {
     const int64_t width = panel_width();
-    pool.run(divide_up(outputs, width), [&](int64_t panel, int) {
-      const int64_t first = panel * width;
-      const int64_t count = std::min(width, outputs - first);
-      const Buffer all_taps(inputs * taps * width * sizeof(float));
-      auto* by_input = all_taps.as<float>();
-      pack_panels({plain + first * inputs * taps * sizeof(float), inputs * taps, count, 1, inputs * taps},
-                  by_input);
-      winograd_gains(by_input, inputs * taps, width, count, packed + gains_offset() + first);
-      std::vector<float> padded(pieces() * kTile * width);
-      for (int64_t input = 0; input < inputs; ++input) {
-        std::copy_n(by_input + input * taps * width, taps * width, padded.data());
-        for (int64_t piece = 0; piece < pieces(); ++piece) {
-          winograd_weights(kForm, &padded[piece * kTile * width], width, width,
-                           packed + first * depth() + (piece * inputs + input) * width, floats_per_point());
+    const int64_t tap_floats = inputs * width;
+    device.pool().run(divide_up(outputs, width), [&](int64_t panel, int worker) {
+      const float* plain = panels + panel * taps * tap_floats;
+      winograd_gains(plain, inputs * taps, width, std::min(width, outputs - panel * width),
+                     transformed + gains_offset() + panel * width);
+      for (int64_t piece = 0; piece < pieces(); ++piece) {
+        const float* own = plain + piece * kTile * tap_floats;
+        if (const int64_t left = taps - piece * kTile; left < kTile) {
+          auto* padded = device.scratch<float>(worker, kTile * tap_floats);
+          std::fill(std::copy_n(own, left * tap_floats, padded), padded + kTile * tap_floats, 0.0F);
+          own = padded;
         }
+        winograd_weights(kForm, own, tap_floats, tap_floats,
+                         transformed + (panel * pieces() + piece) * tap_floats, floats_per_point());
       }
     });
-    std::fill_n(packed + zeros_offset(), inputs, 0.0F);
+    std::fill_n(transformed + zeros_offset(), inputs, 0.0F);
   }
 };
 
 class LineWinogradConv {
  public:
-  LineWinogradConv(DirectConv direct, const Filters& filters, Slot plain)
-      : direct_(std::move(direct)), filters_(filters), plain_(plain), dilation_(line().dilation) {
+  LineWinogradConv(DirectConv direct, const Filters& filters)
+      : direct_(std::move(direct)), filters_(filters), dilation_(line().dilation) {
     for (int64_t piece = 0; piece < filters.pieces(); ++piece)
       runs_.push_back(piece * dilation_ * filters.inputs);
   }
 
   void operator()(const Frame& frame) const {
-    const auto pack = [&](const Tensor& elements, std::byte* packed) {
-      filters_.transform(elements.bytes().data(), reinterpret_cast<float*>(packed), frame.pool());
-    };
-    const auto* weights =
-        frame.weights().find_or_add(frame.constant(plain_), filters_.layout(), pack).as<float>();
+    auto* weights = frame.device().shared_scratch<float>(filters_.floats());
+    filters_.transform(frame.weights()[0].as<float>(), weights, frame.device());
     const int64_t groups = divide_up(line().output, kTile * dilation_);
     const int64_t fitting =
         std::max(kLeastPatches, second_level_floats() / 4 / (kPoints * (filters_.inputs + filters_.outputs)));
@@ -152,17 +149,14 @@ class LineWinogradConv {
 
   DirectConv direct_;
   Filters filters_;
-  Slot plain_;
   int64_t dilation_;
   std::vector<int64_t> runs_;
 };
 
 }  // namespace
 
-// Only a long line pays for the transformed filters, so they are made when the first one comes.
 Kernel load_line_winograd_conv(const ConvForm& form, KernelWeights& weights) {
-  const Tensor& plain = form.weights()->tensor;
-  const Sizes& sizes = plain.shape();
+  const Sizes& sizes = form.weights()->tensor.shape();
   if (sizes.size() != 3 || form.groups() != 1 || form.conv->attributes.integers("strides", {1}) != Ints{1})
     return {};
   const Filters filters{sizes[0], sizes[1], sizes[2]};
@@ -170,12 +164,11 @@ Kernel load_line_winograd_conv(const ConvForm& form, KernelWeights& weights) {
       filters.outputs * filters.inputs > kMostPairs)
     return {};
   const Kernel direct = load_direct_conv(form, weights);
-  weights.expect(plain, filters.layout().size);
   return {[=](const Shapes& shapes) -> Thunk {
     const Window::Axis line = Window(*form.conv, shapes).width();
     if (line.dilation > kMostDilation || line.output < kTile * (kLeastPatches + 8 * line.dilation))
       return direct.plan(shapes);
-    return LineWinogradConv(DirectConv(form, shapes), filters, shapes.slot(form.weights()));
+    return LineWinogradConv(DirectConv(form, shapes), filters);
   }};
 }
 

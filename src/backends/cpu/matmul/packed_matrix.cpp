@@ -1,7 +1,6 @@
 #include "backends/cpu/matmul/packed_matrix.h"
 
 #include "backends/cpu/matmul/half_weights.h"
-#include "backends/cpu/movement/strided_copy.h"
 #include "ir/dtype.h"
 
 namespace skewline::cpu {
@@ -40,7 +39,23 @@ WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps, DType ke
           depth * round_up(columns, panel_width()) * element_size(kept)};
 }
 
-void pack_in_parallel(const MatrixView& matrix, DType kept, std::byte* panels, ThreadPool& pool) {
+/// The rows of the `filters` have all taps for each input, and those of the panels all inputs for each tap.
+void pack_by_taps(MatrixView filters, int64_t taps, float* panels) {
+  const int64_t width = panel_width();
+  const Buffer by_inputs(filters.rows * width * sizeof(float));
+  for (int64_t left = filters.columns; left > 0; left -= width) {
+    filters.columns = std::min(left, width);
+    pack_panels(filters, by_inputs.as<float>());
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t row = tap; row < filters.rows; row += taps)
+        panels = std::copy_n(by_inputs.as<float>() + row * width, width, panels);
+    }
+    filters.data += filters.columns * filters.column_stride * sizeof(float);
+  }
+}
+
+void pack_in_parallel(const MatrixView& matrix, int64_t taps, DType kept, std::byte* panels,
+                      ThreadPool& pool) {
   pool.run_ranges(
       matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
       [&](int64_t begin, int64_t end, int) {
@@ -53,7 +68,7 @@ void pack_in_parallel(const MatrixView& matrix, DType kept, std::byte* panels, T
           std::byte* place = panels + first * matrix.rows * element_size(kept);
           float* packed =
               kept == DType::Float32 ? reinterpret_cast<float*>(place) : room_for_panels(matrix.rows);
-          pack_panels(part, packed);
+          taps > 1 ? pack_by_taps(part, taps, packed) : pack_panels(part, packed);
           for (int64_t column = 0; column < part.columns; column += panel_width())
             flush_dead_weights(packed + column * matrix.rows, matrix.rows * panel_width());
           if (kept != DType::Float32)
@@ -76,7 +91,7 @@ void PackedMatrix::add(KernelWeights& weights, const Tensor& matrix, DType kept)
   const int64_t depth = matrix.shape()[0];
   const int64_t columns = matrix.shape()[1];
   weights.add(matrix, panel_layout(depth, columns, 0, kept), [&](const Tensor& elements, std::byte* panels) {
-    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, kept, panels, weights.pool());
+    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, 1, kept, panels, weights.pool());
   });
 }
 
@@ -84,18 +99,11 @@ void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters, DT
   const int64_t columns = filters.shape()[0];
   const int64_t taps = volume(filters.shape(), 2);
   const int64_t depth = taps * filters.shape()[1];
-  weights.add(
-      filters, panel_layout(depth, columns, taps, kept), [&](const Tensor& elements, std::byte* panels) {
-        Tensor by_taps = elements;
-        if (taps > 1) {
-          const Sizes sizes{columns, taps, filters.shape()[1]};
-          by_taps = Tensor(DType::Float32, sizes);
-          StridedCopy(sizes, {{depth, 1, taps}}, {dense_strides(sizes)}, sizeof(float))
-              .run(elements.bytes().data(), by_taps.mutable_bytes().data(), weights.pool());
-          TensorStorage::release_pages(elements);
-        }
-        pack_in_parallel({by_taps.bytes().data(), depth, columns, 1, depth}, kept, panels, weights.pool());
-      });
+  weights.add(filters, panel_layout(depth, columns, taps, kept),
+              [&](const Tensor& elements, std::byte* panels) {
+                pack_in_parallel({elements.bytes().data(), depth, columns, 1, depth}, taps, kept, panels,
+                                 weights.pool());
+              });
 }
 
 void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
