@@ -7,6 +7,7 @@
 
 #include "backends/cpu/program/arena_layout.h"
 #include "backends/cpu/program/blame.h"
+#include "backends/cpu/program/call_order.h"
 #include "backends/cpu/program/charged_tensor.h"
 #include "base/text.h"
 #include "device/poison.h"
@@ -181,6 +182,7 @@ Specialization::Specialization(const KernelSequence& sequence, std::span<const T
     output.sizes = forms.facts(id).sizes().value();
     output.is_reusable = sequence.is_reusable[id];
   }
+  order_calls(forms);
   plan_memory(forms);
 }
 
@@ -238,6 +240,23 @@ void Specialization::share_memory(ValueId view, ValueId source) {
 void Specialization::keep(ValueId id, Tensor tensor) {
   tensors_[id] = std::move(tensor);
   places_[id] = {.tensor = &tensors_[id]};
+}
+
+void Specialization::order_calls(const Forms& forms) {
+  // Smaller values all fit the caches, and such a request would notice the planning.
+  constexpr size_t kLeastBytes = size_t{1} << 20;
+  std::vector<size_t> bytes(homes_.size());
+  for (const auto& [instruction, shared] : calls_) {
+    if (instruction->node->has_constraints()) return;
+    for (const ValueId id : instruction->writes) bytes[id] = forms.bytes(id);
+  }
+  if (std::ranges::none_of(bytes, [](size_t size) { return size >= kLeastBytes; })) return;
+  std::vector<CallBuffers> buffers;
+  for (const auto& [instruction, shared] : calls_) {
+    for (ValueId& id : buffers.emplace_back(instruction->reads, instruction->writes).reads) id = homes_[id];
+  }
+  const std::vector<Call> given = std::exchange(calls_, {});
+  for (const size_t index : frugal_order(buffers, bytes)) calls_.push_back(given[index]);
 }
 
 void Specialization::plan_memory(const Forms& forms) {

@@ -59,6 +59,7 @@ class Specialization {
   void pass_on_branch(const KernelSequence::Instruction& instruction, Forms& forms);
   void share_memory(ValueId view, ValueId source);
   void keep(ValueId id, Tensor tensor);
+  void order_calls(const Forms& forms);
   void plan_memory(const Forms& forms);
   void allocate(BufferPool* pool);
   void expose_only_operands_of(const KernelSequence::Instruction& instruction) const;
