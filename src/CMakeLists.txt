@@ -29,6 +29,8 @@ find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 target_include_directories(skewline_base SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 add_layer(ir ABOVE base)
 add_layer(formats ABOVE ir USES ${onnx_libraries} libzip::zip nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})
+set_source_files_properties(formats/compiled/checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mavx2>)
 add_layer(ops ABOVE formats USES ${onnx_libraries})
 add_layer(rewrite ABOVE ops)
 add_layer(outline ABOVE ops)

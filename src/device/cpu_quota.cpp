@@ -1,6 +1,7 @@
 #include "device/cpu_quota.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <fstream>
 
@@ -65,6 +66,17 @@ std::optional<double> cpu_quota(const fs::path& root) {
     }
   }
   return least;
+}
+
+std::optional<double> cpu_quota() {
+  using Clock = std::chrono::steady_clock;
+  thread_local std::optional<double> quota;
+  thread_local Clock::time_point expiry;
+  if (const Clock::time_point now = Clock::now(); now >= expiry) {
+    quota = cpu_quota("/");
+    expiry = now + std::chrono::seconds(1);
+  }
+  return quota;
 }
 
 // It rounds down, since one throttled worker stalls all the others until the period ends.

@@ -23,10 +23,11 @@ class LocalDispatcher final : public Dispatcher {
                           : compiled::open_or_prepare(std::move(model), options, origin_)),
         layout_(measured_layout(prepared_, options)),
         trace_(trace) {
-    if (adapted) origin_ = compiled::adopt_packings(prepared_, options);
+    if (adapted) origin_.description = compiled::adopt_packings(prepared_, options);
     const NamedSizes sizes = signature().typical_sizes(options.hints);
     const ExecutionPlan plan = first_plan(sizes);
     const ExecutionPlan for_streams = for_throughput(plan, options_);
+    std::exchange(origin_.finish_checks, {})();
     runners_ = {open_runners(*prepared_.module.graph, options.runners, layout_.replicas)};
     stream_depth_ = for_streams.timetable.requests_in_flight();
     state_ = std::make_shared<CarriedState>(plan.mapping.state_ports);
@@ -37,7 +38,7 @@ class LocalDispatcher final : public Dispatcher {
         !is_worth_a_trial(prepared_, options_, plan.mapping))
       adopt(plan, for_streams);
     else
-      description_ = PlanSummary(plan.mapping).to_string();
+      described_ = plan.mapping;
   }
 
   const Signature& signature() const override { return prepared_.signature; }
@@ -60,7 +61,7 @@ class LocalDispatcher final : public Dispatcher {
 
   std::string describe() const override {
     const std::scoped_lock lock(mutex_);
-    return description_ + origin_;
+    return summary() + description_ + origin_.description;
   }
 
   void close() override {
@@ -72,10 +73,14 @@ class LocalDispatcher final : public Dispatcher {
       executable->reset();
     }
     stream_plan_.reset();
+    // The mapping holds the model.
+    description_.insert(0, summary());
+    described_.reset();
     if (!process_.is_inherited()) runners_.clear();
   }
 
  private:
+  std::string summary() const { return described_ ? PlanSummary(*described_).to_string() : ""; }
   bool has_budget() const { return options_.max_memory > 0; }
   /// Each plan sets its own limit.
   std::shared_ptr<MemoryBudget> fresh_budget() const {
@@ -159,12 +164,13 @@ class LocalDispatcher final : public Dispatcher {
 
   void adopt(const ExecutionPlan& plan, const ExecutionPlan& for_streams) {
     const Mapping& mapping = plan.mapping;
-    description_ = PlanSummary(mapping).to_string();
+    described_ = mapping;
+    description_.clear();
     stream_plan_.reset();
     const Mapping& streaming = for_streams.mapping;
     if (const size_t lanes = streaming.layout.devices.size(); lanes != mapping.layout.devices.size()) {
-      description_ += text("A stream runs on {} {}: {}.\n", lanes,
-                           streaming.stages.size() > 1 ? "stages" : "replicas", streaming.reason);
+      description_ = text("A stream runs on {} {}: {}.\n", lanes,
+                          streaming.stages.size() > 1 ? "stages" : "replicas", streaming.reason);
       stream_plan_.emplace(for_streams);
     }
     // ONNX Runtime does not time single nodes, and a state cannot pass between plans that both have requests.
@@ -183,14 +189,13 @@ class LocalDispatcher final : public Dispatcher {
     if (!seconds) return;
     timer_.reset();
     if (const std::optional<ExecutionPlan> better = recut(main_->plan(), *seconds)) {
-      description_ = PlanSummary(better->mapping).to_string();
+      described_ = better->mapping;
       retired_ = std::exchange(main_, start(*better));
     }
   }
 
   SessionOptions options_;
-  /// How a compiled file was used, if the model is one.
-  std::string origin_;
+  compiled::Origin origin_;
   Prepared prepared_;
   DeviceLayout layout_;
   Trace& trace_;
@@ -201,6 +206,9 @@ class LocalDispatcher final : public Dispatcher {
 
   mutable ForkSafeMutex mutex_;
   ProcessMark process_;
+  /// Summing it up would cost a small model a twentieth of its start.
+  std::optional<Mapping> described_;
+  /// What follows that summary.
   std::string description_;
   bool is_closed_ = false;
   /// It is set while the main plan is being timed.

@@ -113,9 +113,11 @@ std::string changed_and_resealed(const std::vector<std::string>& samples, std::m
 
 /// Kernels trust a lowered graph that passes its checksums, so it is read and not run.
 void read_both_graphs(const Path& path) {
-  const compiled::LoweredImage image(path);
-  ThreadPool pool(1);
-  if (image.provenance().build == compiled::source_digest()) image.load(pool);
+  compiled::LoweredImage image(std::make_shared<MappedFile>(path), path);
+  if (image.provenance().build == compiled::source_digest()) {
+    image.load(1);
+    image.finish_checks();
+  }
   encode_onnx(read_onnx(path));
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "formats/compiled/checksum.h"
 
 namespace skewline::compiled {
 namespace {
@@ -56,7 +57,11 @@ Header header_of(std::span<const std::byte> bytes) {
 
 uint64_t checksum_of(std::span<const std::byte> body, size_t piece) {
   const std::span<const std::byte> rest = body.subspan(piece * kPieceBytes);
-  return XXH3_64bits(rest.data(), std::min(rest.size(), kPieceBytes));
+  const size_t size = std::min(rest.size(), kPieceBytes);
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return checksum_with_avx2(rest.data(), size);
+#endif
+  return XXH3_64bits(rest.data(), size);
 }
 
 }  // namespace

@@ -84,21 +84,30 @@ struct LoweredImage::File {
     return TensorStorage::in_file(dtype, {size}, mapped, extent.offset);
   }
 
-  /// The mirror of `add_graph`. It adds to `unchecked` what must be checked before the graph runs.
-  static std::unique_ptr<Graph> graph_at(const std::shared_ptr<const File>& file, Extent record,
-                                         const WeightStore& weights, std::vector<Extent>& unchecked) {
+  /// These two are the mirror of `add_graph`. The first adds to `unchecked` what must be checked before the
+  /// graph runs.
+  static std::vector<Tensor> tensors_in(const std::shared_ptr<const File>& file, RecordReader& table,
+                                        const WeightStore& weights, std::vector<Extent>& unchecked) {
+    // Planning may read a smaller constant.
+    constexpr size_t kLeastTableBytes = size_t{1} << 20;
     const Container& container = file->container;
-    RecordReader table(container.checked(record));
     std::vector<Tensor> tensors(table.count());
     for (Tensor& tensor : tensors) {
       const auto [dtype, size, extent, packings] = StoredTensor(table);
       container.unchecked(extent);
-      if (packings.empty()) unchecked.push_back(extent);
+      if (packings.empty() && extent.size >= kLeastTableBytes && is_float(dtype))
+        unchecked.push_back(extent);
+      else if (packings.empty())
+        for (const size_t piece : container.pieces_of({&extent, 1})) container.check_piece(piece);
       tensor =
           packings.empty() ? file->tensor_at(dtype, size, extent) : checked_on_use(file, dtype, size, extent);
       for (const auto& [layout, place] : packings)
         weights.adopt(tensor, layout, container.unchecked(unchecked.emplace_back(place)), file);
     }
+    return tensors;
+  }
+
+  std::unique_ptr<Graph> graph_after(RecordReader& table, std::span<const Tensor> tensors) const {
     RecordReader nodes(container.checked(table.get<Extent>()));
     return get_graph(nodes, tensors);
   }
@@ -167,21 +176,22 @@ LoweredImage::LoweredImage(std::shared_ptr<const MappedFile> file, const std::st
   fail<ModelError>("cannot load {}: {}", name, error.what());
 }
 
-Prepared LoweredImage::load(ThreadPool& pool) const try {
+Prepared LoweredImage::load(int threads) try {
   RecordReader image = rest_;
   Module module = module_from(image);
   const WeightStore weights;
   std::vector<Extent> unchecked;
-  module.graph = File::graph_at(file_, image.get<Extent>(), weights, unchecked);
-  const std::unique_ptr<Graph> ports = File::graph_at(file_, image.get<Extent>(), weights, unchecked);
+  RecordReader table(file_->container.checked(image.get<Extent>()));
+  const std::vector<Tensor> tensors = File::tensors_in(file_, table, weights, unchecked);
+  RecordReader ports_table(file_->container.checked(image.get<Extent>()));
+  const std::vector<Tensor> defaults = File::tensors_in(file_, ports_table, weights, unchecked);
+  check_.emplace(std::shared_ptr<const Container>(file_, &file_->container), unchecked, threads - 1);
+  module.graph = file_->graph_after(table, tensors);
+  const std::unique_ptr<Graph> ports = file_->graph_after(ports_table, defaults);
   RecordReader::require(ports->inputs().size() == module.graph->inputs().size() &&
                         ports->outputs().size() == module.graph->outputs().size());
   for (const Node* node : module.graph->nodes())
     RecordReader::require(node->placement.backend >= 0 && node->placement.backend < std::ssize(backends()));
-
-  // This also maps the pages that the first request needs, on all cores.
-  const std::vector<size_t> pieces = file_->container.pieces_of(unchecked);
-  pool.run(std::ssize(pieces), [&](int64_t index, int) { file_->container.check_piece(pieces[index]); });
 
   Signature signature(*ports);
   std::vector<Carry> carries = find_carries(*module.graph, provenance_.carry);
@@ -191,6 +201,10 @@ Prepared LoweredImage::load(ThreadPool& pool) const try {
   holder.add_constant(file_->tensor_at(DType::UInt8, 1, {}));
   return {std::move(module), std::move(signature), std::move(carries), ModelFiles(holder), nullptr, weights};
 } catch (const Error& error) {
+  fail<ModelError>("cannot load {}: {}", file_->name, error.what());
+}
+
+void LoweredImage::finish_checks() try { check_.value().finish(); } catch (const Error& error) {
   fail<ModelError>("cannot load {}: {}", file_->name, error.what());
 }
 

@@ -1,9 +1,8 @@
 #pragma once
 
 #include "compiler/compile.h"
-#include "device/thread_pool.h"
-#include "formats/compiled/container.h"
 #include "formats/compiled/records.h"
+#include "session/compiled/background_check.h"
 
 // The part of a compiled file that spares a session its passes and its packing. The meaning of a fused node
 // and of a packed weight may change with any edit, so only a build from the same source reads it.
@@ -38,9 +37,12 @@ class LoweredImage {
 
   const Provenance& provenance() const { return provenance_; }
 
-  /// Only for this build. The module is lowered already, and the store has its packed weights. Those, and the
-  /// constants that are not packed, are checked now on the `pool`; the others if they are ever read.
-  Prepared load(ThreadPool& pool) const;
+  /// Only for this build. The module is lowered already, and the store has its packed weights. It may be
+  /// planned at once, but no kernel may be loaded before `finish_checks`.
+  Prepared load(int threads);
+  /// Waits until the packed weights and the tables have passed. Weights as they came are checked if they are
+  /// ever read.
+  void finish_checks();
 
   /// Only for this build. Gives the store the packings of those `weights` that the lowered graph has too.
   /// They are tensors of the portable graph, in the same mapping of the file. Returns whether there were any.
@@ -53,6 +55,7 @@ class LoweredImage {
   Provenance provenance_;
   /// Stands after the provenance.
   RecordReader rest_{{}};
+  std::optional<BackgroundCheck> check_;
 };
 
 }  // namespace skewline::compiled

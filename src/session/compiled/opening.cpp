@@ -41,26 +41,28 @@ std::string obstacle_in(const Prepared& lowered, const SessionOptions& options, 
 
 }  // namespace
 
-Prepared open_or_prepare(ModelSource model, const SessionOptions& options, std::string& origin) {
+Prepared open_or_prepare(ModelSource model, const SessionOptions& options, Origin& origin) {
   const auto* path = std::get_if<std::filesystem::path>(&model);
   if (!path || !is_compiled_file(*path))
     return prepare(std::move(model), options.carry, nullptr, options.runners);
 
   const DeviceLayout layout = lay_out_devices(options, allowed_cores());
-  const LoweredImage image(std::make_shared<MappedFile>(*path), path->string());
-  std::string obstacle = obstacle_to(image.provenance(), options, layout);
+  const auto image = std::make_shared<LoweredImage>(std::make_shared<MappedFile>(*path), path->string());
+  std::string obstacle = obstacle_to(image->provenance(), options, layout);
   if (obstacle.empty()) {
     int threads = 0;
     for (const DeviceSpec& device : layout.devices) threads += device.threads;
-    ThreadPool pool(threads);
-    Prepared lowered = image.load(pool);
+    Prepared lowered = image->load(threads);
     obstacle = obstacle_in(lowered, options, layout);
-    origin = "The kernels and packed weights are those of the compiled file.\n";
-    if (obstacle.empty()) return lowered;
+    if (obstacle.empty()) {
+      origin = {"The kernels and packed weights are those of the compiled file.\n",
+                [image] { image->finish_checks(); }};
+      return lowered;
+    }
   }
   Prepared prepared = prepare(std::move(model), options.carry, nullptr, options.runners);
-  origin = text("The file's portable graph was compiled again, since {}.\n{}", obstacle,
-                adopt_packings(prepared, options));
+  origin.description = text("The file's portable graph was compiled again, since {}.\n{}", obstacle,
+                            adopt_packings(prepared, options));
   return prepared;
 }
 
