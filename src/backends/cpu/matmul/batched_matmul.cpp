@@ -2,6 +2,7 @@
 
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/vector/row_product.h"
 #include "backends/cpu/vector/rows.h"
 #include "ops/axes.h"
 
@@ -102,7 +103,19 @@ class BatchedMatMul {
   }
 
  private:
+  /// As a decoder's step reads the encoder's keys and values.
+  bool reads_in_place(const Stack& stack) const {
+    return left_.rows == 1 && (stack.row_stride == 1 || stack.column_stride == 1);
+  }
+
+  void multiply(const Frame& frame, const Stack& stack, int64_t batch, const Gemm& job) const {
+    if (!reads_in_place(stack)) return gemm(job);
+    multiply_row({job.a, frame.read<float>(stack.slot) + stack.offset_of(batch, batch_sizes_), stack.rows,
+                  stack.columns, stack.row_stride, stack.column_stride, job.c});
+  }
+
   void pack(const Frame& frame, const Stack& stack, int64_t batch, float* panels) const {
+    if (reads_in_place(stack)) return;
     const std::byte* data = frame.bytes(stack.slot) + stack.offset_of(batch, batch_sizes_) * sizeof(float);
     pack_panels({data, stack.rows, stack.columns, stack.row_stride, stack.column_stride}, panels);
   }
@@ -146,14 +159,15 @@ class BatchedMatMul {
         scores.a = left_block;
         scores.a_stride = depth;
       }
-      gemm(scores);
+      multiply(frame, right_, batch, scores);
       const int64_t first = (batch * left_.rows + row) * width;
       if (values_) {
         // The few results of a row are divided by its sum, rather than its many weights.
         std::array<float, kMostBlockRows> sums;
         chain_.run(frame, first, rows * width, scores_block);
         exponentiate_rows(scores_block, rows, width, sums.data());
-        gemm({scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
+        multiply(frame, *values_, batch,
+                 {scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
         if (width > 0) divide_rows(result, rows, values_->columns, result_.row_stride, sums.data());
         continue;
       }

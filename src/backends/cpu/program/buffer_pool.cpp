@@ -30,11 +30,14 @@ Tensor BufferPool::take(int key, DType dtype, const Sizes& sizes,
 }
 
 Tensor BufferPool::take_result(int key, DType dtype, const Sizes& sizes) {
-  constexpr size_t kAlwaysMapped = size_t{32} << 20;
+  constexpr size_t kAlwaysMapped = size_t{2} << 20;
   const size_t bytes = byte_count(dtype, element_count(sizes));
   if (bytes < kAlwaysMapped) return {dtype, sizes};
   std::unique_lock lock(free_lists_->mutex);
-  Buffer buffer = std::exchange(free_lists_->results[key], {});
+  const auto [spare, is_first] = free_lists_->results.try_emplace(key);
+  // A program may run only once, as one that folds a constant does.
+  if (is_first) return {dtype, sizes};
+  Buffer buffer = std::exchange(spare->second, {});
   lock.unlock();
   if (buffer.size() > 2 * bytes) buffer = {};
   buffer.reserve(bytes);

@@ -120,10 +120,10 @@ struct Product {
 }  // namespace
 
 void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::byte* packed,
-              const IntegerEpilogue& epilogue, const Crew& crew) {
+              const IntegerEpilogue& epilogue, const Workers& workers) {
   const MatrixOrder& order = matrix.order();
   const int64_t depth = order.depth();
-  const int64_t threads = crew.only_worker ? 1 : crew.device.pool().size();
+  const int64_t threads = workers.only_worker ? 1 : workers.device.pool().size();
   const int64_t worthwhile =
       rows.count * order.columns / divide_up(kMinTaskProducts, depth + kProductsPerFinish);
   const int64_t tasks =
@@ -144,7 +144,7 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
     row_blocks = std::max(row_blocks, std::min(divide_up(tasks / 2, strips), rows.count / kLeastBlockRows));
   const int64_t column_blocks = std::min(strips, divide_up(tasks, std::max<int64_t>(row_blocks, 1)));
 
-  const Product product{rows, matrix, packed, epilogue, crew.device};
+  const Product product{rows, matrix, packed, epilogue, workers.device};
   const auto run_block = [&](int64_t task, int worker) {
     const auto row_at = [&](int64_t block) {
       return std::min(rows.count, units * block / row_blocks * unit);
@@ -157,19 +157,19 @@ void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::b
                 worker);
   };
   const int64_t blocks = order.groups * row_blocks * column_blocks;
-  if (!crew.only_worker) return crew.device.pool().run(blocks, run_block);
-  for (int64_t task = 0; task < blocks; ++task) run_block(task, *crew.only_worker);
+  if (!workers.only_worker) return workers.device.pool().run(blocks, run_block);
+  for (int64_t task = 0; task < blocks; ++task) run_block(task, *workers.only_worker);
 }
 
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
-                    const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew) {
+                    const std::byte* packed, const IntegerEpilogue& epilogue, const Workers& workers) {
   const int64_t depth = matrix.order().depth();
   const auto locate = [&](int64_t, int64_t row, std::span<const uint8_t*> starts, int32_t* sums) {
     const uint8_t* start = codes + (row - first) * depth;
     if (sums) sum_runs(start, std::ssize(starts), depth, sums);
     for (const uint8_t*& each : starts) each = std::exchange(start, start + depth);
   };
-  multiply({first, count, kOneSegment, locate}, matrix, packed, epilogue, crew);
+  multiply({first, count, kOneSegment, locate}, matrix, packed, epilogue, workers);
 }
 
 }  // namespace skewline::cpu

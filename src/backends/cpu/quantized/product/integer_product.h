@@ -25,18 +25,18 @@ struct IntegerRows {
 };
 
 /// All threads of a device, or one of its workers alone. A product uses their scratch memory.
-struct Crew {
+struct Workers {
   Device& device;
   std::optional<int> only_worker{};
 };
 
 /// The one integer product: it shares out blocks, runs the microkernel and finishes its sums.
 void multiply(const IntegerRows& rows, const IntegerMatrix& matrix, const std::byte* packed,
-              const IntegerEpilogue& epilogue, const Crew& crew);
+              const IntegerEpilogue& epilogue, const Workers& workers);
 
 /// The same for `count` rows that follow each other, of which the first gives row `first` of the result.
 void multiply_dense(const uint8_t* codes, int64_t first, int64_t count, const IntegerMatrix& matrix,
-                    const std::byte* packed, const IntegerEpilogue& epilogue, const Crew& crew);
+                    const std::byte* packed, const IntegerEpilogue& epilogue, const Workers& workers);
 
 Kernel load_quantized_matmul(const ProductForm& form, KernelWeights& weights);
 Kernel load_quantized_conv(const ProductForm& form, KernelWeights& weights);

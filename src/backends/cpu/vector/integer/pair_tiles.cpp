@@ -38,8 +38,8 @@ HWY_INLINE Quads broadcast(const uint8_t* codes) {
   return hn::Set(Words(), quad);
 }
 
-HWY_INLINE Quads widened(Quads halves) {
-  return hn::WidenMulPairwiseAdd(Words(), hn::BitCast(Halves(), halves), hn::BitCast(Halves(), ones()));
+HWY_INLINE Quads widened(Quads halves, Quads factor = ones()) {
+  return hn::WidenMulPairwiseAdd(Words(), hn::BitCast(Halves(), halves), hn::BitCast(Halves(), factor));
 }
 
 // These are in assembly, since a tile needs every register, and GCC would spill the sums to load ahead.
@@ -48,6 +48,12 @@ HWY_INLINE void add_in_16_bits(Quads& sum, Quads codes, Quads weights) {
   asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
                : "+v"(sum.raw), "=&v"(pairs.raw)
                : "v"(codes.raw), "v"(weights.raw));
+}
+
+HWY_INLINE void start_in_16_bits(Quads& sum, Quads codes, Quads weights, Quads offsets) {
+  asm volatile("vpmaddubsw %2, %1, %0\n\tvpaddw %3, %0, %0"
+               : "=&v"(sum.raw)
+               : "v"(codes.raw), "v"(weights.raw), "v"(offsets.raw));
 }
 
 HWY_INLINE void add_in_32_bits(Quads& sum, Quads codes, const int8_t* weights) {
@@ -102,13 +108,13 @@ struct Tile {
       visit(sums[index / kVectors][index % kVectors], index / kVectors, index % kVectors);
   }
 
-  /// Calls add(offset, panel) for each quad of the next window.
+  /// Calls add(offset, panel, is_first) for each quad of the next window.
   template <class Add>
   static HWY_INLINE void add_window(Cursor& at, Add add) {
     __builtin_prefetch(at.upcoming += at.fetch_step, 0, 2);
     HWY_UNROLL(4)
     for (int64_t quad = 0; quad < PairRun::kWindowQuads; ++quad)
-      add(at.offset + 4 * quad, at.panel + quad * kStep);
+      add(at.offset + 4 * quad, at.panel + quad * kStep, quad == 0);
     at.offset += kWindowBytes;
     at.panel += PairRun::kWindowQuads * kStep;
     // Otherwise GCC works out anew after each loop where these have got to, which takes as long as a quad.
@@ -116,8 +122,11 @@ struct Tile {
   }
 
   HWY_INLINE void sum_span(const Rows& rows, Cursor& at, int64_t span, const int16_t* offsets) {
-    for_each_sum([&](Quads& sum, int, int vector) HWY_ATTR { sum = load(offsets + 2 * kLanes * vector); });
-    const auto add = [&](int64_t offset, const int8_t* panel) HWY_ATTR {
+    // The other rows start from the last one's offsets, which saves a move for each sum.
+    HWY_UNROLL(2)
+    for (int vector = 0; vector < kVectors; ++vector)
+      sums[kRows - 1][vector] = load(offsets + 2 * kLanes * vector);
+    const auto add = [&](int64_t offset, const int8_t* panel, bool starts) HWY_ATTR {
       Quads weights[kVectors];
       HWY_UNROLL(2)
       for (int vector = 0; vector < kVectors; ++vector) weights[vector] = load(panel + vector * kVectorBytes);
@@ -125,14 +134,20 @@ struct Tile {
       for (int row = 0; row < kRows; ++row) {
         const Quads codes = broadcast(rows[row] + offset);
         HWY_UNROLL(2)
-        for (int vector = 0; vector < kVectors; ++vector)
-          add_in_16_bits(sums[row][vector], codes, weights[vector]);
+        for (int vector = 0; vector < kVectors; ++vector) {
+          starts&& row + 1 < kRows
+              ? start_in_16_bits(sums[row][vector], codes, weights[vector], sums[kRows - 1][vector])
+              : add_in_16_bits(sums[row][vector], codes, weights[vector]);
+        }
       }
     };
-    do {
-      add_window(at, add);
-    } while ((span -= kWindowBytes) > 0);
-    for_each_sum([](Quads& sum, int, int) HWY_ATTR { sum = widened(sum); });
+    add_window(at, add);
+    while ((span -= kWindowBytes) > 0)
+      add_window(at, [&](int64_t offset, const int8_t* panel, bool) HWY_ATTR { add(offset, panel, false); });
+    // Loads bound a short span, so the ones must not be read from memory for each sum.
+    Quads factor = ones();
+    asm volatile("" : "+v"(factor.raw));
+    for_each_sum([&](Quads& sum, int, int) HWY_ATTR { sum = widened(sum, factor); });
   }
 
   /// `codes_of` gives the codes of a row.
@@ -148,7 +163,7 @@ struct Tile {
   }
 
   HWY_INLINE void add_pairs(const Rows& rows, Cursor& at, int64_t end) {
-    const auto add = [&](int64_t offset, const int8_t* panel) HWY_ATTR {
+    const auto add = [&](int64_t offset, const int8_t* panel, bool = false) HWY_ATTR {
       add_quad(panel, [&](int row) HWY_ATTR { return broadcast(rows[row] + offset); });
     };
     while (at.offset + kWindowBytes <= end) add_window(at, add);
