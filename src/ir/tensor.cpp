@@ -208,9 +208,12 @@ Tensor TensorStorage::borrowing(DType dtype, Sizes shape, Buffer buffer,
   return {dtype, std::move(shape), std::move(storage)};
 }
 
+bool TensorStorage::is_view(const Tensor& tensor) {
+  return !tensor.storage_->is_lazy && tensor.storage_->allocation.data() == nullptr;
+}
+
 bool TensorStorage::is_exclusive(const Tensor& tensor) {
-  return tensor.storage_.use_count() == 1 &&
-         (tensor.storage_->is_lazy || tensor.storage_->allocation.data() != nullptr);
+  return tensor.storage_.use_count() == 1 && !is_view(tensor);
 }
 
 }  // namespace skewline

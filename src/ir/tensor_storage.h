@@ -57,6 +57,9 @@ class TensorStorage {
   /// Gives back the pages of a tensor in a file, after packing or writing it.
   static void release_pages(const Tensor& tensor);
 
+  /// Whether the tensor uses memory that it did not allocate.
+  static bool is_view(const Tensor& tensor);
+
   /// Whether the tensor allocated its elements, and nobody else has them.
   static bool is_exclusive(const Tensor& tensor);
 

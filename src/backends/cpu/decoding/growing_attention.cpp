@@ -69,21 +69,26 @@ class GrowingAttention {
                                                              : TensorStorage::aligned(inputs_[slot]);
     }
     const PagedAttention attention(node_, sizes);
-    const MemoryBudget::Charge pages(device_.budget(), batch * divide_up(positions, kPagePositions) *
-                                                           attention.layout().floats() * sizeof(float));
-    const auto cache =
-        std::make_shared<GrowingCache>(attention.layout(), inputs_[AttentionSlot::kPastKey],
-                                       inputs_[AttentionSlot::kPastValue], pasts, tokens, device_.pool());
+    const PageLayout& layout = attention.layout();
+    const Tensor& keys = inputs_[AttentionSlot::kPastKey];
+    // A caller who keeps the past in arrays of its own will read the present. And a budget could not tell
+    // when the last holder of a page is the caller.
+    const bool is_eager = device_.budget() || (keys && TensorStorage::is_view(keys));
+    int64_t pages = 0;
+    for (const int64_t past : pasts) pages += divide_up(past + tokens, kPagePositions);
+    const auto cache = std::make_shared<GrowingCache>(
+        layout, keys, inputs_[AttentionSlot::kPastValue], pasts, tokens, device_.pool(),
+        is_eager ? device_.shared_scratch<float>(pages * layout.floats()) : nullptr);
     std::vector<PagedAttention::Sequence> sequences;
     sequences.reserve(batch);
     for (int64_t index = 0; index < batch; ++index)
       sequences.push_back({index * tokens, tokens, pasts[index], cache->pages(index)});
     attention.run(operands, sequences, places);
 
-    std::vector<Tensor> results{std::move(result)};
-    for (const Tensor& present : GrowingCache::tensors_of(cache, positions))
-      results.push_back(device_.budget() ? copy_within_budget(present) : present);
-    return results;
+    auto [all_keys, all_values] =
+        is_eager ? copies_of(*cache, pasts, {batch, layout.heads, positions, layout.width})
+                 : GrowingCache::tensors_of(cache, positions);
+    return {std::move(result), std::move(all_keys), std::move(all_values)};
   }
 
   int64_t batch;
@@ -92,11 +97,22 @@ class GrowingAttention {
   int64_t held = 0;
 
  private:
-  /// A budget could not tell when the last holder of a page is the caller.
-  Tensor copy_within_budget(const Tensor& lazy) const {
-    Tensor copy = charged_tensor(lazy.dtype(), lazy.shape(), device_.budget());
-    TensorStorage::lazy_source(lazy)->copy_to(copy.mutable_bytes());
-    return copy;
+  std::array<Tensor, 2> copies_of(const GrowingCache& cache, std::span<const int64_t> pasts,
+                                  const Sizes& sizes) const {
+    std::array<Tensor, 2> halves;
+    for (Tensor& half : halves) half = charged_tensor(DType::Float32, sizes, device_.budget());
+    device_.pool().run(2 * sizes[0] * sizes[1], [&](int64_t task, int) {
+      const int64_t head = task / 2;
+      float* present = halves[task % 2].mutable_data<float>().data();
+      // The past has its whole pages in the right order already.
+      const int64_t pages = pasts[head / sizes[1]] / kPagePositions;
+      if (pages > 0) {
+        std::copy_n(inputs_[AttentionSlot::kPastKey + task % 2].data<float>().data() + head * held * sizes[3],
+                    pages * kPagePositions * sizes[3], present + head * sizes[2] * sizes[3]);
+      }
+      cache.copy_head(task % 2 == 0, head, sizes[2], present, pages);
+    });
+    return halves;
   }
 
   const Node& node_;

@@ -27,45 +27,26 @@ class GrowingCache::Half final : public ForeignElements {
   }
 
   void copy_to(std::span<std::byte> elements) const override {
-    const PageLayout& layout = cache->layout_;
-    auto* rows = reinterpret_cast<float*>(elements.data());
-    for (const Sequence& sequence : cache->sequences_) {
-      for (int64_t head = 0; head < layout.heads; ++head, rows += positions * layout.width) {
-        for (int64_t first = 0; first < sequence.length; first += kPagePositions) {
-          copy_page(sequence.places[first / kPagePositions] + head * layout.head_floats(),
-                    std::min(kPagePositions, sequence.length - first), rows + first * layout.width);
-        }
-        std::fill(rows + sequence.length * layout.width, rows + positions * layout.width, 0.0F);
-      }
-    }
+    for (int64_t index = 0; index < std::ssize(cache->sequences_) * cache->layout_.heads; ++index)
+      cache->copy_head(is_keys, index, positions, reinterpret_cast<float*>(elements.data()));
   }
 
   std::shared_ptr<const GrowingCache> cache;
   bool is_keys;
   int64_t positions;
-
- private:
-  void copy_page(const float* head, int64_t count, float* rows) const {
-    const PageLayout& layout = cache->layout_;
-    if (is_keys) return transpose_matrix(head, kPagePositions, layout.width, count, rows, layout.width);
-    for (int64_t row = 0; row < count; ++row) {
-      std::copy_n(head + layout.key_floats() + row * layout.value_stride(), layout.width,
-                  rows + row * layout.width);
-    }
-  }
 };
 
 GrowingCache::GrowingCache(const PageLayout& layout, const Tensor& keys, const Tensor& values,
-                           std::span<const int64_t> pasts, int64_t tokens, ThreadPool& pool)
+                           std::span<const int64_t> pasts, int64_t tokens, ThreadPool& pool, float* scratch)
     : layout_(layout), sequences_(pasts.size()) {
-  std::shared_ptr<const GrowingCache> earlier = behind(keys, values);
+  std::shared_ptr<const GrowingCache> earlier = scratch ? nullptr : behind(keys, values);
   for (size_t index = 0; earlier && index < pasts.size(); ++index) {
     if (pasts[index] > earlier->sequences_[index].length) earlier.reset();
   }
   for (size_t index = 0; Sequence& sequence : sequences_) {
     sequence.length = pasts[index] + tokens;
     if (earlier) share_pages(sequence, earlier->sequences_[index], pasts[index]);
-    add_pages(sequence, pasts[index++]);
+    add_pages(sequence, pasts[index++], scratch);
   }
   if (!earlier && keys && keys.size() > 0) read_past(keys, values, pasts, pool);
 }
@@ -97,18 +78,38 @@ void GrowingCache::share_pages(Sequence& sequence, const Sequence& earlier, int6
   }
 }
 
-void GrowingCache::add_pages(Sequence& sequence, int64_t past) const {
-  for (int64_t first = std::ssize(sequence.pages) * kPagePositions; first < sequence.length;
-       first += kPagePositions) {
-    const Page& page = *sequence.pages.emplace_back(
-        std::make_shared<Page>(layout_, std::min(kPagePositions, sequence.length - first)));
-    // A tile reads past the last position and the last element, and subnormal leftovers there would slow it.
-    if (first + kPagePositions > past || layout_.value_stride() > layout_.width)
-      std::fill_n(page.floats.as<float>(), layout_.floats(), 0.0F);
-  }
-  sequence.places.reserve(sequence.pages.size());
+void GrowingCache::add_pages(Sequence& sequence, int64_t past, float*& scratch) const {
+  sequence.places.reserve(divide_up(sequence.length, kPagePositions));
   for (const std::shared_ptr<Page>& page : sequence.pages)
     sequence.places.push_back(page->floats.as<float>());
+  for (int64_t first = std::ssize(sequence.pages) * kPagePositions; first < sequence.length;
+       first += kPagePositions) {
+    if (!scratch)
+      sequence.pages.push_back(
+          std::make_shared<Page>(layout_, std::min(kPagePositions, sequence.length - first)));
+    float* place = sequence.places.emplace_back(scratch ? std::exchange(scratch, scratch + layout_.floats())
+                                                        : sequence.pages.back()->floats.as<float>());
+    // A tile reads past the last position and the last element, and subnormal leftovers there would slow it.
+    if (first + kPagePositions > past || layout_.value_stride() > layout_.width)
+      std::fill_n(place, layout_.floats(), 0.0F);
+  }
+}
+
+void GrowingCache::copy_head(bool is_keys, int64_t index, int64_t positions, float* tensor,
+                             int64_t first_page) const {
+  const int64_t width = layout_.width;
+  const Sequence& sequence = sequences_[index / layout_.heads];
+  float* rows = tensor + index * positions * width;
+  for (int64_t first = first_page * kPagePositions; first < sequence.length; first += kPagePositions) {
+    const float* head =
+        sequence.places[first / kPagePositions] + index % layout_.heads * layout_.head_floats();
+    const int64_t count = std::min(kPagePositions, sequence.length - first);
+    if (is_keys) transpose_matrix(head, kPagePositions, width, count, rows + first * width, width);
+    for (int64_t row = 0; row < count && !is_keys; ++row)
+      std::copy_n(head + layout_.key_floats() + row * layout_.value_stride(), width,
+                  rows + (first + row) * width);
+  }
+  std::fill(rows + sequence.length * width, rows + positions * width, 0.0F);
 }
 
 void GrowingCache::read_past(const Tensor& keys, const Tensor& values, std::span<const int64_t> pasts,
