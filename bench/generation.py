@@ -1,4 +1,4 @@
-"""Text generation beside onnxruntime-genai, against this machine's bandwidth, and with eight users.
+"""Text generation beside onnxruntime-genai and llama.cpp, against this machine's bandwidth, and with eight users.
 
 FOLDER is an export of onnxruntime-genai's builder. Under mpiexec, give --ranks.
 """
@@ -7,9 +7,11 @@ import argparse
 import json
 import resource
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import skewline  # first, since its C++ library is newer than the others'
@@ -47,6 +49,35 @@ def genai(folder: Path, threads: int) -> Tokens:
             yield generator.generate_next_token()
 
     return tokens
+
+
+def carried(folder: Path, threads: int) -> Tokens:
+    """A loop of the user's own, around a session that carries the cache."""
+    layers = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+    names = [f"{layer}.{kind}" for layer in range(layers["num_hidden_layers"]) for kind in ("key", "value")]
+    carry = {f"present.{name}": f"past_key_values.{name}" for name in names}
+    session = skewline.InferenceSession(folder / layers["filename"], threads=threads, carry=carry)
+    empty = np.zeros((1, layers["num_key_value_heads"], 0, layers["head_size"]), np.float32)
+
+    def tokens(ids: list[int]) -> Iterator[object]:
+        pasts = dict.fromkeys(carry.values(), empty)
+        for length in range(len(ids), len(ids) + NEW):
+            feed = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, length), np.int64)}
+            ids, pasts = [session.run(["logits"], feed | pasts)[0][0, -1].argmax()], {}
+            yield ids
+
+    return tokens
+
+
+def llama_rates(program: Path, model: Path, threads: int) -> tuple[float, float]:
+    """Each is the better of those with and without its flash attention."""
+
+    def best(*flags: object) -> float:
+        words = [program, "-m", model, "-t", threads, "-r", 1, "-fa", "0,1", "-o", "json", *flags]
+        runs = json.loads(subprocess.run(list(map(str, words)), capture_output=True, check=True).stdout)
+        return float(max(run["avg_ts"] for run in runs))
+
+    return best("-p", PROMPT, "-n", 0), best("-p", 0, "-n", NEW, "-d", PROMPT)
 
 
 def rates(tokens: Tokens) -> tuple[float, float]:
@@ -97,19 +128,24 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ranks", action="store_true")
+    parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"), help="of the same weights")
     flags = parser.parse_args()
     if flags.ranks:
         return on_ranks(flags.folder, flags.rounds)
 
-    own, peer = (
-        ours(skewline.LanguageModel(flags.folder, threads=flags.threads)),
-        genai(flags.folder, flags.threads),
-    )
-    rounds = np.array([[rates(own), rates(peer)] for _ in range(flags.rounds + 1)][1:])
-    medians, ratios = np.median(rounds, 0), np.median(rounds[:, 0] / rounds[:, 1], 0)
-    for index, phase in enumerate(["prompt", "decoding"]):
-        rate, other = medians[:, index]
-        print(f"{phase}: {rate:.0f} tokens/s against {other:.0f}, {ratios[index]:.2f} times")
+    own = ours(skewline.LanguageModel(flags.folder, threads=flags.threads))
+    runs = {
+        "Skewline": partial(rates, own),
+        "onnxruntime-genai": partial(rates, genai(flags.folder, flags.threads)),
+        "a session with carry": partial(rates, carried(flags.folder, flags.threads)),
+    }
+    if flags.llama:
+        runs["llama.cpp"] = partial(llama_rates, *flags.llama, flags.threads)
+    rounds = np.array([[run() for run in runs.values()] for _ in range(flags.rounds + 1)][1:])
+    medians, leads = np.median(rounds, 0), np.median(rounds[:, :1] / rounds, 0)
+    print("| Runtime | Prompt, tokens/s | Decoding | Skewline's lead in each |")
+    for name, (prompt, decoding), lead in zip(runs, medians, leads, strict=True):
+        print(f"| {name} | {prompt:.0f} | {decoding:.0f} | {lead[0]:.2f}, {lead[1]:.2f} |")
     size = bytes_for_a_token(flags.folder)
     used, limit = size * medians[0, 1], bandwidth(flags.threads, size)
     print(
