@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/sampling/resample.h"
 #include "base/fail.h"
@@ -62,12 +64,44 @@ Thunk plan_tile(const Node& node, const Shapes& shapes) {
   return copy_from(node, shapes, sizes, {strides});
 }
 
+/// Short runs, such as a pixel's channels, would each have a cache line of the whole read from memory again.
+/// So this moves all pieces of a few rows before the next rows.
+Thunk plan_interleaving(const Node& node, const Shapes& shapes, int64_t rows) {
+  const bool joins = node.is("Concat");
+  const Value* whole = joins ? node.output() : node.input(0);
+  const auto row_bytes = [&](const Value* value) {
+    return static_cast<int64_t>(byte_count(value->dtype, shapes.count(value) / rows));
+  };
+  std::vector<std::pair<Slot, int64_t>> pieces;
+  for (const Value* piece : joins ? node.inputs() : node.outputs()) {
+    if (row_bytes(piece) > 0) pieces.emplace_back(shapes.slot(piece), row_bytes(piece));
+  }
+  return [=, slot = shapes.slot(whole), stride = row_bytes(whole)](const Frame& frame) {
+    const int64_t block = rows_per_task(stride);
+    frame.pool().run_ranges(rows, 4 * block, [&](int64_t begin, int64_t end, int) {
+      for (; begin < end; begin += block) {
+        const int64_t count = std::min(block, end - begin);
+        for (int64_t offset = begin * stride; const auto& [piece, bytes] : pieces) {
+          const std::byte* from = joins ? frame.bytes(piece) + begin * bytes : frame.bytes(slot) + offset;
+          std::byte* to = joins ? frame.write(slot) + offset : frame.write(piece) + begin * bytes;
+          for (int64_t row = 0; row < count; ++row)
+            std::memcpy(to + row * (joins ? stride : bytes), from + row * (joins ? bytes : stride), bytes);
+          offset += bytes;
+        }
+      }
+    });
+  };
+}
+
 Thunk plan_concat_or_split(const Node& node, const Shapes& shapes) {
   const bool joins = node.is("Concat");
   const Value* whole = joins ? node.output() : node.input(0);
   StridedCopy::Layout place{dense_strides(shapes.sizes(whole))};
   const int64_t axis = resolve_axis(node.attributes.integer("axis", 0), std::ssize(place.strides));
   const size_t width = element_size(whole->dtype);
+  constexpr int64_t kLeastRows = 64;
+  if (const int64_t rows = volume(shapes.sizes(whole), 0, axis); rows >= kLeastRows)
+    return plan_interleaving(node, shapes, rows);
   std::vector<Transfer> transfers;
   for (const Value* piece : joins ? node.inputs() : node.outputs()) {
     const Sizes sizes = shapes.sizes(piece);

@@ -1,6 +1,9 @@
 #include "backends/cpu/matmul/batched_matmul.h"
 
+#include <cmath>
+
 #include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/matmul/key_mask.h"
 #include "backends/cpu/vector/gemm.h"
 #include "backends/cpu/vector/row_product.h"
 #include "backends/cpu/vector/rows.h"
@@ -71,6 +74,7 @@ class BatchedMatMul {
     left_ = factor_stack(form, *form.first, 0, batch_sizes_.size(), shapes);
     right_ = factor_stack(form, *form.first, 1, batch_sizes_.size(), shapes);
     if (form.second) values_ = factor_stack(form, last, 1, batch_sizes_.size(), shapes);
+    if (form.second && left_.rows >= kTileRows) mask_ = KeyMask::of(form, shapes);
 
     Sizes sizes = batch_sizes_;
     sizes.push_back(left_.rows);
@@ -120,6 +124,30 @@ class BatchedMatMul {
     pack_panels({data, stack.rows, stack.columns, stack.row_stride, stack.column_stride}, panels);
   }
 
+  static bool is_finite(const Stack& stack, const float* panels) {
+    return std::isfinite(
+        reduce_row(Combine::Sum, panels, stack.rows * round_up(stack.columns, panel_width())));
+  }
+
+  /// Turns the scores, which start at `first` among all, into weights for the `job`. Its depth is the keys
+  /// that they have.
+  void weigh_values(const Frame& frame, int64_t batch, int64_t first, float* scores, const Gemm& job) const {
+    const int64_t width = right_.columns;
+    const int64_t keys = job.depth;
+    if (keys == width) chain_.run(frame, first, job.rows * width, scores);
+    for (int64_t row = 0; keys < width && row < job.rows; ++row)
+      chain_.run(frame, first + row * width, keys, scores + row * keys);
+    // The few results of a row are divided by its sum, rather than its many weights.
+    std::array<float, kMostBlockRows> sums;
+    exponentiate_rows(scores, job.rows, keys, sums.data());
+    if (keys == width) multiply(frame, *values_, batch, job);
+    for (int64_t column = 0; keys < width && column < job.columns; column += panel_width()) {
+      gemm({scores, keys, job.panels + column * width, job.c + column, job.c_stride, job.rows,
+            std::min(panel_width(), job.columns - column), keys});
+    }
+    if (width > 0) divide_rows(job.c, job.rows, job.columns, job.c_stride, sums.data());
+  }
+
   void run_piece(const Frame& frame, int64_t batch, int64_t begin, int64_t end, int worker) const {
     const int64_t depth = left_.columns;
     const int64_t width = right_.columns;
@@ -134,6 +162,13 @@ class BatchedMatMul {
     float* left_block = scores_block + block_rows * width;
     pack(frame, right_, batch, right);
     if (values_) pack(frame, *values_, batch, values);
+    std::optional<bool> are_finite;
+    const auto keys_for = [&](int64_t row, int64_t rows) {
+      const int64_t seen = mask_ ? mask_->keys_seen(frame, batch * left_.rows + row, rows) : width;
+      // A hidden key or value that is not finite would reach the result.
+      if (seen < width && !are_finite) are_finite = is_finite(right_, right) && is_finite(*values_, values);
+      return seen < width && *are_finite ? seen : width;
+    };
 
     for (int64_t row = begin; row < end; row += block_rows) {
       const int64_t rows = std::min(block_rows, end - row);
@@ -141,13 +176,14 @@ class BatchedMatMul {
           frame.read<float>(left_.slot) + left_.offset_of(batch, batch_sizes_) + row * left_.row_stride;
       float* result = frame.write<float>(result_.slot) + result_.offset_of(batch, batch_sizes_) +
                       row * result_.row_stride;
+      const int64_t keys = keys_for(row, rows);
       Gemm scores{left,
                   left_.row_stride,
                   right,
                   has_softmax_ ? scores_block : result,
-                  has_softmax_ ? width : result_.row_stride,
+                  has_softmax_ ? keys : result_.row_stride,
                   rows,
-                  width,
+                  keys,
                   depth};
       if (left_.column_stride != 1) {
         if (left_.row_stride == 1)
@@ -162,13 +198,8 @@ class BatchedMatMul {
       multiply(frame, right_, batch, scores);
       const int64_t first = (batch * left_.rows + row) * width;
       if (values_) {
-        // The few results of a row are divided by its sum, rather than its many weights.
-        std::array<float, kMostBlockRows> sums;
-        chain_.run(frame, first, rows * width, scores_block);
-        exponentiate_rows(scores_block, rows, width, sums.data());
-        multiply(frame, *values_, batch,
-                 {scores_block, width, values, result, result_.row_stride, rows, values_->columns, width});
-        if (width > 0) divide_rows(result, rows, values_->columns, result_.row_stride, sums.data());
+        weigh_values(frame, batch, first, scores_block,
+                     {scores_block, keys, values, result, result_.row_stride, rows, values_->columns, keys});
         continue;
       }
       for (int64_t r = 0; r < rows; ++r) {
@@ -185,6 +216,7 @@ class BatchedMatMul {
   Stack left_;
   Stack right_;
   std::optional<Stack> values_;
+  std::optional<KeyMask> mask_;
   Stack result_;
 };
 
