@@ -144,12 +144,9 @@ Prepared prepare(ModelSource source, const std::map<std::string, std::string>& c
 }
 
 void simplify_for_running(Module& module) {
-  // Our attention kernel is made of the primitives, and the operator would fall back.
-  RuleSet rules = exact_simplifications();
-  std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
-    return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
-  });
-  apply_rules(module, rules, {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
+  // Our attention kernel is made of the primitives.
+  apply_rules(module, exact_simplifications_of_primitives(),
+              {.evaluator = &backend_evaluator(), .max_growth = kMaxFoldedGrowth});
 }
 
 Module compile(const Module& simplified, BackendChoice choice, const CostModel& costs, PassDump* dump,

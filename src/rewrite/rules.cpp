@@ -15,4 +15,12 @@ RuleSet exact_simplifications() {
   return rules;
 }
 
+RuleSet exact_simplifications_of_primitives() {
+  RuleSet rules = exact_simplifications();
+  std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
+    return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
+  });
+  return rules;
+}
+
 }  // namespace skewline

@@ -10,6 +10,9 @@ RuleSet all_simplifications();
 /// Those that keep NaN, infinity and signed zeros where they are.
 RuleSet exact_simplifications();
 
+/// The same, but attention that is spelled out stays so.
+RuleSet exact_simplifications_of_primitives();
+
 // The families, each in the file of its name under rules/.
 RuleSet folding_rules();
 RuleSet shape_rules();

@@ -22,11 +22,7 @@ using namespace train;
 
 void simplify(Module& module) {
   // An attention that the model spells out has a backward pass without a Scan.
-  RuleSet rules = exact_simplifications();
-  std::erase_if(rules, [left_out = attention_rules()](const Rule& rule) {
-    return std::ranges::count(left_out, rule.name(), &Rule::name) > 0;
-  });
-  apply_rules(module, rules, {.evaluator = &evaluator_with_fallback()});
+  apply_rules(module, exact_simplifications_of_primitives(), {.evaluator = &evaluator_with_fallback()});
   drop_uncalled_functions(module);
 }
 
