@@ -1,4 +1,4 @@
-"""Text generation beside onnxruntime-genai and llama.cpp, against this machine's bandwidth, and with eight users.
+"""Text generation beside its peers, against this machine's bandwidth, and with eight users.
 
 FOLDER is an export of onnxruntime-genai's builder. Under mpiexec, give --ranks.
 """
@@ -128,7 +128,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ranks", action="store_true")
-    parser.add_argument("--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"), help="of the same weights")
+    parser.add_argument(
+        "--llama", nargs=2, type=Path, metavar=("LLAMA_BENCH", "GGUF"), help="of the same weights"
+    )
     flags = parser.parse_args()
     if flags.ranks:
         return on_ranks(flags.folder, flags.rounds)
@@ -140,7 +142,7 @@ def main() -> None:
         "a session with carry": partial(rates, carried(flags.folder, flags.threads)),
     }
     if flags.llama:
-        runs["llama.cpp"] = partial(llama_rates, *flags.llama, flags.threads)
+        runs["llama.cpp"] = partial(llama_rates, flags.llama[0], flags.llama[1], flags.threads)
     rounds = np.array([[run() for run in runs.values()] for _ in range(flags.rounds + 1)][1:])
     medians, leads = np.median(rounds, 0), np.median(rounds[:, :1] / rounds, 0)
     print("| Runtime | Prompt, tokens/s | Decoding | Skewline's lead in each |")

@@ -214,8 +214,8 @@ TEST_F(DeviceMemory, ACacheThatIsHandedBackUnreadIsNeverCopied) {
     present = Concat <axis = 0> (past, x)  y = ReduceSum (present) })"))};
   const auto open = [&](const char* device) {
     return std::make_unique<Executable>(
-        make_plan(prepare_adapted(load(model)), {}, {{"n", 3}}, lay_out_devices({.devices = {device}}, {0})), trace,
-        Bindings{.backends = {std::make_shared<CountingBackend>(ledger)}});
+        make_plan(prepare_adapted(load(model)), {}, {{"n", 3}}, lay_out_devices({.devices = {device}}, {0})),
+        trace, Bindings{.backends = {std::make_shared<CountingBackend>(ledger)}});
   };
   const std::unique_ptr<Executable> decoder = open("ort:test:0");
   Values results{{}, request(0)};

@@ -36,7 +36,8 @@ class GrowingCaches : public testing::Test {
     for (size_t index = 0; index < wanted.size(); ++index) {
       EXPECT_EQ(results[index].shape(), wanted[index].tensor().shape());
       const std::vector<float> got = floats_of(results[index].clone());
-      for (size_t place = 0; const float number : floats_of(wanted[index])) EXPECT_NEAR(got[place++], number, 1e-5);
+      for (size_t place = 0; const float number : floats_of(wanted[index]))
+        EXPECT_NEAR(got[place++], number, 1e-5);
     }
     return results;
   }

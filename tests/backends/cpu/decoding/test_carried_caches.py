@@ -99,7 +99,10 @@ def test_masks_that_broadcast(declared, shape, draw, tmp_path):
 
 @pytest.mark.parametrize(
     "cutting",
-    ["c = Slice(mask, front, end, last)", "h = Less(mask, zero)  i = Slice(h, front, end, last)  c = Where(i, three, half)"],
+    [
+        "c = Slice(mask, front, end, last)",
+        "h = Less(mask, zero)  i = Slice(h, front, end, last)  c = Where(i, three, half)",
+    ],
 )
 def test_a_mask_that_is_cut_to_the_keys(cutting, draw, tmp_path):
     model = attention(f"end = Shape<start = 2, end = 3>(kc)  {cutting}  m = Add(t, c)")

@@ -435,7 +435,9 @@ def test_results_down_to_the_least_normal_number_are_kept(body, exact):
 def test_many_short_rows_are_joined_and_split(dtype, draw):
     sizes = {"a": 3, "b": 0, "c": 50}
     feed = {name: (40 * draw(2, 401, size, 2)).astype(dtype) for name, size in sizes.items()}
-    model = model_of("y = Concat<axis = 2>(a, b, c)  p, q, r = Split<axis = -2>(y, cuts)", feed, "y p q r", cuts=[9, 0, 44])
+    model = model_of(
+        "y = Concat<axis = 2>(a, b, c)  p, q, r = Split<axis = -2>(y, cuts)", feed, "y p q r", cuts=[9, 0, 44]
+    )
     whole = np.concatenate(list(feed.values()), 2)
     got = skewline.InferenceSession(model, backend="native", threads=2).run(None, feed)
     assert_same(got, [whole, *np.split(whole, [9, 9], 2)], 0)

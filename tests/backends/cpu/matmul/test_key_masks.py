@@ -20,7 +20,14 @@ def masks(queries, keys):
     places, rows = np.arange(keys), np.arange(queries)[:, None]
     causal = places <= rows + keys - queries
     padded = places < np.array([keys // 3, keys - 1]).reshape(2, 1, 1, 1)
-    return [causal, padded, causal & padded, causal & (rows != 30), causal | (rows == 7), causal & (places >= 40)]
+    return [
+        causal,
+        padded,
+        causal & padded,
+        causal & (rows != 30),
+        causal | (rows == 7),
+        causal & (places >= 40),
+    ]
 
 
 def check(masking, seen, hidden, draw, spoil=None):

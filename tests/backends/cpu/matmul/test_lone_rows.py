@@ -18,4 +18,6 @@ def test_one_query_against_many_keys(body, keys, width, draw, vector_target):
     if width > 0:
         assert_same(got, oracle(model).run(None, feed))
     else:
-        assert_same(got, [feed["v"].mean(2, keepdims=True) if body == ATTENTION else np.zeros((2, 3, 1, keys), "f")])
+        assert_same(
+            got, [feed["v"].mean(2, keepdims=True) if body == ATTENTION else np.zeros((2, 3, 1, keys), "f")]
+        )
