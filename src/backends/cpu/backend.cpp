@@ -91,6 +91,19 @@ void place_bodies(const Graph& graph, int backend) {
   }
 }
 
+/// Whether any value may be of half precision, or quantized.
+bool has_rare_types(const Graph& graph) {
+  const auto is_rare = [](const Value* value) {
+    return value->dtype != DType::Float32 && value->dtype != DType::Int64 && value->dtype != DType::Bool;
+  };
+  bool found = false;
+  graph.for_each_node([&](const Node& node) {
+    found = found || std::ranges::any_of(node.operands(), is_rare) ||
+            std::ranges::any_of(node.outputs(), is_rare);
+  });
+  return found;
+}
+
 class CpuBackend final : public Backend {
  public:
   std::string_view name() const override { return "cpu"; }
@@ -104,8 +117,11 @@ class CpuBackend final : public Backend {
     const RewriteOptions options{
         .evaluator = &evaluator, .max_growth = kSmallConstant, .opset = newest_opset(), .only_backend = id};
     place_bodies(*module.graph, id);
-    apply_rules(module, widening_rules(), options);
-    apply_rules(module, concatenate({block_rules(), quantized_group_rules()}), options);
+    // Even rules that find nothing cost a small model a hundredth of its start.
+    if (has_rare_types(*module.graph)) {
+      apply_rules(module, widening_rules(), options);
+      apply_rules(module, concatenate({block_rules(), quantized_group_rules()}), options);
+    }
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module,
                 concatenate({activation_rules(), swish_rules(), normalization_rules(), one_hot_rules(),

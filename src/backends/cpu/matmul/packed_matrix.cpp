@@ -59,8 +59,10 @@ void pack_in_parallel(const MatrixView& matrix, int64_t taps, DType kept, std::b
   pool.run_ranges(
       matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
       [&](int64_t begin, int64_t end, int) {
-        // A few panels at a time, which are then still in the cache.
-        const int64_t step = columns_at_once(matrix.rows);
+        // A few panels at a time are still in the cache afterwards, but dense rows are best read in long
+        // runs.
+        const bool is_whole = kept == DType::Float32 && matrix.column_stride == 1;
+        const int64_t step = is_whole ? end - begin : columns_at_once(matrix.rows);
         for (int64_t first = begin; first < end; first += step) {
           MatrixView part = matrix;
           part.data += first * matrix.column_stride * sizeof(float);
