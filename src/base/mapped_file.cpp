@@ -54,11 +54,14 @@ void MappedFile::prefetch(std::span<const std::byte> range) const {
 }
 
 void MappedFile::release(std::span<const std::byte> range) const {
+  // Reading one byte may map the huge page around it, and with that a neighbour that was released before.
+  constexpr size_t kHugePage = size_t{2} << 20;
   static const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  if (range.size() < page) return;
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());
-  const size_t begin = round_up(offset, page);
-  const size_t end = (offset + range.size()) / page * page;
-  if (begin < end) madvise(const_cast<std::byte*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
+  const size_t begin = offset / kHugePage * kHugePage;
+  const size_t end = std::min(round_up(offset + range.size(), kHugePage), bytes_.size());
+  madvise(const_cast<std::byte*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
 }
 
 }  // namespace skewline

@@ -9,6 +9,7 @@
 #include "backends/cpu/program/loop.h"
 #include "backends/cpu/program/subprogram.h"
 #include "backends/cpu/quantized/quantized_rules.h"
+#include "formats/compiled/container.h"
 #include "ir/dtype.h"
 #include "ops/schema.h"
 #include "rewrite/driver.h"
@@ -18,6 +19,38 @@ namespace skewline {
 namespace cpu {
 namespace {
 
+/// Each small constant that a request reads from a file could keep a huge page of it mapped.
+void copy_small_constants(Graph& main, const WeightStore& store) {
+  constexpr size_t kMostBytes = 16 << 10;
+  main.for_each_graph([&](const Graph& graph) {
+    for (Value* constant : graph.constants()) {
+      Tensor& tensor = constant->tensor;
+      if (TensorStorage::file(tensor) && tensor.byte_size() <= kMostBytes &&
+          store.packings_of(tensor).empty())
+        tensor = tensor.clone();
+    }
+  });
+}
+
+/// Each short list that is read from a file could keep a huge page of it mapped. A compiled file has them all
+/// together.
+/// Returns a tensor of each file that was read.
+std::unordered_map<const MappedFile*, Tensor> copy_short_lists(Graph& main) {
+  constexpr size_t kMostBytes = 8 << 10;
+  std::unordered_map<const MappedFile*, Tensor> holders;
+  main.for_each_graph([&](const Graph& graph) {
+    for (Value* constant : graph.constants()) {
+      Tensor& tensor = constant->tensor;
+      const MappedFile* file = TensorStorage::file(tensor);
+      const auto long_axes = std::ranges::count_if(tensor.shape(), [](int64_t size) { return size > 1; });
+      if (!file || tensor.byte_size() > kMostBytes || long_axes > 1 || compiled::has_magic(file->bytes()))
+        continue;
+      holders.try_emplace(file, std::exchange(tensor, tensor.clone()));
+    }
+  });
+  return holders;
+}
+
 class CpuProgram final : public Program, private MemoryBudget::Cache {
  public:
   CpuProgram(Module part, Device& device, const WeightStore& store)
@@ -25,6 +58,7 @@ class CpuProgram final : public Program, private MemoryBudget::Cache {
         device_(device),
         main_(*part_.graph, store, device.loading_pool()),
         cache_(device) {
+    copy_small_constants(*part_.graph, store);
     if (device_.budget()) device_.budget()->add_cache(*this);
   }
 
@@ -148,7 +182,10 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore& store) const override {
-    return std::make_unique<CpuProgram>(std::move(part), device, store);
+    const auto holders = copy_short_lists(*part.graph);
+    auto program = std::make_unique<CpuProgram>(std::move(part), device, store);
+    for (const auto& [file, holder] : holders) file->release(file->bytes());
+    return program;
   }
 
  private:
