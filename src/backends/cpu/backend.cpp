@@ -35,9 +35,9 @@ void copy_small_constants(Graph& main, const WeightStore& store) {
 /// Each short list that is read from a file could keep a huge page of it mapped. A compiled file has them all
 /// together.
 /// Returns a tensor of each file that was read.
-std::unordered_map<const MappedFile*, Tensor> copy_short_lists(Graph& main) {
+std::vector<Tensor> copy_short_lists(Graph& main) {
   constexpr size_t kMostBytes = 8 << 10;
-  std::unordered_map<const MappedFile*, Tensor> holders;
+  std::vector<Tensor> holders;
   main.for_each_graph([&](const Graph& graph) {
     for (Value* constant : graph.constants()) {
       Tensor& tensor = constant->tensor;
@@ -45,7 +45,8 @@ std::unordered_map<const MappedFile*, Tensor> copy_short_lists(Graph& main) {
       const auto long_axes = std::ranges::count_if(tensor.shape(), [](int64_t size) { return size > 1; });
       if (!file || tensor.byte_size() > kMostBytes || long_axes > 1 || compiled::has_magic(file->bytes()))
         continue;
-      holders.try_emplace(file, std::exchange(tensor, tensor.clone()));
+      if (std::ranges::count(holders, file, TensorStorage::file) == 0) holders.push_back(tensor);
+      tensor = tensor.clone();
     }
   });
   return holders;
@@ -182,9 +183,12 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Program> compile(Module part, Device& device, const WeightStore& store) const override {
-    const auto holders = copy_short_lists(*part.graph);
+    const std::vector<Tensor> holders = copy_short_lists(*part.graph);
     auto program = std::make_unique<CpuProgram>(std::move(part), device, store);
-    for (const auto& [file, holder] : holders) file->release(file->bytes());
+    for (const Tensor& holder : holders) {
+      const MappedFile& file = *TensorStorage::file(holder);
+      file.release(file.bytes());
+    }
     return program;
   }
 
