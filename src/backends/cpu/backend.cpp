@@ -19,22 +19,8 @@ namespace skewline {
 namespace cpu {
 namespace {
 
-/// Each small constant that a request reads from a file could keep a huge page of it mapped.
-void copy_small_constants(Graph& main, const WeightStore& store) {
-  constexpr size_t kMostBytes = 16 << 10;
-  main.for_each_graph([&](const Graph& graph) {
-    for (Value* constant : graph.constants()) {
-      Tensor& tensor = constant->tensor;
-      if (TensorStorage::file(tensor) && tensor.byte_size() <= kMostBytes &&
-          store.packings_of(tensor).empty())
-        tensor = tensor.clone();
-    }
-  });
-}
-
 /// Each short list that is read from a file could keep a huge page of it mapped. A compiled file has them all
-/// together.
-/// Returns a tensor of each file that was read.
+/// together. Returns a tensor of each file that was read.
 std::vector<Tensor> copy_short_lists(Graph& main) {
   constexpr size_t kMostBytes = 8 << 10;
   std::vector<Tensor> holders;
@@ -59,7 +45,6 @@ class CpuProgram final : public Program, private MemoryBudget::Cache {
         device_(device),
         main_(*part_.graph, store, device.loading_pool()),
         cache_(device) {
-    copy_small_constants(*part_.graph, store);
     if (device_.budget()) device_.budget()->add_cache(*this);
   }
 
