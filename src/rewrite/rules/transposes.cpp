@@ -42,14 +42,13 @@ bool is_repeated_along_some_axis(const Value& operand, const Value& result) {
 }
 
 /// `operand` as it would be before a Transpose into `order`, or null if that is not worth it.
-Value* untransposed(Value* operand, const Ints& order, Eagerness eagerness, Builder& b) {
+Value* untransposed(Value* operand, const Ints& order, bool may_turn_small_ones, Builder& b) {
   const Node& reader = b.root();
   const auto own = as_transposed(operand, Eagerness::Always, b);
   if (own && own->order == order) return own->source;
   if (!operand->shape || operand->rank() > std::ssize(order)) return nullptr;
   if (!reader.is("Concat") && product(*operand->shape) == 1) return operand;
-  const bool is_small =
-      eagerness == Eagerness::Always && is_repeated_along_some_axis(*operand, *reader.output());
+  const bool is_small = may_turn_small_ones && is_repeated_along_some_axis(*operand, *reader.output());
   if (!is_small && !b.may_rewrite(operand)) return nullptr;
   Ints leading(order.size() - operand->rank());
   std::iota(leading.begin(), leading.end(), 0);
@@ -71,13 +70,18 @@ Rule sink_through_elementwise(Eagerness eagerness) {
       .on({"Concat"})
       .replace([=](Node& node, Builder& b) -> Replacement {
         std::optional<Transposed> lead;
+        bool may_turn_small_ones = false;
         for (const Value* input : node.inputs()) {
-          if (!lead && input && is_whole(*input, node, eagerness)) lead = as_transposed(input, eagerness, b);
+          if (lead || !input || !is_whole(*input, node, eagerness)) continue;
+          lead = as_transposed(input, eagerness, b);
+          // Two thin pieces of a Concat would hand a Transpose back and forth.
+          may_turn_small_ones =
+              eagerness == Eagerness::Always && !is_repeated_along_some_axis(*input, *node.output());
         }
         if (!lead) return {};
         std::vector<Value*> inputs;
         for (Value* input : node.inputs()) {
-          inputs.push_back(input ? untransposed(input, lead->order, eagerness, b) : nullptr);
+          inputs.push_back(input ? untransposed(input, lead->order, may_turn_small_ones, b) : nullptr);
           if (input && !inputs.back()) return {};
         }
         Operator moved = node;
