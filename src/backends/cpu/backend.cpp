@@ -3,6 +3,7 @@
 #include "backends/cpu/blocked/block_rules.h"
 #include "backends/cpu/decoding/cache_rules.h"
 #include "backends/cpu/dynamic/dynamic_kernel.h"
+#include "backends/cpu/lower/concats.h"
 #include "backends/cpu/lower/fusion.h"
 #include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/lower/one_hot.h"
@@ -151,7 +152,7 @@ class CpuBackend final : public Backend {
                 concatenate({quantized_layout_rules(), layout_rules(), idle_rules(), folding_rules(),
                              duplicate_rules(), eager_transpose_rules()}),
                 options);
-    apply_rules(module, concatenate({gemm_rules(), quantized_folding_rules()}), options);
+    apply_rules(module, concatenate({gemm_rules(), concat_rules(), quantized_folding_rules()}), options);
     for (const RuleSet& round : fusion_rounds()) apply_rules(module, round, options);
   }
 

@@ -14,6 +14,8 @@ struct Pointwise {
         depth(form.weights()->tensor.shape()[1]),
         columns(form.weights()->tensor.shape()[0]) {}
 
+  int64_t pitch() const { return epilogue.pitch(columns); }
+
   /// `in` and `out` start at the pixel `first`.
   void on_this_thread(const Frame& frame, const float* in, int64_t first, int64_t count, float* out) const {
     PackedMatrix(frame.weights()[weights])
@@ -24,7 +26,7 @@ struct Pointwise {
     const PackedMatrix matrix(frame.weights()[weights]);
     matrix.for_each_block(frame.pool(), count, [&](PackedMatrix::Block block, int) {
       const int64_t row = std::exchange(block.row, first + block.row);
-      matrix.multiply_block(frame, in + row * depth, block, epilogue, out + row * columns + block.column);
+      matrix.multiply_block(frame, in + row * depth, block, epilogue, out + row * pitch() + block.column);
     });
   }
 
@@ -91,7 +93,7 @@ class ConvBlock {
   void project(const Frame& frame, const float* in, int64_t first, int64_t count, float* hidden) const {
     for (const Pointwise& member : projecting_) {
       float* out =
-          &member == &projecting_.back() ? frame.write<float>(result_) + first * member.columns : hidden;
+          &member == &projecting_.back() ? frame.write<float>(result_) + first * member.pitch() : hidden;
       member.on_this_thread(frame, std::exchange(in, out), first, count, out);
     }
   }
@@ -146,7 +148,7 @@ class ConvBlock {
       in += first * pixels_ * projecting_.front().depth;
     }
     for (const Pointwise& member : projecting_) {
-      float* out = &member == &projecting_.back() ? result + first * pixels_ * member.columns : take_room();
+      float* out = &member == &projecting_.back() ? result + first * pixels_ * member.pitch() : take_room();
       member.on_all_threads(frame, std::exchange(in, out), first * pixels_, count * pixels_, out);
     }
   }
@@ -172,7 +174,8 @@ Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weight
     else
       PackedMatrix::add_filters(weights, form.weights()->tensor, DType::Float32);
   }
-  return {[=](const Shapes& shapes) -> Thunk { return ConvBlock(forms, shapes); }};
+  const auto plan = [=](const Shapes& shapes) -> Thunk { return ConvBlock(forms, shapes); };
+  return forms.back().is_depthwise() ? Kernel{plan} : forms.back().writing_at_any_pitch(plan);
 }
 
 }  // namespace skewline::cpu

@@ -69,8 +69,9 @@ void DirectConv::convolve(const Frame& frame, int64_t row, PackedMatrix::Block b
 
   const PackedMatrix weights(frame.weights()[0]);
   block.row += row * width.output;
-  weights.multiply_block(frame, {is_inside ? pixels : padded, width.stride * channels, runs}, block, epilogue,
-                         frame.write<float>(result) + block.row * weights.columns() + block.column);
+  weights.multiply_block(
+      frame, {is_inside ? pixels : padded, width.stride * channels, runs}, block, epilogue,
+      frame.write<float>(result) + block.row * epilogue.pitch(weights.columns()) + block.column);
 }
 
 Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
@@ -88,7 +89,7 @@ Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
       return plan_unfolded_conv(form, shapes);
     return DirectConv(form, shapes);
   };
-  return {plan};
+  return form.writing_at_any_pitch(plan);
 }
 
 }  // namespace skewline::cpu

@@ -18,6 +18,11 @@ struct ConvForm {
   /// Both with constant weights. A pointwise one may have strides, but no padding.
   bool is_depthwise() const;
   bool is_pointwise() const;
+  /// A kernel that can write the result at a pitch, and needs its operands dense.
+  Kernel writing_at_any_pitch(decltype(Kernel::plan) plan) const {
+    return {.plan = std::move(plan),
+            .takes_strides = [own = result](const Value* value, const Shapes&) { return value == own; }};
+  }
 };
 
 /// One for each convolution in the node, in order.

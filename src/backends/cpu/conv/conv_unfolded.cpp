@@ -27,7 +27,7 @@ struct UnfoldedConv {
       frame.pool().run_ranges(pixels, rows_per_task(depth), [&](int64_t begin, int64_t end, int) {
         unfold(image, begin, end, rows + begin * depth);
       });
-      weights.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
+      weights.multiply(frame, {rows, depth}, pixels, epilogue, frame.write<float>(result));
       return;
     }
     const int64_t block = kTileRows * std::clamp<int64_t>(kBlockFloats / depth / kTileRows, 4, 16);
@@ -36,7 +36,7 @@ struct UnfoldedConv {
       auto* rows = frame.device().scratch<float>(worker, count * depth);
       unfold(image, task * block, task * block + count, rows);
       weights.multiply_block(frame, rows, {task * block, count, 0, weights.columns()}, epilogue,
-                             frame.write<float>(result) + task * block * weights.columns());
+                             frame.write<float>(result) + task * block * epilogue.pitch(weights.columns()));
     });
   }
 

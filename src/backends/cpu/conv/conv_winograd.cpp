@@ -2,6 +2,7 @@
 
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/conv/window.h"
+#include "backends/cpu/conv/winograd_filters.h"
 #include "backends/cpu/elementwise/epilogue.h"
 #include "backends/cpu/vector/gemm.h"
 #include "backends/cpu/vector/winograd.h"
@@ -12,6 +13,8 @@ namespace {
 /// With fewer channels the transforms cost what the products save. With more, maps are small, and the
 /// weights, which grow by 16/9 or 4, take longer to read than to use.
 constexpr int64_t kLeastChannels = 16;
+constexpr int64_t kLeastBundleChannels = 8;
+constexpr int64_t kLeastGroupInputs = 4;
 constexpr int64_t kMostPairs = 512 * 512;
 constexpr int64_t kMostPairsForLargeTiles = 256 * 256;
 constexpr int64_t kLeastSideForLargeTiles = 12;
@@ -20,64 +23,16 @@ constexpr int64_t kBlockFloats = 60'000;
 /// Up to this many patches are one block, so that the weights are read only once.
 constexpr int64_t kFewPatches = 64;
 
-/// A view of packed filters: the panels of each point, then the gain of each output, then a pixel of zeros.
-struct Weights {
-  static WeightLayout layout_of(const Sizes& filters, int tile) {
-    WeightLayout layout{{"f32 winograd"}, {tile, filters[1], filters[0], panel_width()}};
-    const Weights sizes({layout});
-    layout.size = (sizes.zeros_offset() + sizes.inputs) * sizeof(float);
-    return layout;
-  }
-
-  explicit Weights(const PackedWeight& packed)
-      : tile(static_cast<int>(packed.layout.parameters[0])),
-        inputs(packed.layout.parameters[1]),
-        outputs(packed.layout.parameters[2]),
-        floats_per_point(inputs * round_up(outputs, packed.layout.parameters[3])),
-        floats(packed.as<float>()) {}
-
-  WinogradForm form() const { return tile == 2 ? WinogradForm::Square2 : WinogradForm::Square4; }
-  int side() const { return tile + 2; }
-  int points() const { return side() * side(); }
-  int64_t gains_offset() const { return points() * floats_per_point; }
-  int64_t zeros_offset() const { return gains_offset() + outputs; }
-
-  /// Results along each side of a patch.
-  int tile;
-  int64_t inputs;
-  int64_t outputs;
-  int64_t floats_per_point;
-  const float* floats;
-};
-
-void transform_filters(const std::byte* filters, const Weights& sizes, float* packed, ThreadPool& pool) {
-  const int64_t depth = 9 * sizes.inputs;
-  const int64_t width = panel_width();
-  pool.run_ranges(divide_up(sizes.outputs, width), 1, [&](int64_t begin, int64_t end, int) {
-    const Buffer taps(depth * width * sizeof(float));
-    for (int64_t first = begin * width; first < end * width; first += width) {
-      const int64_t count = std::min(width, sizes.outputs - first);
-      pack_panels({filters + first * depth * sizeof(float), depth, count, 1, depth}, taps.as<float>());
-      winograd_gains(taps.as<float>(), depth, width, count, packed + sizes.gains_offset() + first);
-      for (int64_t input = 0; input < sizes.inputs; ++input) {
-        winograd_weights(sizes.form(), taps.as<float>() + input * 9 * width, width, width,
-                         packed + first * sizes.inputs + input * width, sizes.floats_per_point);
-      }
-    }
-  });
-  std::fill_n(packed + sizes.zeros_offset(), sizes.inputs, 0.0F);
-}
-
 /// Some patches on their way through one convolution.
 class Block {
  public:
-  static int64_t floats_for(int64_t count, const Weights& weights) {
+  static int64_t floats_for(int64_t count, const WinogradFilters& weights) {
     return weights.points() *
            (winograd_stride(count * weights.inputs) + winograd_stride(count * weights.outputs));
   }
 
-  Block(const Weights& weights, const Window& window, const float* images, int64_t first, int64_t count,
-        float* room)
+  Block(const WinogradFilters& weights, const Window& window, const float* images, int64_t first,
+        int64_t count, float* room)
       : weights_(weights),
         window_(window),
         images_(images),
@@ -94,29 +49,33 @@ class Block {
   }
 
   void multiply(int64_t point) const {
-    gemm({.a = before_ + point * before_stride_,
-          .a_stride = weights_.inputs,
-          .panels = weights_.floats + point * weights_.floats_per_point,
-          .c = after_ + point * after_stride_,
-          .c_stride = weights_.outputs,
-          .rows = count_,
-          .columns = weights_.outputs,
-          .depth = weights_.inputs,
-          .has_more_panels = point + 1 < weights_.points()});
+    for (int64_t bundle = 0; bundle < weights_.bundles; ++bundle) {
+      gemm({.a = before_ + point * before_stride_ + bundle * weights_.bundle_inputs,
+            .a_stride = weights_.inputs,
+            .panels = weights_.floats + weights_.panels_offset(point, bundle),
+            .c = after_ + point * after_stride_ + bundle * weights_.bundle_outputs,
+            .c_stride = weights_.outputs,
+            .rows = count_,
+            .columns = weights_.bundle_outputs,
+            .depth = weights_.bundle_inputs,
+            .has_more_panels = point + 1 < weights_.points()});
+    }
   }
 
   /// `filters` is the slot of the weights as the model has them.
   void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, Slot filters, float* out) const {
-    const Offsets offsets = offsets_of(patch);
-    const Finish finish = epilogue.finish(frame, 0, 0);
     const int64_t channels = weights_.outputs;
+    const int64_t pitch = epilogue.pitch(channels);
+    const Offsets offsets = offsets_of(patch, pitch);
+    const Finish finish = epilogue.finish(frame, 0, 0);
     if (!winograd_output(weights_.form(), after_ + patch * channels, after_stride_, channels,
                          weights_.floats + weights_.gains_offset(), offsets.data(), finish, out))
       convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
+    if (epilogue.ends_in_registers()) return;
     for (const int64_t* row = offsets.data(); row < &offsets[weights_.tile * weights_.tile];
          row += weights_.tile) {
       const auto count = std::count_if(row, row + weights_.tile, [](int64_t offset) { return offset >= 0; });
-      if (count > 0) epilogue.complete(frame, *row, count, channels, channels, out + *row);
+      if (count > 0) epilogue.complete(frame, *row / pitch * channels, count, channels, channels, out + *row);
     }
   }
 
@@ -150,7 +109,7 @@ class Block {
   }
 
   /// Of its results. Negative past the edge.
-  Offsets offsets_of(int64_t patch) const {
+  Offsets offsets_of(int64_t patch, int64_t pitch) const {
     const auto& [unused, height, width] = window_.axes;
     const auto [image, top, left] = place_of(patch);
     Offsets offsets;
@@ -158,7 +117,7 @@ class Block {
     for (int64_t y = top; y < top + weights_.tile; ++y) {
       for (int64_t x = left; x < left + weights_.tile; ++x)
         *next++ = y < height.output && x < width.output
-                      ? ((image * height.output + y) * width.output + x) * weights_.outputs
+                      ? ((image * height.output + y) * width.output + x) * pitch
                       : -1;
     }
     return offsets;
@@ -169,20 +128,25 @@ class Block {
                          const Finish& finish, float* out) const {
     const int tile = weights_.tile;
     const int results = tile * tile;
-    const int64_t depth = 9 * weights_.inputs;
+    const int64_t inputs = weights_.inputs / weights_.groups;
+    const int64_t outputs = weights_.outputs / weights_.groups;
+    const int64_t depth = 9 * inputs;
     const int64_t width = panel_width();
     std::vector<float> sums(weights_.outputs * results);
     const Buffer windows(depth * round_up<int64_t>(results, width) * sizeof(float));
     std::fill_n(windows.data(), windows.size(), std::byte{});
-    for (int result = 0; result < results; ++result) {
-      float* column = windows.as<float>() + result / width * width * depth + result % width;
-      for (int tap = 0; tap < 9; ++tap) {
-        const float* pixel = pixels[(result / tile + tap / 3) * weights_.side() + result % tile + tap % 3];
-        for (int64_t input = 0; input < weights_.inputs; ++input)
-          column[(input * 9 + tap) * width] = pixel[input];
+    for (int64_t group = 0; group < weights_.groups; ++group) {
+      for (int result = 0; result < results; ++result) {
+        float* column = windows.as<float>() + result / width * width * depth + result % width;
+        for (int tap = 0; tap < 9; ++tap) {
+          const float* pixel = pixels[(result / tile + tap / 3) * weights_.side() + result % tile + tap % 3];
+          for (int64_t input = 0; input < inputs; ++input)
+            column[(input * 9 + tap) * width] = pixel[group * inputs + input];
+        }
       }
+      gemm({filters + group * outputs * depth, depth, windows.as<float>(), &sums[group * outputs * results],
+            results, outputs, results, depth});
     }
-    gemm({filters, depth, windows.as<float>(), sums.data(), results, weights_.outputs, results, depth});
     for (int result = 0; result < results; ++result) {
       const int64_t offset = offsets[result];
       for (int64_t channel = 0; offset >= 0 && channel < weights_.outputs; ++channel) {
@@ -194,7 +158,7 @@ class Block {
     }
   }
 
-  const Weights& weights_;
+  const WinogradFilters& weights_;
   const Window& window_;
   const float* images_;
   int64_t first_;
@@ -213,7 +177,7 @@ struct WinogradConv {
   Slot result;
 
   void operator()(const Frame& frame) const {
-    const Weights weights(frame.weights()[0]);
+    const WinogradFilters weights(frame.weights()[0]);
     const auto* images = frame.read<float>(source);
     auto* out = frame.write<float>(result);
     ThreadPool& pool = frame.pool();
@@ -250,9 +214,14 @@ Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
   const auto is_unit = [&](const char* name) {
     return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1};
   };
-  const bool is_plain_3x3 = sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && form.groups() == 1 &&
-                            is_unit("strides") && is_unit("dilations");
-  if (!is_plain_3x3 || std::min(sizes[0], sizes[1]) < kLeastChannels || sizes[0] * sizes[1] > kMostPairs)
+  const bool is_plain_3x3 =
+      sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && is_unit("strides") && is_unit("dilations");
+  const int64_t groups = form.groups();
+  if (!is_plain_3x3 || groups < 1 || sizes[0] % groups != 0 || sizes[0] * sizes[1] > kMostPairs) return {};
+  const WinogradFilters bundled({WinogradFilters::layout_of(sizes, groups, 2)});
+  if (groups == 1 ? std::min(sizes[0], sizes[1]) < kLeastChannels
+                  : std::min(bundled.bundle_inputs, bundled.bundle_outputs) < kLeastBundleChannels ||
+                        sizes[1] < kLeastGroupInputs)
     return {};
 
   const Value& map = *form.conv->output();
@@ -260,17 +229,16 @@ Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
     return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
   };
   const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
-  const WeightLayout layout = Weights::layout_of(sizes, tile);
+  const WeightLayout layout = WinogradFilters::layout_of(sizes, groups, tile);
   weights.add(plain, layout, [&](const Tensor& elements, std::byte* packed) {
-    transform_filters(elements.bytes().data(), Weights({layout}), reinterpret_cast<float*>(packed),
-                      weights.pool());
+    WinogradFilters({layout}).pack(elements.bytes().data(), reinterpret_cast<float*>(packed), weights.pool());
   });
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return WinogradConv{Window(*form.conv, shapes),
                         Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
                         shapes.slot(form.data()), shapes.slot(form.weights()), shapes.slot(form.result)};
   };
-  return {plan};
+  return form.writing_at_any_pitch(plan);
 }
 
 }  // namespace skewline::cpu

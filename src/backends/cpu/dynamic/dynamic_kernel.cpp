@@ -11,18 +11,20 @@ std::vector<DynamicKernel> filter_kernels();
 std::vector<DynamicKernel> suppression_kernels();
 std::vector<DynamicKernel> growing_attention_kernels();
 
-std::vector<Facts> infer_from_tensors(const Node& node, std::span<const Tensor> inputs) {
-  std::vector<Facts> facts(inputs.size());
-  std::vector<const Facts*> given(inputs.size());
+TensorOperands::TensorOperands(const Node& node, std::span<const Tensor> inputs)
+    : node_(node), facts_(inputs.size()), given_(inputs.size()) {
   for (size_t slot = 0; slot < inputs.size(); ++slot) {
     const Tensor& input = inputs[slot];
     if (!input) continue;
-    facts[slot] =
+    facts_[slot] =
         is_shape_operand(node, slot) ? Facts::of(input) : Facts{{input.dtype(), shape_from(input.shape())}};
-    given[slot] = &facts[slot];
+    given_[slot] = &facts_[slot];
   }
+}
+
+std::vector<Facts> infer_from_tensors(const Node& node, std::span<const Tensor> inputs) {
   std::vector<Facts> results(node.output_count());
-  find_op(node)->infer(OpView(node, std::move(given)), results);
+  find_op(node)->infer(TensorOperands(node, inputs).view(), results);
   return results;
 }
 

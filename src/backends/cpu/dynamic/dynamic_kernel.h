@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device/device.h"
-#include "ir/graph.h"
+#include "ops/op_info.h"
 
 // Some nodes learn the sizes of their results only as they compute them, or have new ones in each request.
 // They allocate those themselves, and run between two regions.
@@ -20,8 +20,21 @@ struct DynamicKernel {
   std::string_view domain{};
 };
 
-/// Infers the results from the shapes of the inputs, and the elements of those that decide a shape. Throws if
-/// they do not fit.
+/// The facts of a node's inputs: their shapes, and the elements of those that decide a shape.
+class TensorOperands {
+ public:
+  TensorOperands(const Node& node, std::span<const Tensor> inputs);
+  TensorOperands(const TensorOperands&) = delete;
+
+  OpView view() const { return {node_, given_}; }
+
+ private:
+  const Node& node_;
+  std::vector<Facts> facts_;
+  std::vector<const Facts*> given_;
+};
+
+/// Throws if the inputs do not fit.
 std::vector<Facts> infer_from_tensors(const Node& node, std::span<const Tensor> inputs);
 
 std::vector<DynamicKernel> all_dynamic_kernels();

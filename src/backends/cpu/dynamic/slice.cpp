@@ -1,5 +1,5 @@
 #include "backends/cpu/dynamic/dynamic_kernel.h"
-#include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/movement/picking.h"
 #include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/program/charged_tensor.h"
 #include "base/fail.h"
@@ -11,14 +11,7 @@ namespace {
 
 std::vector<Tensor> slice_directly(const Node& node, std::span<const Tensor> inputs, Device& device) {
   const Tensor& data = inputs[0];
-  std::vector<Facts> facts(inputs.size());
-  std::vector<const Facts*> given(inputs.size());
-  for (size_t slot = 0; slot < inputs.size(); ++slot) {
-    if (!inputs[slot]) continue;
-    facts[slot] = slot == 0 ? Facts{{data.dtype(), shape_from(data.shape())}} : Facts::of(inputs[slot]);
-    given[slot] = &facts[slot];
-  }
-  const auto ranges = slice_ranges(OpView(node, std::move(given)));
+  const auto ranges = slice_ranges(TensorOperands(node, inputs).view());
   const auto is_known = [](const SliceRange& range) {
     return range.start.is_constant() && range.count.is_constant();
   };
@@ -26,15 +19,11 @@ std::vector<Tensor> slice_directly(const Node& node, std::span<const Tensor> inp
     fail("its starts, ends, axes and steps are no short lists");
 
   Sizes sizes;
-  StridedCopy::Layout from{dense_strides(data.shape())};
-  for (int64_t* stride = from.strides.data(); const SliceRange& range : *ranges) {
-    sizes.push_back(range.count.value());
-    if (range.count != 0) from.offset += range.start.value() * *stride;
-    *stride++ *= sizes.back() > 1 ? range.step : 1;
-  }
+  for (const SliceRange& range : *ranges) sizes.push_back(range.count.value());
   Tensor result = charged_tensor(data.dtype(), sizes, device.budget());
   if (result.size() > 0) {
-    StridedCopy(sizes, from, {dense_strides(sizes)}, element_size(data.dtype()))
+    StridedCopy(sizes, sliced(dense_strides(data.shape()), *ranges), {dense_strides(sizes)},
+                element_size(data.dtype()))
         .run(data.bytes().data(), result.mutable_bytes().data(), device.pool());
   }
   return {std::move(result)};

@@ -17,7 +17,7 @@ constexpr int64_t kLongRow = 64;
 
 Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes& shapes) {
   if (nodes.empty()) return;
-  const Sizes result = shapes.sizes(nodes.back()->output());
+  Sizes result = shapes.sizes(nodes.front()->output());
   result_width_ = element_size(nodes.back()->output()->dtype);
   size_t widest = result_width_;
   size_t registers = kSeedRegister + 1;
@@ -31,6 +31,11 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
     return assigned.emplace_back(value, registers++).second;
   };
   for (const Node* node : nodes) {
+    if (has_trait(*node, Trait::View)) {
+      assigned.emplace_back(node->output(), register_of(node->input(0)));
+      result = shapes.sizes(node->output());
+      continue;
+    }
     for (const ElementOp& op : element_ops_for(*node)) {
       Instruction instruction{op.function, {}, 0, op.parameters};
       std::ranges::transform(op.operands, instruction.operands.begin(), register_of);
@@ -54,9 +59,20 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
   }
 }
 
+bool Chain::suits(const Value* input, const Shapes& shapes) {
+  constexpr int64_t kLeastRun = 16;
+  const Sizes sizes = shapes.sizes(input);
+  const Sizes strides = shapes.strides(input);
+  int64_t run = 1;
+  for (size_t axis = sizes.size(); axis-- > 0; run *= sizes[axis]) {
+    if (strides[axis] != run) return run >= kLeastRun || (run == 1 && strides[axis] == 0);
+  }
+  return true;
+}
+
 void Chain::add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes) {
   Input& input = inputs_.emplace_back(target, shapes.slot(value), element_size(value->dtype));
-  const Sizes strides = broadcast_strides(shapes.sizes(value), result.size());
+  const Sizes strides = broadcast_strides(shapes.sizes(value), shapes.strides(value), result.size());
   for (size_t axis = result.size(); axis-- > 0;) {
     if (result[axis] == 1) continue;
     if (!input.sizes.empty() && strides[axis] == input.strides.back() * input.sizes.back()) {
@@ -115,18 +131,18 @@ Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, in
 }
 
 void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
-                     float* out) const {
-  if (count == stride) count *= std::exchange(rows, 1);
+                     int64_t pitch, float* out) const {
+  if (count == pitch) count *= std::exchange(rows, 1);
   // Most often it is an activation alone, which needs no tiles.
   const bool is_one_map = instructions_.size() == 1 && inputs_.empty();
-  for (int64_t offset = 0; rows-- > 0; offset += stride) {
+  for (; rows-- > 0; begin += stride, out += pitch) {
     if (is_one_map)
-      instructions_[0].function({{Stream{out + offset}, Stream{out + offset}, Stream{out + offset}},
-                                 out + offset,
+      instructions_[0].function({{Stream{out}, Stream{out}, Stream{out}},
+                                 out,
                                  static_cast<size_t>(count),
                                  instructions_[0].parameters});
     else
-      run(frame, begin + offset, count, out + offset);
+      run(frame, begin, count, out);
   }
 }
 

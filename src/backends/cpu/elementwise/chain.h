@@ -16,8 +16,12 @@ class Chain {
  public:
   static constexpr size_t kMaxNodes = 20;
 
-  /// The last node gives the result. Where `seed` is given, the caller supplies that value's elements.
+  /// The last node gives the result. Where `seed` is given, the caller supplies that value's elements. Views
+  /// may stand between the nodes.
   Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes& shapes);
+
+  /// Whether an input can be read at its strides about as fast as a dense one.
+  static bool suits(const Value* input, const Shapes& shapes);
 
   bool empty() const { return instructions_.empty(); }
 
@@ -33,8 +37,8 @@ class Chain {
   void run(const Frame& frame, int64_t begin, int64_t count, void* out,
            std::span<const Piece> pieces = {}) const;
 
-  /// The same for `rows` runs of `count` floats that are `stride` apart, both in the result and in `out`.
-  void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
+  /// The same for `rows` runs of `count` floats that are `stride` apart in the result, and `pitch` in `out`.
+  void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride, int64_t pitch,
                 float* out) const;
 
  private:

@@ -12,7 +12,7 @@ bool has_loops(const Node& node) { return !element_ops_for(node).empty(); }
 
 Kernel load_chain(Node& node, KernelWeights&) {
   const std::vector<Node*> members = members_of(node);
-  return {[&node, members](const Shapes& shapes) -> Thunk {
+  const auto plan = [&node, members](const Shapes& shapes) -> Thunk {
     const Slot result = shapes.slot(node.output());
     const int64_t count = shapes.count(node.output());
     const size_t width = element_size(node.output()->dtype);
@@ -21,7 +21,10 @@ Kernel load_chain(Node& node, KernelWeights&) {
         chain.run(frame, begin, end - begin, frame.write(result) + begin * width);
       });
     };
-  }};
+  };
+  return {.plan = plan, .takes_strides = [members](const Value* value, const Shapes& shapes) {
+            return value != members.back()->output() && Chain::suits(value, shapes);
+          }};
 }
 
 }  // namespace

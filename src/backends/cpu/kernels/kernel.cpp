@@ -10,7 +10,9 @@ namespace skewline::cpu {
 
 // The families, each in the file of its name.
 std::vector<KernelInfo> elementwise_kernels();
-std::vector<KernelInfo> copy_kernels();
+std::vector<KernelInfo> picking_kernels();
+std::vector<KernelInfo> concat_kernels();
+std::vector<KernelInfo> padding_kernels();
 std::vector<KernelInfo> gather_kernels();
 std::vector<KernelInfo> generator_kernels();
 std::vector<KernelInfo> reduction_kernels();
@@ -44,16 +46,22 @@ OpView Shapes::view(const Node& node) const {
   return {node, std::move(inputs)};
 }
 
+void Shapes::set_strides(Slot slot, Sizes strides) {
+  strides_.resize(facts_.size());
+  strides_[slot] = std::move(strides);
+}
+
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
-       {elementwise_kernels,   quantized_kernels,       block_kernels,       decoding_kernels,
-        copy_kernels,          gather_kernels,          generator_kernels,   reduction_kernels,
-        normalization_kernels, matmul_kernels,          conv_kernels,        gradient_kernels,
-        pool_kernels,          planar_pool_kernels,     row_kernels,         resize_kernels,
-        selection_kernels,     fourier_kernels,         scatter_kernels,     grid_sample_kernels,
-        roi_align_kernels,     deformed_window_kernels, overlap_add_kernels, determinant_kernels,
-        recode_kernels,        random_kernels,          recurrent_kernels}) {
+       {elementwise_kernels, quantized_kernels,   block_kernels,         decoding_kernels,
+        picking_kernels,     concat_kernels,      padding_kernels,       gather_kernels,
+        generator_kernels,   reduction_kernels,   normalization_kernels, matmul_kernels,
+        conv_kernels,        gradient_kernels,    pool_kernels,          planar_pool_kernels,
+        row_kernels,         resize_kernels,      selection_kernels,     fourier_kernels,
+        scatter_kernels,     grid_sample_kernels, roi_align_kernels,     deformed_window_kernels,
+        overlap_add_kernels, determinant_kernels, recode_kernels,        random_kernels,
+        recurrent_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;
@@ -82,16 +90,17 @@ bool is_runnable(const Node& node) {
                                       : find_kernel(node) != nullptr || find_dynamic_kernel(node) != nullptr;
 }
 
+bool is_read_once(const Node& member, size_t slot) {
+  const Node* owner = member.graph().owner();
+  const Value* operand = member.input(slot);
+  return owner && owner->is(kFused) ? operand->uses().size() == 1
+                                    : std::ranges::count(member.inputs(), operand) == 1;
+}
+
 int64_t volume(const Sizes& sizes, size_t begin, size_t end) {
   int64_t count = 1;
   for (size_t axis = begin; axis < std::min(end, sizes.size()); ++axis) count *= sizes[axis];
   return count;
-}
-
-Sizes dense_strides(const Sizes& sizes) {
-  Sizes strides(sizes.size(), 1);
-  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
-  return strides;
 }
 
 }  // namespace skewline::cpu

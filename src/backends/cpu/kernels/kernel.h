@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/kernels/kernel_weights.h"
+#include "backends/cpu/movement/strides.h"
 #include "device/device.h"
 #include "ir/tensor_storage.h"
 #include "ops/op_info.h"
@@ -39,9 +40,19 @@ class Shapes {
   int64_t count(const Value* value) const { return element_count(sizes(value)); }
   OpView view(const Node& node) const;
 
+  /// A value is dense unless its kernel has said that it takes others.
+  bool is_dense(const Value* value) const { return strides_.empty() || strides_[slot(value)].empty(); }
+  Sizes strides(const Value* value) const {
+    return is_dense(value) ? dense_strides(sizes(value)) : strides_[slot(value)];
+  }
+  std::optional<int64_t> pitch(const Value* value) const { return pitch_of(sizes(value), strides(value)); }
+  /// Empty strides make it dense again.
+  void set_strides(Slot slot, Sizes strides);
+
  private:
   const SlotMap& slots_;
   std::vector<const Facts*> facts_;
+  std::vector<Sizes> strides_;
   Device& device_;
 };
 
@@ -52,9 +63,15 @@ class Frame {
     std::byte* writable = nullptr;
     /// For inputs and constants.
     const Tensor* tensor = nullptr;
+    /// Where a view starts in that tensor, in bytes.
+    int64_t offset = 0;
+
+    Place moved_by(int64_t bytes) const {
+      return tensor ? Place{nullptr, tensor, offset + bytes} : Place{writable + bytes};
+    }
   };
 
-  Frame(const std::vector<Place>& places, const std::vector<ValueId>& values, KernelWeights& weights,
+  Frame(const std::vector<Place>& places, std::span<const ValueId> values, KernelWeights& weights,
         Device& device)
       : places_(places.data()), values_(values.data()), weights_(weights), device_(device) {}
 
@@ -68,7 +85,7 @@ class Frame {
   /// Perhaps unaligned, which spares a mapped table from being copied.
   const std::byte* bytes(Slot slot) const {
     const Place& place = places_[values_[slot]];
-    return place.tensor ? place.tensor->bytes().data() : place.writable;
+    return place.tensor ? place.tensor->bytes().data() + place.offset : place.writable;
   }
 
   /// Null for kNoSlot.
@@ -76,7 +93,9 @@ class Frame {
   const T* read(Slot slot) const {
     if (slot == kNoSlot) return nullptr;
     const Place& place = places_[values_[slot]];
-    return static_cast<const T*>(place.tensor ? TensorStorage::aligned(*place.tensor) : place.writable);
+    if (!place.tensor) return reinterpret_cast<const T*>(place.writable);
+    return reinterpret_cast<const T*>(static_cast<const std::byte*>(TensorStorage::aligned(*place.tensor)) +
+                                      place.offset);
   }
 
   template <class T = std::byte>
@@ -98,6 +117,14 @@ struct Kernel {
   std::function<Thunk(const Shapes&)> plan{};
   /// The one operand whose place the result may take, for a kernel that does not work in place on all.
   const Value* overwrites = nullptr;
+  /// Whether the Thunk can take an operand or the result, as the members know it, at its `Shapes::strides`.
+  /// A result is offered no other strides than a pitch.
+  std::function<bool(const Value*, const Shapes&)> takes_strides{};
+  /// Where each result lies in the first operand, which may have any strides. The results are then views,
+  /// and there is no Thunk. It declines by giving none.
+  std::function<std::vector<StridedLayout>(const Shapes&)> locate{};
+  /// Where each operand goes in the result. The Thunk must expect that some are there already.
+  std::function<std::vector<int64_t>(const Shapes&)> locate_operands{};
 };
 
 struct KernelInfo {
@@ -128,8 +155,12 @@ const KernelInfo* find_kernel(const Node& node);
 /// Whether the node can be run as it is, by a kernel or as a view.
 bool is_runnable(const Node& node);
 
+inline bool accepts_any(const Node&) { return true; }
 inline bool is_float32(const Value* value) { return value->dtype == DType::Float32; }
 inline bool has_only_float32(const Node& node) { return std::ranges::all_of(node.operands(), is_float32); }
+
+/// Whether no other operand of the node, or of those that are fused with it, is its input at `slot`.
+bool is_read_once(const Node& member, size_t slot);
 
 /// Below this many elements, a loop over memory is not worth a second thread.
 inline constexpr int64_t kParallelElements = 8192;
@@ -141,7 +172,6 @@ inline int64_t rows_per_task(int64_t row_length) {
 
 /// The product of sizes[begin, end).
 int64_t volume(const Sizes& sizes, size_t begin, size_t end = SIZE_MAX);
-Sizes dense_strides(const Sizes& sizes);
 
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";

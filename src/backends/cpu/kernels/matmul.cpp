@@ -44,9 +44,8 @@ Thunk plan_unpacked_matmul(const Node& node, const Shapes& shapes) {
 Kernel load_matmul(Node& node, KernelWeights& weights) {
   if (!is_float32(node.output())) return load_nothing<plan_unpacked_matmul>(node, weights);
   const MatMulForm form(node);
-  if (!form.has_packed_weights() && has_computed_matrix(form)) return load_computed_matmul(node, form);
   if (!form.has_packed_weights())
-    return {[form](const Shapes& shapes) { return plan_batched_matmul(form, shapes); }};
+    return has_computed_matrix(form) ? load_computed_matmul(node, form) : load_batched_matmul(form);
 
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
@@ -55,15 +54,20 @@ Kernel load_matmul(Node& node, KernelWeights& weights) {
   const auto plan = [&node, form,
                      columns = matrix.shape()[is_transposed ? 0 : 1]](const Shapes& shapes) -> Thunk {
     const Slot rows = shapes.slot(form.first->input(0));
+    const int64_t pitch = shapes.pitch(form.first->input(0)).value();
     const Slot result = shapes.slot(node.output());
     const int64_t count = shapes.count(node.output()) / columns;
     return
         [=, epilogue = Epilogue(form.epilogue, form.first->output(), nullptr, shapes)](const Frame& frame) {
           PackedMatrix(frame.weights()[0])
-              .multiply(frame, frame.read<float>(rows), count, epilogue, frame.write<float>(result));
+              .multiply(frame, {frame.read<float>(rows), pitch}, count, epilogue, frame.write<float>(result));
         };
   };
-  return {plan};
+  const auto takes_strides = [form](const Value* value, const Shapes& shapes) {
+    return value == form.result ||
+           (value == form.first->input(0) && is_read_once(*form.first, 0) && shapes.pitch(value));
+  };
+  return {.plan = plan, .takes_strides = takes_strides};
 }
 
 bool has_wide_type(const Node& node) { return bit_width(node.input(0)->dtype) >= 32; }

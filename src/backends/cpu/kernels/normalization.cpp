@@ -44,8 +44,7 @@ class Parameter {
         element_count(sizes) == volume(data, axis) &&
         std::all_of(strides.begin(), strides.begin() + axis, [](int64_t s) { return s == 0; });
     if (!is_one_row)
-      spread_.emplace(data, StridedCopy::Layout{strides}, StridedCopy::Layout{dense_strides(data)},
-                      sizeof(float));
+      spread_.emplace(data, StridedLayout{strides}, StridedLayout{dense_strides(data)}, sizeof(float));
   }
 
   bool varies_by_row() const { return spread_.has_value(); }

@@ -5,6 +5,7 @@
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/matmul/matmul_form.h"
 #include "backends/cpu/quantized/quantized_rules.h"
+#include "ir/elements.h"
 #include "ops/axes.h"
 #include "ops/fused.h"
 #include "ops/windows.h"
@@ -42,16 +43,57 @@ std::string choose_epilogue(Node& producer, Node& consumer, size_t) {
   return std::string(is_matmul(producer) && MatMulForm(producer).takes_epilogue() ? kMatMulKind : "");
 }
 
+/// Whether the node is Where(IsNaN(x), 0, x).
+bool is_nan_guard(Node& node) {
+  const std::vector<Node*> members = members_of(node);
+  if (members.size() != 2 || !members[0]->is("IsNaN") || !members[1]->is("Where")) return false;
+  const Node& choice = *members[1];
+  return choice.input(0) == members[0]->output() && choice.input(2) == members[0]->input(0) &&
+         single_number(choice.input(1)->tensor) == 0 && choice.output()->has_shape_of(*choice.input(2));
+}
+
+/// Whether the node only groups a stack's batches in another way, by a target that is no data.
+bool regroups_batches(const Node& node) {
+  const auto is_known = [](const Value* operand) {
+    return operand->is_constant() ||
+           (operand->elements && std::ranges::none_of(*operand->elements, &Dim::is_unknown));
+  };
+  if (!has_trait(node, Trait::View) || (node.input(1) && !is_known(node.input(1)))) return false;
+  const Value& from = *node.input(0);
+  const Value& to = *node.output();
+  return std::min(from.rank(), to.rank()) >= 2 && from.dim(-1) == to.dim(-1) && from.dim(-2) == to.dim(-2);
+}
+
+/// Exporters that keep batch and heads on one axis part them for the mask, and then join them again.
+bool leads_back_to_softmax(Node* node, const Value& scores) {
+  for (size_t steps = 0; node && steps < Chain::kMaxNodes; ++steps) {
+    if (node->is("Softmax")) return node->output()->has_shape_of(scores);
+    if (!is_chain(*node) && !regroups_batches(*node)) return false;
+    node = node->output()->sole_user();
+  }
+  return false;
+}
+
 std::string choose_attention(Node& producer, Node& consumer, size_t slot) {
   if (!is_matmul(producer) || !is_float32(consumer.output())) return "";
   const MatMulForm form(producer);
   const Value& scores = *producer.output();
   if (form.has_packed_weights() || !form.has_matrix_operands()) return "";
-  if (consumer.is("Softmax"))
-    return std::string(form.takes_epilogue() && softmax_axes(OpView(consumer)).first == scores.rank() - 1
+  if (regroups_batches(consumer)) {
+    const bool has_room = form.takes_epilogue() && form.epilogue.size() < Chain::kMaxNodes;
+    return std::string(has_room && form.first->input(1)->rank() > 2 &&
+                               leads_back_to_softmax(&consumer, *form.first->output())
                            ? kMatMulKind
                            : "");
-  if (!consumer.is("MatMul") || slot != 0 || !form.softmax || form.second || form.transpose) return "";
+  }
+  if (consumer.is("Softmax"))
+    return std::string(form.takes_epilogue() && form.keeps_batches() &&
+                               softmax_axes(OpView(consumer)).first == scores.rank() - 1
+                           ? kMatMulKind
+                           : "");
+  if (!form.softmax || form.second || form.transpose) return "";
+  if (is_nan_guard(consumer)) return std::string(kMatMulKind);
+  if (!consumer.is("MatMul") || slot != 0) return "";
   // The second product must not broadcast the weights of the first.
   const Value& result = *consumer.output();
   const bool same_rows = consumer.input(1)->rank() >= 2 && result.rank() == scores.rank() &&
@@ -72,7 +114,8 @@ std::string choose_strides(Node& producer, Node& consumer, size_t slot) {
   const MatMulForm form(producer);
   const auto order = permutation_of(OpView(consumer));
   const bool keeps_rows = order && !order->empty() && order->back() == std::ssize(*order) - 1;
-  return std::string(keeps_rows && form.has_matrix_operands() && !form.has_packed_weights() && !form.transpose
+  return std::string(keeps_rows && form.keeps_batches() && form.has_matrix_operands() &&
+                             !form.has_packed_weights() && !form.transpose
                          ? kMatMulKind
                          : "");
 }

@@ -52,12 +52,12 @@ Stack factor_stack(const MatMulForm& form, const Node& product, size_t side, siz
                    const Shapes& shapes) {
   const MatMulForm::Factor factor = form.factor(product, side);
   Sizes sizes = shapes.sizes(product.input(side));
-  Sizes strides = dense_strides(shapes.sizes(factor.source));
+  Sizes strides = shapes.strides(factor.source);
   if (factor.transpose) strides = permuted(strides, permutation_of(shapes.view(*factor.transpose)).value());
   if (sizes.size() == 1) {
     // A vector is one row on the left, and one column on the right.
     sizes = side == 0 ? Sizes{1, sizes[0]} : Sizes{sizes[0], 1};
-    strides = {1, 1};
+    strides = {strides[0], strides[0]};
   }
   return make_stack(shapes.slot(factor.source), sizes, strides, batch_rank);
 }
@@ -65,7 +65,9 @@ Stack factor_stack(const MatMulForm& form, const Node& product, size_t side, siz
 class BatchedMatMul {
  public:
   BatchedMatMul(const MatMulForm& form, const Shapes& shapes)
-      : chain_(form.epilogue, form.first->output(), shapes), has_softmax_(form.softmax != nullptr) {
+      : chain_(form.epilogue, form.first->output(), shapes),
+        has_softmax_(form.softmax != nullptr),
+        has_guard_(form.has_guard) {
     const Node& last = form.second ? *form.second : *form.first;
     batch_sizes_ = shapes.sizes(form.first->output());
     batch_sizes_.resize(
@@ -84,9 +86,7 @@ class BatchedMatMul {
       const Ints order = permutation_of(shapes.view(*form.transpose)).value();
       strides = permuted(dense_strides(permuted(sizes, order)), inverse_permutation(order));
     }
-    const Node* end = form.epilogue.empty() ? form.first : form.epilogue.back();
-    for (const Node* later : {form.softmax, form.second, form.transpose}) end = later ? later : end;
-    result_ = make_stack(shapes.slot(end->output()), sizes, strides, batch_sizes_.size());
+    result_ = make_stack(shapes.slot(form.result), sizes, strides, batch_sizes_.size());
   }
 
   void operator()(const Frame& frame) const {
@@ -140,6 +140,11 @@ class BatchedMatMul {
     // The few results of a row are divided by its sum, rather than its many weights.
     std::array<float, kMostBlockRows> sums;
     exponentiate_rows(scores, job.rows, keys, sums.data());
+    for (int64_t row = 0; has_guard_ && row < job.rows; ++row) {
+      if (!std::isnan(sums[row])) continue;
+      std::fill_n(scores + row * keys, keys, 0.0F);
+      sums[row] = 1;
+    }
     if (keys == width) multiply(frame, *values_, batch, job);
     for (int64_t column = 0; keys < width && column < job.columns; column += panel_width()) {
       gemm({scores, keys, job.panels + column * width, job.c + column, job.c_stride, job.rows,
@@ -205,13 +210,16 @@ class BatchedMatMul {
       for (int64_t r = 0; r < rows; ++r) {
         float* line = scores.c + r * scores.c_stride;
         chain_.run(frame, first + r * width, width, line);
-        if (has_softmax_) softmax_row(line, width, result + r * result_.row_stride);
+        float* weights = result + r * result_.row_stride;
+        if (has_softmax_) softmax_row(line, width, weights);
+        if (has_guard_ && std::isnan(weights[0])) std::fill_n(weights, width, 0.0F);
       }
     }
   }
 
   Chain chain_;
   bool has_softmax_;
+  bool has_guard_;
   Sizes batch_sizes_;
   Stack left_;
   Stack right_;
@@ -220,10 +228,31 @@ class BatchedMatMul {
   Stack result_;
 };
 
+/// Matrices are packed quickly if they are dense along rows or along columns.
+bool has_dense_axis(const Value* factor, const Node* transpose, const Shapes& shapes) {
+  Sizes strides = shapes.strides(factor);
+  if (transpose) strides = permuted(strides, permutation_of(shapes.view(*transpose)).value());
+  return strides.size() >= 2 && std::ranges::min(strides) >= 0 &&
+         (strides.back() == 1 || strides.end()[-2] == 1);
+}
+
 }  // namespace
 
-Thunk plan_batched_matmul(const MatMulForm& form, const Shapes& shapes) {
-  return BatchedMatMul(form, shapes);
+Kernel load_batched_matmul(const MatMulForm& form) {
+  const auto takes_strides = [form](const Value* value, const Shapes& shapes) {
+    const auto is_term = [&](const Node* node) { return std::ranges::count(node->inputs(), value) > 0; };
+    if (value == form.result || (std::ranges::any_of(form.epilogue, is_term) && !Chain::suits(value, shapes)))
+      return false;
+    for (const Node* product : {form.first, form.second}) {
+      for (size_t side = 0; product && side < 2; ++side) {
+        const auto [source, transpose] = form.factor(*product, side);
+        if (source == value && !has_dense_axis(source, transpose, shapes)) return false;
+      }
+    }
+    return true;
+  };
+  return {.plan = [form](const Shapes& shapes) -> Thunk { return BatchedMatMul(form, shapes); },
+          .takes_strides = takes_strides};
 }
 
 }  // namespace skewline::cpu

@@ -7,6 +7,6 @@ namespace skewline::cpu {
 
 /// Products whose right factor is not a constant matrix, up to a whole attention. Each task takes some rows
 /// of one batch through every member, so scores never leave the cache, and Transposes are only strides.
-Thunk plan_batched_matmul(const MatMulForm& form, const Shapes& shapes);
+Kernel load_batched_matmul(const MatMulForm& form);
 
 }  // namespace skewline::cpu

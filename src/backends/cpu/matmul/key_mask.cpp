@@ -24,9 +24,11 @@ bool only_scales(const Node* node) {
 }  // namespace
 
 std::optional<KeyMask> KeyMask::of(const MatMulForm& form, const Shapes& shapes) {
-  if (form.epilogue.empty()) return std::nullopt;
-  const Node& last = *form.epilogue.back();
-  bool is_alone = std::all_of(form.epilogue.begin(), form.epilogue.end() - 1, only_scales);
+  std::vector<const Node*> steps = form.epilogue;
+  std::erase_if(steps, [](const Node* node) { return has_trait(*node, Trait::View); });
+  if (steps.empty()) return std::nullopt;
+  const Node& last = *steps.back();
+  bool is_alone = std::all_of(steps.begin(), steps.end() - 1, only_scales);
   KeyMask mask;
   const Value* source = nullptr;
   if (last.is("Add")) source = last.input(last.input(0)->producer() ? 1 : 0);
@@ -40,8 +42,8 @@ std::optional<KeyMask> KeyMask::of(const MatMulForm& form, const Shapes& shapes)
   }
   if (!source || source->producer() || !is_alone) return std::nullopt;
   mask.slot_ = shapes.slot(source);
-  mask.sizes_ = shapes.sizes(form.first->output());
-  mask.strides_ = broadcast_strides(shapes.sizes(source), mask.sizes_.size());
+  mask.sizes_ = shapes.sizes(last.output());
+  mask.strides_ = broadcast_strides(shapes.sizes(source), shapes.strides(source), mask.sizes_.size());
   return mask.strides_.back() == 1 ? std::optional(mask) : std::nullopt;
 }
 

@@ -4,12 +4,14 @@
 
 namespace skewline::cpu {
 
-MatMulForm::MatMulForm(Node& node) : is_fused_(node.is(kFused)) {
+MatMulForm::MatMulForm(Node& node) : result(members_of(node).back()->output()), is_fused_(node.is(kFused)) {
   for (const Node* member : members_of(node)) {
     if (member->is("MatMul"))
       (first ? second : first) = member;
     else if (member->is("Softmax"))
       softmax = member;
+    else if (softmax && !member->is("Transpose"))
+      has_guard = true;
     else if (!member->is("Transpose"))
       epilogue.push_back(member);
     else if (member->input(0)->producer())

@@ -8,7 +8,7 @@ namespace skewline::cpu {
 
 /// The members of a MatMul, fused or not, by their roles:
 ///
-///     [Transpose] x [Transpose] -> first -> epilogue... -> [softmax -> [second x [Transpose]]] ->
+///     [Transpose] x [Transpose] -> first -> epilogue... -> [softmax -> [guard] -> [second x [Transpose]]] ->
 ///     [transpose]
 struct MatMulForm {
   explicit MatMulForm(Node& node);
@@ -23,13 +23,20 @@ struct MatMulForm {
   /// Whether the first product's right factor is a constant matrix, and its left one is dense.
   bool has_packed_weights() const;
   bool has_matrix_operands() const { return first->input(0)->rank() >= 2 && first->input(1)->rank() >= 2; }
+  bool keeps_batches() const {
+    return epilogue.empty() || epilogue.back()->output()->has_shape_of(*first->output());
+  }
   bool takes_epilogue() const { return !softmax && !transpose; }
 
   const Node* first = nullptr;
+  /// It may see the batches of the product through views.
   std::vector<const Node*> epilogue;
   const Node* softmax = nullptr;
+  /// Whether weights that are NaN become 0, as PyTorch has it for a query that sees no key.
+  bool has_guard = false;
   const Node* second = nullptr;
   const Node* transpose = nullptr;
+  const Value* result;
 
  private:
   bool is_fused_;

@@ -108,11 +108,11 @@ void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters, DT
               });
 }
 
-void PackedMatrix::multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
+void PackedMatrix::multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,
                             float* result) const {
   for_each_block(frame.pool(), count, [&](const Block& block, int) {
-    multiply_block(frame, rows + block.row * depth_, block, epilogue,
-                   result + block.row * columns_ + block.column);
+    multiply_block(frame, {rows.first + block.row * rows.stride, rows.stride}, block, epilogue,
+                   result + block.row * epilogue.pitch(columns_) + block.column);
   });
 }
 
@@ -160,7 +160,7 @@ void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Bl
           .a_stride = rows.stride,
           .panels = panels,
           .c = result + first,
-          .c_stride = columns_,
+          .c_stride = epilogue.pitch(columns_),
           .rows = block.rows,
           .columns = count,
           .depth = depth_,

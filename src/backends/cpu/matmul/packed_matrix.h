@@ -19,10 +19,6 @@ class PackedMatrix {
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
-  /// result = epilogue(rows * weights) for `count` dense rows, on all threads.
-  void multiply(const Frame& frame, const float* rows, int64_t count, const Epilogue& epilogue,
-                float* result) const;
-
   struct Block {
     int64_t row;
     int64_t rows;
@@ -39,6 +35,10 @@ class PackedMatrix {
     int64_t stride;
     std::span<const int64_t> runs{};
   };
+  /// result = epilogue(rows * weights) for `count` rows, on all threads.
+  void multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,
+                float* result) const;
+
   /// Computes one block of the result, on the calling thread. `rows` and `result` start where the block does.
   void multiply_block(const Frame& frame, const Rows& rows, const Block& block, const Epilogue& epilogue,
                       float* result) const;

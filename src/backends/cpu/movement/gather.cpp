@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/indices.h"
+#include "ir/elements.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
@@ -36,6 +37,25 @@ Thunk plan_gather(const Node& node, const Shapes& shapes) {
       });
 }
 
+/// One index that is known while planning picks a view. The thunk reports one that is out of range.
+std::vector<StridedLayout> locate_gather(const Node& node, const Shapes& shapes) {
+  const Tensor& indices = shapes.facts(node.input(1)).tensor;
+  if (!indices || indices.size() != 1) return {};
+  Sizes strides = shapes.strides(node.input(0));
+  const int64_t axis = resolve_axis(node.attributes.integer("axis", 0), std::ssize(strides));
+  const int64_t size = shapes.sizes(node.input(0))[axis];
+  const int64_t index = integers_of(indices)[0];
+  if (index < -size || index >= size) return {};
+  const int64_t offset = (index < 0 ? index + size : index) * strides[axis];
+  strides.insert(strides.erase(strides.begin() + axis), indices.shape().size(), 0);
+  return {{strides, offset}};
+}
+
+Kernel load_gather(Node& node, KernelWeights&) {
+  return {.plan = [&node](const Shapes& shapes) { return plan_gather(node, shapes); },
+          .locate = [&node](const Shapes& shapes) { return locate_gather(node, shapes); }};
+}
+
 Thunk plan_gather_elements(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));
@@ -69,7 +89,7 @@ Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
 
 std::vector<KernelInfo> gather_kernels() {
   return {
-      {{"Gather"}, has_indices, load_nothing<plan_gather>},
+      {{"Gather"}, has_indices, load_gather},
       {{"GatherElements"}, has_indices, load_nothing<plan_gather_elements>},
       {{"GatherND"}, has_indices, load_nothing<plan_gather_nd>},
   };

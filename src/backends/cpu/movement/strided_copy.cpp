@@ -29,17 +29,6 @@ void with_width(size_t width, Visit visit) {
 
 }  // namespace
 
-Sizes broadcast_strides(const Sizes& sizes, size_t rank) {
-  Sizes strides(rank, 0);
-  int64_t stride = 1;
-  for (size_t back = 1; back <= std::min(rank, sizes.size()); ++back) {
-    const int64_t size = sizes[sizes.size() - back];
-    if (size != 1) strides[rank - back] = stride;
-    stride *= size;
-  }
-  return strides;
-}
-
 void fill_elements(std::byte* out, const std::byte* element, size_t width, size_t count) {
   with_width(width, [&](auto bytes) {
     std::array<std::byte, 16> value{};
@@ -48,12 +37,11 @@ void fill_elements(std::byte* out, const std::byte* element, size_t width, size_
   });
 }
 
-StridedCopy::StridedCopy(const Sizes& sizes, const Layout& from, const Layout& to, size_t width)
+StridedCopy::StridedCopy(const Sizes& sizes, const StridedLayout& from, const StridedLayout& to, size_t width)
     : from_offset_(from.offset * static_cast<int64_t>(width)),
       to_offset_(to.offset * static_cast<int64_t>(width)),
       width_(static_cast<int64_t>(width)) {
   for (size_t index = sizes.size(); index-- > 0;) {
-    count_ *= sizes[index];
     if (sizes[index] <= 1) continue;
     const Axis axis{sizes[index], from.strides[index] * width_, to.strides[index] * width_};
     const bool continues = !axes_.empty() && axis.from == axes_.back().from * axes_.back().size &&
@@ -68,6 +56,9 @@ StridedCopy::StridedCopy(const Sizes& sizes, const Layout& from, const Layout& t
   const auto dense = std::ranges::find(axes_, width_, &Axis::from);
   if (dense != axes_.begin() && dense != axes_.end() && dense->size > 1)
     std::iter_swap(axes_.begin() + 1, dense);
+  // Short rows go in larger batches, so that finding a batch does not cost more than copying it.
+  batch_rows_ = std::max(kRowsAtOnce, 256 / axes_[0].size);
+  batches_ = volume(sizes, 0) / (axes_[0].size * axes_[1].size) * divide_up(axes_[1].size, batch_rows_);
 }
 
 void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows) const {
@@ -101,27 +92,29 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows)
   });
 }
 
+void StridedCopy::copy_batches(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
+  const int64_t per_plane = divide_up(axes_[1].size, batch_rows_);
+  for (int64_t batch = begin; batch < end; ++batch) {
+    const int64_t row = batch % per_plane * batch_rows_;
+    int64_t read = from_offset_ + row * axes_[1].from;
+    int64_t written = to_offset_ + row * axes_[1].to;
+    int64_t plane = batch / per_plane;
+    for (const Axis& axis : std::span(axes_).subspan(2)) {
+      read += plane % axis.size * axis.from;
+      written += plane % axis.size * axis.to;
+      plane /= axis.size;
+    }
+    copy_plane(from + read, to + written, std::min(batch_rows_, axes_[1].size - row));
+  }
+}
+
 void StridedCopy::run(const std::byte* from, std::byte* to, ThreadPool& pool) const {
-  if (count_ == 0) return;
-  // Short rows go in larger batches, so that finding a batch does not cost more than copying it.
-  const int64_t batch = std::max(kRowsAtOnce, 256 / axes_[0].size);
-  const int64_t batches = divide_up(axes_[1].size, batch);
-  const int64_t planes = count_ / (axes_[0].size * axes_[1].size);
-  pool.run_ranges(planes * batches, rows_per_task(axes_[0].size * std::min(batch, axes_[1].size)),
-                  [&](int64_t begin, int64_t end, int) {
-                    for (int64_t task = begin; task < end; ++task) {
-                      const int64_t row = task % batches * batch;
-                      int64_t read = from_offset_ + row * axes_[1].from;
-                      int64_t written = to_offset_ + row * axes_[1].to;
-                      int64_t plane = task / batches;
-                      for (const Axis& axis : std::span(axes_).subspan(2)) {
-                        read += plane % axis.size * axis.from;
-                        written += plane % axis.size * axis.to;
-                        plane /= axis.size;
-                      }
-                      copy_plane(from + read, to + written, std::min(batch, axes_[1].size - row));
-                    }
-                  });
+  pool.run_ranges(batches_, rows_per_task(axes_[0].size * std::min(batch_rows_, axes_[1].size)),
+                  [&](int64_t begin, int64_t end, int) { copy_batches(from, to, begin, end); });
+}
+
+void StridedCopy::run_part(const std::byte* from, std::byte* to, int64_t part, int64_t parts) const {
+  copy_batches(from, to, batches_ * part / parts, batches_ * (part + 1) / parts);
 }
 
 }  // namespace skewline::cpu

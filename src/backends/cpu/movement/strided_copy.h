@@ -2,28 +2,21 @@
 
 #include <vector>
 
+#include "backends/cpu/movement/strides.h"
 #include "device/thread_pool.h"
-#include "skewline/tensor.h"
 
 namespace skewline::cpu {
-
-/// The strides of a dense tensor when it is broadcast to `rank` axes: 0 where it repeats.
-Sizes broadcast_strides(const Sizes& sizes, size_t rank);
 
 void fill_elements(std::byte* out, const std::byte* element, size_t width, size_t count);
 
 /// Copies a box of elements between two layouts. Transpose, Slice, Expand, Concat and their kin are all this.
 class StridedCopy {
  public:
-  /// In elements. Strides may be 0 or negative on the side that is read.
-  struct Layout {
-    Sizes strides;
-    int64_t offset = 0;
-  };
-
-  StridedCopy(const Sizes& sizes, const Layout& from, const Layout& to, size_t width);
+  StridedCopy(const Sizes& sizes, const StridedLayout& from, const StridedLayout& to, size_t width);
 
   void run(const std::byte* from, std::byte* to, ThreadPool& pool) const;
+  /// Copies one of some nearly equal parts, on the calling thread.
+  void run_part(const std::byte* from, std::byte* to, int64_t part, int64_t parts) const;
 
  private:
   /// In bytes.
@@ -34,13 +27,16 @@ class StridedCopy {
   };
 
   void copy_plane(const std::byte* from, std::byte* to, int64_t rows) const;
+  /// A batch is a few rows of one plane.
+  void copy_batches(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
   // Innermost first. The first two make a plane, whose rows are split between tasks.
   std::vector<Axis> axes_;
   int64_t from_offset_;
   int64_t to_offset_;
   int64_t width_;
-  int64_t count_ = 1;
+  int64_t batch_rows_;
+  int64_t batches_;
 };
 
 }  // namespace skewline::cpu

@@ -34,6 +34,7 @@ KernelSequence::KernelSequence(const Region& region, WeightStore store, ThreadPo
   is_reusable.resize(constants.size());
   for (const Value* value : region.reusable) is_reusable[ids_.at(value)] = true;
   find_deciding_inputs();
+  find_pitches();
   find_routines();
 }
 
@@ -53,9 +54,9 @@ void KernelSequence::add_instruction(Node& node, ThreadPool& pool) {
     return instruction.values.emplace_back(number(value));
   };
   const std::vector<Value*> operands = values_read(node);
-  const std::vector<Value*> parameters = body ? body->inputs() : operands;
+  instruction.parameters = body ? body->inputs() : operands;
   for (size_t index = 0; index < operands.size(); ++index) {
-    const ValueId id = bind(operands[index], parameters[index]);
+    const ValueId id = bind(operands[index], instruction.parameters[index]);
     if (!has_trait(node, Trait::ReadsShape)) instruction.reads.push_back(id);
   }
   for (size_t index = 0; index < node.output_count(); ++index)
@@ -93,21 +94,36 @@ void KernelSequence::find_deciding_inputs() {
     }
     for (const auto& [condition, wanted] : instruction.guards) decides[condition] = true;
     if (instruction.condition) decides[*instruction.condition] = true;
-    const Node& node = *instruction.node;
-    for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      if (node.input(slot) && is_shape_operand(node, slot)) decides[ids_.at(node.input(slot))] = true;
-    }
+    for (const Value* operand : shape_operands(*instruction.node)) decides[ids_.at(operand)] = true;
   }
   std::copy_n(decides.begin(), is_deciding.size(), is_deciding.begin());
+}
+
+void KernelSequence::find_pitches() {
+  std::vector<int64_t> pitches(constants.size());
+  std::vector<bool> leaves(constants.size());
+  for (const ValueId id : outputs) leaves[id] = true;
+  for (size_t index = instructions.size(); index-- > 0;) {
+    Instruction& instruction = instructions[index];
+    if (instruction.writes.size() != 1) continue;
+    if (!leaves[instruction.writes[0]]) instruction.pitch = pitches[instruction.writes[0]];
+    const Value& joined = *instruction.node->output();
+    if (!instruction.node->is("Concat") || joined.rank() < 2 || !joined.dim(-1).is_constant()) continue;
+    const int64_t axis = instruction.node->attributes.integer("axis", 0);
+    if (axis != -1 && axis != joined.rank() - 1) continue;
+    for (const ValueId id : instruction.reads) {
+      if (pitches[id] == 0) pitches[id] = std::max(instruction.pitch, joined.dim(-1).value());
+    }
+  }
 }
 
 void KernelSequence::find_routines() {
   // A thunk may hold the elements of a constant that decides a shape, or that is as short as a scalar or a
   // parameter for each axis. Any other is a weight, whatever its type, and is read only through the frame.
   constexpr int64_t kMostParameters = 8;
-  const std::unordered_set<const Value*> shape_operands = shape_operands_of(instructions);
+  const std::unordered_set<const Value*> deciding = shape_operands_of(instructions);
   Equivalence equivalence([&](const Node&, const Value& constant) {
-    return constant.tensor.size() > kMostParameters && !shape_operands.contains(&constant);
+    return constant.tensor.size() > kMostParameters && !deciding.contains(&constant);
   });
   std::map<std::pair<int, std::vector<int>>, int> routines;
   for (Instruction& instruction : instructions) {

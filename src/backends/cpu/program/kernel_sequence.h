@@ -26,6 +26,10 @@ struct KernelSequence {
     std::optional<ValueId> condition{};
     /// Instructions of one routine differ only in their values and weights, so one's plan serves them all.
     int routine = 0;
+    /// Where a Concat joins its result to others along the last axis, the width of all of them.
+    int64_t pitch = 0;
+    /// Its operands as the members know them.
+    std::vector<Value*> parameters{};
     /// The slots that its kernel knows values by. Those of the members' inner results come last.
     SlotMap slots{};
     /// By slot, for all but the inner results.
@@ -54,6 +58,7 @@ struct KernelSequence {
   ValueId number(const Value* value);
   void add_instruction(Node& node, ThreadPool& pool);
   void find_deciding_inputs();
+  void find_pitches();
   void find_routines();
 
   WeightStore store_;

@@ -106,7 +106,7 @@ Tensor move_axis(const Tensor& tensor, int64_t from, int64_t to, bool reverses, 
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
   const Sizes sizes = permuted(tensor.shape(), order);
-  StridedCopy::Layout source{permuted(dense_strides(tensor.shape()), order)};
+  StridedLayout source{permuted(dense_strides(tensor.shape()), order)};
   if (reverses) {
     source.offset = (sizes[to] - 1) * source.strides[to];
     source.strides[to] *= -1;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "backends/cpu/dynamic/dynamic_kernel.h"
+#include "ops/fused.h"
 #include "ops/op_info.h"
 
 namespace skewline::cpu {
@@ -79,9 +80,9 @@ class Cutter {
   /// slice, and what follows it is then planned again only if the shape of its result is new too. Once no
   /// value has such a shape any more, the rest is a region that need not be.
   void add(Node& node) {
-    bool stands_alone = is_dynamic(node);
-    for (size_t slot = 0; slot < node.inputs().size(); ++slot)
-      stands_alone = stands_alone || (is_shape_operand(node, slot) && is_data(node.input(slot)));
+    const bool stands_alone =
+        is_dynamic(node) ||
+        std::ranges::any_of(shape_operands(node), [&](const Value* operand) { return is_data(operand); });
     const auto is_undecided = [&](const Guard& guard) { return data_of_region_.contains(guard.condition); };
     if (is_closed_ || stands_alone || std::ranges::any_of(guards_of(node, graph_), is_undecided) ||
         (node.is("If") && data_of_region_.contains(node.input(0)))) {
@@ -105,7 +106,7 @@ class Cutter {
 
   /// Of a value from outside the graph, inference may know that it follows from shapes.
   bool is_data(const Value* value) const {
-    if (!value || value->is_constant()) return false;
+    if (value->is_constant()) return false;
     if (const auto found = is_data_.find(value); found != is_data_.end()) return found->second;
     return !value->elements || std::ranges::any_of(*value->elements, &Dim::is_unknown);
   }
@@ -159,6 +160,18 @@ std::vector<Value*> values_read(const Node& node) {
   std::vector<Value*> results = node.subgraph("then_branch")->outputs();
   std::ranges::copy(node.subgraph("else_branch")->outputs(), std::back_inserter(results));
   return results;
+}
+
+std::vector<const Value*> shape_operands(const Node& node) {
+  const Graph* body = fused_body(node);
+  const auto decides = [](const Use& use) { return is_shape_operand(*use.node, use.slot); };
+  std::vector<const Value*> operands;
+  for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
+    if (body ? std::ranges::any_of(body->inputs()[slot]->uses(), decides)
+             : node.input(slot) && is_shape_operand(node, slot))
+      operands.push_back(node.input(slot));
+  }
+  return operands;
 }
 
 std::vector<Region> cut_into_regions(const Graph& graph) {

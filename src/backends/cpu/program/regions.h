@@ -20,6 +20,9 @@ std::vector<Guard> guards_of(const Node& node, const Graph& graph);
 /// its first branch, and then those of its second. Any other node reads its operands.
 std::vector<Value*> values_read(const Node& node);
 
+/// The inputs whose elements decide a shape, of the node or of one that is fused into it.
+std::vector<const Value*> shape_operands(const Node& node);
+
 /// Nodes that are planned together, once the shapes of its inputs and the elements of a few are known. A
 /// dynamic node is a region by itself, and is not planned.
 struct Region {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <span>
 #include <vector>
 
 #include "backends/cpu/program/buffer_pool.h"
-#include "backends/cpu/program/kernel_sequence.h"
+#include "backends/cpu/program/call_list.h"
 
 namespace skewline::cpu {
 
@@ -23,23 +22,9 @@ class Specialization {
 
   /// Roughly the memory that keeping this costs.
   size_t footprint() const;
-  size_t thunk_count() const { return thunks_.size(); }
+  size_t plan_count() const { return calls_.plans.size(); }
 
  private:
-  class Forms;
-
-  struct SharedThunk {
-    /// Empty if there is nothing to do.
-    Thunk thunk{};
-    /// For each result.
-    std::vector<int> forms{};
-    /// Made only while the device is profiled.
-    KernelTime description{};
-  };
-  struct Call {
-    const KernelSequence::Instruction* instruction;
-    const SharedThunk* shared;
-  };
   struct Result {
     ValueId id;
     DType dtype;
@@ -48,37 +33,25 @@ class Specialization {
     const Node* producer = nullptr;
     bool is_reusable = false;
   };
-  struct ArenaSlice {
-    ValueId id;
-    size_t offset;
-    size_t bytes;
-  };
 
-  const SharedThunk& plan(const KernelSequence::Instruction& instruction, Forms& forms);
   void compute_now(const KernelSequence::Instruction& instruction, Forms& forms);
-  void pass_on_branch(const KernelSequence::Instruction& instruction, Forms& forms);
-  void share_memory(ValueId view, ValueId source);
+  void pass_on_branch(const KernelSequence::Instruction& instruction, Forms& forms, CallList& calls);
   void keep(ValueId id, Tensor tensor);
-  void order_calls(const Forms& forms);
-  void plan_memory(const Forms& forms);
+  void place_values(const Forms& forms, CallList& calls);
   void allocate(BufferPool* pool);
-  void expose_only_operands_of(const KernelSequence::Instruction& instruction) const;
-  void make_call(const KernelSequence::Instruction& instruction, const Thunk& thunk) const;
+  void expose_only_operands_of(const Call& call) const;
+  void make_call(const KernelSequence::Instruction& instruction, std::span<const ValueId> values,
+                 const Thunk& thunk) const;
 
   const KernelSequence& sequence_;
   Device& device_;
-  std::deque<SharedThunk> thunks_;
-  std::vector<Call> calls_;
-  /// By value: static results, and during a run also inputs and outputs.
-  std::vector<Tensor> tensors_;
+  CallList::Calls calls_;
+  MemoryPlan memory_;
+  /// By value: static results, and during a run also inputs and outputs. Growing moves none.
+  std::deque<Tensor> tensors_;
   std::vector<Frame::Place> places_;
-  /// By value: the one whose memory it uses, which is another for a view.
-  std::vector<ValueId> homes_;
-  std::vector<ArenaSlice> arena_slices_;
-  /// Values, and the reusable inputs that they are written over.
-  std::vector<std::pair<ValueId, ValueId>> donations_;
+  /// The values that lie in another's memory.
   std::vector<ValueId> views_;
-  size_t arena_size_ = 0;
   Result largest_in_arena_{};
   size_t static_bytes_ = 0;
   /// Memory that leaves with the outputs, and so is allocated for each request.

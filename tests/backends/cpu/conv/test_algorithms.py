@@ -91,3 +91,14 @@ def test_a_dead_channel_gives_zeros(draw):
     got = ours.run(None, {"x": x})
     assert_same(got, theirs.run(None, {"x": x}))
     assert not got[0][:, 4].any()
+
+
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"), [(8, 4, 4), (6, 8, 8), (3, 16, 16), (2, 24, 24), (4, 9, 5), (2, 8, 40)]
+)
+def test_groups_share_winograds_panels_but_not_their_values(groups, inputs, outputs, draw):
+    maps = [draw(batch, groups * inputs, side, side + 3) for batch, side in [(1, 7), (2, 41), (1, 14)]]
+    maps[2][0, 1, 5, 5] = np.inf
+    maps[2][0, -1, 9, 2] = np.nan
+    weights = {"w": draw(groups * outputs, inputs, 3, 3), "b": draw(groups * outputs)}
+    check(f"y = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)", maps, **weights)

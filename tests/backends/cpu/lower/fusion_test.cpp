@@ -35,6 +35,16 @@ TEST(CpuFusion, AnInvertedResidualOnALargeMapIsOneKernel) {
             "Transpose, ChannelsLastConv+Relu+ChannelsLastConv+Relu+ChannelsLastConv, Transpose");
 }
 
+TEST(CpuFusion, AttentionIsOneKernelThroughViewsAroundItsMask) {
+  EXPECT_EQ(
+      kernels_of(
+          R"(g (float[6, 5, 4] q, float[6, 4, 7] k, float[6, 7, 4] v, float[2, 1, 5, 7] mask) => (float[] y)
+      <int64[4] apart = {2, 3, 5, 7}, int64[3] joined = {6, 5, 7}> {
+      s = MatMul (q, k)  t = Reshape (s, apart)  m = Add (t, mask)  u = Reshape (m, joined)  p = Softmax (u)
+      y = MatMul (p, v) })"),
+      "MatMul+Reshape+Add+Reshape+Softmax+MatMul");
+}
+
 TEST(CpuFusion, LayoutChangesOnlyAtTheEnds) {
   EXPECT_EQ(kernels_of(R"(
     g (float[N, 2, H, W] x) => (float[] y) <float[2, 2, 1, 1] v = {1, -2, 3, 4}, float[2, 2, 1, 1] w = {5, 6, -7, 8}> {

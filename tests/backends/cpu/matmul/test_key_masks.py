@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import skewline
-from helpers import assert_same, model_of, oracle
+from helpers import assert_same, model_of, oracle, parse
 
 LEAST = np.finfo(np.float32).min
 MASKINGS = {
@@ -55,3 +55,35 @@ def test_results_are_those_of_all_keys(masking, hidden, draw, vector_target):
 @pytest.mark.parametrize("spoil", ["k", "v"])
 def test_what_is_hidden_but_no_number_still_reaches_the_result(masking, spoil, draw):
     check(masking, masks(100, 100)[0], LEAST, draw, spoil)
+
+
+GUARDED = "m = Add(s, terms)  p = Softmax(m)  blind = IsNaN(p)  w = Where(blind, zero, p)"
+
+
+@pytest.mark.parametrize("ending", ["y = MatMul(w, v)", "y = Identity(w)"])
+@pytest.mark.parametrize("queries", [1, 100])
+def test_a_guard_gives_zeros_for_a_query_that_sees_nothing(ending, queries, draw):
+    feed = {"q": draw(2, 3, queries, 20), "k": draw(2, 3, 20, 100), "v": draw(2, 3, 100, 37)}
+    feed["q"][1, 2, 0, 0] = np.nan
+    for seen in [*masks(queries, 100), np.zeros((queries, 100), bool)]:
+        feed["terms"] = np.where(seen, draw(*seen.shape), np.float32(-np.inf))
+        model = model_of(f"s = MatMul(q, k)  {GUARDED}  {ending}", feed, zero=np.float32(0))
+        session = skewline.InferenceSession(model, backend="native")
+        assert_same(session.run(None, feed), oracle(model).run(None, feed))
+        assert session.describe().splitlines()[1].split()[3] == "1"
+
+
+def test_a_mask_may_see_batch_and_heads_apart(draw):
+    model = parse(
+        """g (float[6, n, 20] q, float[6, 20, n] k, float[6, n, 37] v, float[2, 1, n, n] terms) => (y) {
+            s = MatMul(q, k)  joined = Shape(s)  square = Shape<start=1>(s)  apart = Concat<axis=0>(heads, square)
+            t = Reshape(s, apart)  m = Add(t, terms)  u = Reshape(m, joined)  p = Softmax(u)  y = MatMul(p, v)
+        }""",
+        heads=[2, 3],
+    )
+    session = skewline.InferenceSession(model, backend="native")
+    for n in (100, 47):
+        for seen in masks(n, n):
+            terms = np.where(seen, draw(2, 1, n, n), LEAST)
+            feed = {"q": draw(6, n, 20), "k": draw(6, 20, n), "v": draw(6, n, 37), "terms": terms}
+            assert_same(session.run(None, feed), oracle(model).run(None, feed))

@@ -18,6 +18,20 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
   EXPECT_EQ(device.arena().size(), 4096 * sizeof(float) + kRedZone);
 }
 
+TEST(Specialization, ThePiecesOfNestedConcatsLiveInTheLast) {
+  const Module module = parse(R"(
+    g (float[64, 2] x) => (float[] y) <float[2, 2] w = {1, -2, 3, 4}, float[4, 2] u = {1, 0, 0, 2, -1, 0, 0, 3}> {
+      a = MatMul (x, w)  b = MatMul (a, w)  j = Concat <axis = 1> (a, b)
+      c = MatMul (j, u)  k = Concat <axis = 1> (j, c)  y = ReduceSum (k)
+    })");
+  Device device({"test"});
+  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  const std::vector<Tensor> inputs{Tensor::of<float>({64, 2}, std::vector<float>(128, 1))};
+  // Each row is 4, 2, 10, 0, -6, 4.
+  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 64 * 14);
+  EXPECT_EQ(device.arena().size(), sizeof(float) * 64 * 6 + kRedZone);
+}
+
 TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
   const Module module = parse(R"(
     g (float[1, 3] x) => (float[] y) <float[3, 3] u = {0, 1, 0, 0, 0, 2, 3, 0, 0}, float[3, 3] v = {-1, 0, 0, 0, 5, 0, 0, 0, 7},
@@ -29,7 +43,7 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
   const std::vector<Tensor> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
   cpu::Specialization specialization(sequence, inputs, device);
   // A scalar is part of its plan.
-  EXPECT_EQ(specialization.thunk_count(), 3U);
+  EXPECT_EQ(specialization.plan_count(), 3U);
   const Tensor y = specialization.run(inputs)[0];
   EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
 }
@@ -44,7 +58,8 @@ TEST(Specialization, AWeightOfAnyTypeIsNoPartOfAThunkButAShapeOperandIs) {
   const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
   const std::vector<Tensor> inputs{Tensor::of<int64_t>({1}, {4})};
   cpu::Specialization specialization(sequence, inputs, device);
-  EXPECT_EQ(specialization.thunk_count(), 3U);
+  // One Gather, and each Expand with the copy that makes it an output.
+  EXPECT_EQ(specialization.plan_count(), 5U);
   EXPECT_EQ(specialization.run(inputs)[1].data<int64_t>()[1], 8);
 }
 

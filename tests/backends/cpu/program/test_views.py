@@ -1,0 +1,186 @@
+"""Nodes that only move elements become views and pieces of one another."""
+
+import random
+
+import numpy as np
+import pytest
+
+import skewline
+from helpers import Draw, assert_same, command, model_of, oracle
+
+SIZES = [1, 2, 3, 4, 6, 16, 32, 48]
+
+
+class RandomGraph:
+    """Moves, joins and computes on whatever it has made so far."""
+
+    def __init__(self, seed):
+        self.choice, self.draw = random.Random(seed), Draw(seed)
+        self.lines, self.weights = [], {}
+        shapes = [
+            [self.choice.choice(SIZES[:5]) for _ in range(rank)] + [self.pick(SIZES)] for rank in (2, 3)
+        ]
+        self.feed = {name: self.draw(*shape) for name, shape in zip("xz", shapes, strict=True)}
+        self.values = [(name, list(array.shape)) for name, array in self.feed.items()]
+        steps = [self.transpose, self.slice, self.split, self.gather, self.expand, self.reshape, self.concat]
+        steps += [self.concat, self.add, self.activate, self.project, self.multiply, self.softmax]
+        for _ in range(24):
+            name, shape = self.pick(self.values[-4:] if self.choice.random() < 0.7 else self.values)
+            if np.prod(shape) < 20_000:
+                self.pick(steps)(name, list(shape), self.choice.randrange(len(shape)))
+
+    def pick(self, options):
+        return self.choice.choice(options)
+
+    def constant(self, array):
+        name = f"w{len(self.weights)}"
+        self.weights[name] = np.asarray(array)
+        return name
+
+    def emit(self, call, *shapes):
+        made = [(f"v{len(self.values) + index}", shape) for index, shape in enumerate(shapes)]
+        self.lines.append(f"{', '.join(name for name, _ in made)} = {call}")
+        self.values += made
+
+    def transpose(self, x, shape, _):
+        order = self.choice.sample(range(len(shape)), len(shape))
+        self.emit(f"Transpose<perm={order}>({x})", [shape[axis] for axis in order])
+
+    def slice(self, x, shape, axis):
+        start, step = self.choice.randrange(shape[axis]), self.pick([1, 1, 1, 2, -1])
+        shape[axis] = len(range(shape[axis])[start::step])
+        lists = ", ".join(self.constant([number]) for number in (start, step * 10**6, axis, step))
+        self.emit(f"Slice({x}, {lists})", shape)
+
+    def split(self, x, shape, axis):
+        if shape[axis] > 1:
+            sizes = [shape[axis] // 2, shape[axis] - shape[axis] // 2]
+            shapes = [[*shape[:axis], size, *shape[axis + 1 :]] for size in sizes]
+            self.emit(f"Split<axis={axis}>({x}, {self.constant(sizes)})", *shapes)
+
+    def gather(self, x, shape, axis):
+        if len(shape) > 2:
+            size = shape.pop(axis)
+            self.emit(f"Gather<axis={axis}>({x}, {self.constant(self.choice.randrange(-size, size))})", shape)
+
+    def expand(self, x, shape, _):
+        grown = [self.pick([1, 3, 16]) if size == 1 else size for size in shape]
+        self.emit(f"Expand({x}, {self.constant(grown)})", grown)
+
+    def reshape(self, x, shape, axis):
+        if axis > 0 and len(shape) > 2 and self.choice.random() < 0.5:
+            shape[axis - 1 : axis + 1] = [shape[axis - 1] * shape[axis]]
+        elif len(shape) < 5:
+            factor = self.pick([size for size in SIZES if shape[axis] % size == 0])
+            shape[axis : axis + 1] = [shape[axis] // factor, factor]
+        self.emit(f"Reshape({x}, {self.constant(shape)})", shape)
+
+    def concat(self, x, shape, axis):
+        axis = self.pick([axis, len(shape) - 1])
+        rest = lambda sizes: (len(sizes), sizes[:axis], sizes[axis + 1 :])  # noqa: E731
+        fitting = [value for value in self.values if rest(value[1]) == rest(shape)]
+        pieces = [(x, shape), *self.choice.choices(fitting, k=self.pick([1, 2]))]
+        self.choice.shuffle(pieces)
+        joined = [*shape[:axis], sum(sizes[axis] for _, sizes in pieces), *shape[axis + 1 :]]
+        self.emit(f"Concat<axis={axis}>({', '.join(name for name, _ in pieces)})", joined)
+
+    def add(self, x, shape, _):
+        self.emit(f"Add({x}, {self.pick([name for name, sizes in self.values if sizes == shape])})", shape)
+
+    def activate(self, x, shape, _):
+        self.emit(f"{self.pick(['Tanh', 'Neg'])}({x})", shape)
+
+    def project(self, x, shape, _):
+        columns = self.pick([*SIZES, shape[-1]])
+        weights = self.constant(self.draw(shape[-1], columns) / np.float32(shape[-1] ** 0.5))
+        self.emit(f"MatMul({x}, {weights})", [*shape[:-1], columns])
+
+    def multiply(self, x, shape, _):
+        if max(shape[-2:]) < 100:
+            turned = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+            other = self.pick([name for name, sizes in self.values if sizes == shape])
+            self.emit(f"Transpose<perm={turned}>({other})", [shape[axis] for axis in turned])
+            self.emit(f"MatMul({x}, {self.values[-1][0]})", [*shape[:-1], shape[-2]])
+            self.activate(*self.values[-1], 0)
+
+    def softmax(self, x, shape, _):
+        self.emit(f"Softmax({x})", shape)
+
+    def model(self):
+        made = [name for name, _ in self.values[2:]]
+        outputs = {*made[-3:], *self.choice.sample(made, 3)}
+        return model_of("  ".join(self.lines), self.feed, " ".join(sorted(outputs)), **self.weights)
+
+
+def check(model, feed, tolerance=2e-5):
+    session = skewline.InferenceSession(model, backend="native", threads=2)
+    wanted = oracle(model).run(None, feed)
+    # The second request meets what the first has left in the arena.
+    for _ in range(2):
+        assert_same(session.run(None, feed), wanted, tolerance)
+
+
+@pytest.mark.parametrize("first", range(0, 400, 100))
+def test_random_movements_give_the_oracles_results(first):
+    for seed in range(first, first + 100):
+        graph = RandomGraph(seed)
+        check(graph.model(), graph.feed, 2e-3)
+
+
+def kernels_of(model, feed, folder):
+    """What a request runs, without sizes."""
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    np.savez(folder / "m.npz", **feed)
+    report = command(
+        "bench", folder / "m.onnx", "--input", folder / "m.npz", "--kernels", "--seconds", 0
+    ).stdout
+    rows = [line.split(" -> ")[0].split() for line in report.splitlines() if " -> " in line]
+    return sorted(row[-1].split("[")[0] for row in rows for _ in range(int(row[1])))
+
+
+@pytest.mark.parametrize(
+    "thirds",
+    [
+        "a, b, c = Split<axis=2, num_outputs=3>(p)"
+        + "".join(
+            f"  {x}2 = Reshape({x}, heads)  {y} = Transpose<perm=[0,2,1,3]>({x}2)"
+            for x, y in ("aq", "bk", "cv")
+        ),
+        "r = Reshape(p, packed)  t = Transpose<perm=[2,0,3,1,4]>(r)  q = Gather(t, i0)  k = Gather(t, i1)  v = Gather(t, i2)",
+    ],
+)
+def test_attention_reads_one_product_for_queries_keys_and_values_in_place(thirds, draw, tmp_path):
+    body = f"""p = MatMul(x, w)  {thirds}  kt = Transpose<perm=[0,1,3,2]>(k)
+               s = MatMul(q, kt)  e = Softmax(s)  y = MatMul(e, v)"""
+    feed = {"x": draw(2, 19, 24)}
+    lists = {"heads": [2, 19, 4, 8], "packed": [2, 19, 3, 4, 8], "i0": 0, "i1": 1, "i2": 2}
+    model = model_of(body, feed, w=draw(24, 96) / 5, **lists)
+    check(model, feed)
+    assert [name.split("+")[-1] for name in kernels_of(model, feed, tmp_path)] == ["MatMul", "MatMul"]
+
+
+CONVOLUTIONS = {
+    "pointwise": "c = Conv(m, point, b)",
+    "winograd": "c = Conv<pads=[1,1,1,1]>(h, square, b)",
+    "direct or unfolded": "c = Conv<pads=[1,0,1,1]>(h, flat, b)",
+    "block": "d = Conv<group=16, pads=[1,1,1,1]>(h, each)  c = Conv(d, point, b)",
+    "depthwise": "c = Conv<group=16, pads=[1,1,1,1]>(h, each)",
+}
+
+
+@pytest.mark.parametrize("ending", ["e = Relu(c)", "s = Add(c, h)  e = Tanh(s)"])
+@pytest.mark.parametrize("convolution", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+def test_convolutions_write_and_read_the_pieces_of_a_concat(convolution, ending, draw, vector_target):
+    body = f"""m = Conv(x, point)  h = Conv(m, point, b)  {convolution}  {ending}  j = Concat<axis=1>(h, e)
+               f = Conv<strides=[2,1]>(j, narrow)  g = Conv(j, narrow)  k = Concat<axis=1>(h, e, g, m)  y = Conv(k, last)"""
+    weights = {"point": draw(16, 16, 1, 1) / 4, "square": draw(16, 16, 3, 3) / 12, "b": draw(16)}
+    weights |= {"flat": draw(16, 16, 3, 2) / 9, "each": draw(16, 1, 3, 3), "narrow": draw(5, 32, 1, 1)}
+    for shape in [(2, 16, 5, 7), (1, 16, 90, 101)]:
+        feed = {"x": draw(*shape)}
+        check(model_of(body, feed, "y f", last=draw(3, 53, 1, 1), **weights), feed)
+
+
+def test_views_of_an_input_that_is_not_aligned(draw):
+    x = np.frombuffer(b"\0" + draw(4, 40).tobytes(), np.float32, offset=1).reshape(4, 40)
+    body = "a, b = Split<axis=1, num_outputs=2>(x)  y = Mul(a, b)  z = Transpose(b)"
+    check(model_of(body, {"x": x}, "y z"), {"x": x})
