@@ -35,11 +35,14 @@ std::string show_outputs(const QuantizeReport& report) {
   if (report.errors.empty()) return "The outputs' error was not measured: that needs --data.\n";
   std::vector<std::pair<std::string, double>> errors(report.errors.begin(), report.errors.end());
   std::ranges::stable_sort(errors, std::greater(), &std::pair<std::string, double>::second);
+  // A decoder's many caches would push its logits out of the table.
+  std::ranges::stable_partition(errors,
+                                [](const auto& entry) { return !entry.first.starts_with("present"); });
   Table table({"output", "relative error>"});
   for (const auto& [name, error] : std::span(errors).first(std::min(errors.size(), kRowsShown)))
     table.add({printable(name), text("{:.3g}", error)});
   return table.to_string() +
-         (errors.size() > kRowsShown ? text("and {} outputs with less\n", errors.size() - kRowsShown) : "");
+         (errors.size() > kRowsShown ? text("and {} more\n", errors.size() - kRowsShown) : "");
 }
 
 std::string describe(const QuantizeReport& report) {

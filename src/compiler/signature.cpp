@@ -44,6 +44,18 @@ bool fits(const Datum& datum, const Type& type) {
                             [](const Dim& dim, int64_t size) { return !dim.is_constant() || dim == size; });
 }
 
+NamedSizes forced_sizes(const Graph& graph) {
+  NamedSizes sizes;
+  for (size_t index = 0; const Value* output : graph.outputs()) {
+    const Type& declared = graph.output_ports()[index++].declared;
+    for (int axis = 0; axis < declared.rank() && declared.rank() == output->rank(); ++axis) {
+      if (const std::string* name = declared.dim(axis).name(); name && output->dim(axis).is_constant())
+        sizes.emplace(*name, output->dim(axis).value());
+    }
+  }
+  return sizes;
+}
+
 Signature::Signature(const Graph& graph) : ports_(graph.input_ports()) {
   for (Port& port : ports_) {
     inputs_.push_back(info_of(port, port.declared));

@@ -17,6 +17,10 @@ bool fits(const Datum& datum, const Type& type);
 /// "float32[2, 3]", or "a sequence".
 std::string describe(const Datum& datum);
 
+/// The named sizes that can have only one value, since an output that is declared with one has a constant
+/// there. Exporters name the width of a cache's heads, which no request can choose.
+NamedSizes forced_sizes(const Graph& graph);
+
 /// What a model takes and returns.
 class Signature {
  public:

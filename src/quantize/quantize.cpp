@@ -44,7 +44,7 @@ QuantizeReport run(ModelSource source, const std::filesystem::path& output, cons
   check_options(options, output);
   const SourceFiles files(source);
   const FloatModel model = load_float_model(std::move(source), options);
-  const Requests requests(options, Signature(*model.module.graph), output);
+  const Requests requests(options, *model.module.graph, output);
   Device device({"quantize", threads_within_quota(allowed_cores().size())});
   const Calibration calibration = calibrate(model.module, model.layers, requests, options, device);
 

@@ -32,6 +32,27 @@ void check_input(const Datum& input, const std::string& name) {
     fail<InputError>("input '{}' holds a value that is not finite", name);
 }
 
+/// A decoder's calibration starts from nothing, so its empty caches may be left out. Their batch is that of
+/// the first input, and the width of a head may be known only from the output that continues the cache.
+void add_empty_caches(Feed& feed, const Graph& graph) {
+  constexpr std::string_view kPast = "past_key_values.";
+  const auto first = feed.find(graph.input_ports().empty() ? "" : graph.input_ports().front().name);
+  if (first == feed.end() || first->second.kind() != Datum::Kind::Tensor ||
+      first->second.tensor().shape().empty())
+    return;
+  const NamedSizes forced = forced_sizes(graph);
+  for (const Port& port : graph.input_ports()) {
+    if (!port.name.starts_with(kPast) || port.declared.rank() != 4 || feed.contains(port.name)) continue;
+    Sizes shape{first->second.tensor().shape()[0], -1, 0, -1};
+    for (const int axis : {1, 3}) {
+      const Dim& size = port.declared.dim(axis);
+      if (size.is_constant()) shape[axis] = size.value();
+      if (size.name() && forced.contains(*size.name())) shape[axis] = forced.at(*size.name());
+    }
+    if (std::ranges::min(shape) >= 0) feed[port.name] = Tensor(port.declared.dtype, shape);
+  }
+}
+
 /// A file of arrays, a request at a time.
 class ArrayRequests {
  public:
@@ -110,31 +131,31 @@ class ArrayRequests {
 
 }  // namespace
 
-Requests::Requests(const QuantizeOptions& options, const Signature& signature,
-                   const std::filesystem::path& output)
-    : on_progress_(options.on_progress), output_(output), inputs_(signature.ports().size()) {
+Requests::Requests(const QuantizeOptions& options, const Graph& graph, const std::filesystem::path& output)
+    : on_progress_(options.on_progress), output_(output), inputs_(graph.input_ports().size()) {
   std::string name = output.parent_path() / ".skewline-XXXXXX";
   const int descriptor = mkostemp(name.data(), O_CLOEXEC);
   if (descriptor >= 0) file_.reset(fdopen(descriptor, "w+b"));
   if (!file_) fail("cannot write {}: {}", output.string(), last_system_error());
   unlink(name.c_str());
 
-  if (const auto* next = std::get_if<QuantizeOptions::NextRequest>(&options.data))
-    append_all(*next, signature);
+  if (const auto* next = std::get_if<QuantizeOptions::NextRequest>(&options.data)) append_all(*next, graph);
   if (const auto* path = std::get_if<std::filesystem::path>(&options.data)) {
     try {
-      ArrayRequests arrays(*path, signature);
-      append_all([&](const auto&) { return arrays.next(); }, signature);
+      ArrayRequests arrays(*path, Signature(graph));
+      append_all([&](const auto&) { return arrays.next(); }, graph);
     } catch (const InputError& error) {
       fail<InputError>("{}: {}", path->string(), error.what());
     }
   }
 }
 
-void Requests::append_all(const QuantizeOptions::NextRequest& next, const Signature& signature) {
+void Requests::append_all(const QuantizeOptions::NextRequest& next, const Graph& graph) {
+  const Signature signature(graph);
   for (std::optional<Feed> feed; (feed = next(signature.inputs())); ++count_) {
     try {
       for (const auto& [name, input] : *feed) check_input(input, name);
+      add_empty_caches(*feed, graph);
       for (const Datum& input : signature.bind(*feed)) append(input);
     } catch (const InputError& error) {
       fail<InputError>("calibration request {}: {}", count_, error.what());

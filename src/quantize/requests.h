@@ -14,7 +14,7 @@ namespace skewline::quantizer {
 class Requests {
  public:
   /// The file is made beside `output`. Throws an InputError that names the request at fault.
-  Requests(const QuantizeOptions& options, const Signature& signature, const std::filesystem::path& output);
+  Requests(const QuantizeOptions& options, const Graph& graph, const std::filesystem::path& output);
 
   int64_t count() const { return count_; }
 
@@ -27,7 +27,7 @@ class Requests {
     void operator()(std::FILE* file) const { std::fclose(file); }
   };
 
-  void append_all(const QuantizeOptions::NextRequest& next, const Signature& signature);
+  void append_all(const QuantizeOptions::NextRequest& next, const Graph& graph);
   void append(const Datum& input);
   Datum read() const;
 

@@ -356,3 +356,29 @@ def test_two_runs_write_the_same_bytes(draw, out):
     first = out.read_bytes()
     skewline.quantize(model, out, data=iter(feeds))
     assert out.read_bytes() == first
+
+
+@pytest.mark.parametrize("opset", [17, 21])
+def test_a_huge_token_after_a_gate_leaves_the_others_their_digits(opset, draw, out):
+    body = "u = MatMul(x, up)  g = Mul(u, gate)  y = MatMul(g, down)"
+    model = network("float[n, 64] x, float[n, 96] gate", body, draw, opset, up=(64, 96), down=(96, 40))
+    feed = {"x": draw(6, 64), "gate": draw(6, 96)}
+    feed["gate"][0] *= 5000
+    feed["gate"][1] = 0
+    skewline.quantize(model, out, to="int8-dynamic")
+    want = oracle(model).run(None, feed)[0]
+    for session in (stock(out), skewline.InferenceSession(out, backend="native")):
+        assert distance(session.run(None, feed)[0][1:], want[1:]) < 0.05
+
+
+def test_a_decoders_empty_caches_may_be_left_out(draw, out):
+    model = network(
+        'float[n, new, 64] x, float[n, 1, past, 40] "past_key_values.0.key"',
+        'p = MatMul(x, w)  k = Unsqueeze(p, heads)  y = Concat<axis=2>("past_key_values.0.key", k)',
+        draw,
+        w=(64, 40),
+        heads=[1],
+    )
+    feed = {"x": draw(2, 30, 64)}
+    skewline.quantize(model, out, to="int8", data=[feed])
+    assert error_of(out, model, [feed | {"past_key_values.0.key": draw(2, 1, 0, 40)}]) < 0.05

@@ -37,6 +37,22 @@ Sizes channel_shape(const Layer& layer, const Reader& reader) {
   return shape;
 }
 
+/// Whether it is one product's result times a gate, as in a language model's feed-forward layers. A few
+/// tokens there are thousands of times larger than the rest, which one range for all would round to nothing.
+bool is_gated(const Value& data) {
+  const auto is_projection = [](const Value* factor) {
+    const Node* bias = factor->producer("Add");
+    const auto is_product = [](const Value* value) {
+      return value->producer("MatMul") || value->producer("Gemm");
+    };
+    return factor->sole_user() &&
+           (bias ? std::ranges::any_of(bias->inputs(), is_product) : is_product(factor));
+  };
+  const Node* gate = data.producer("Mul");
+  return gate && std::ranges::none_of(gate->inputs(), &Value::is_constant) &&
+         std::ranges::any_of(gate->inputs(), is_projection);
+}
+
 class LayerWriter {
  public:
   LayerWriter(ModelDraft& draft, const Layer& layer, const Rounded& rounded, int bits, Quantization to)
@@ -170,11 +186,24 @@ class LayerWriter {
 
   // Runtimes know this very sequence, and make one kernel of it.
   void write_dynamic_product(Node& node, const Reader& reader) {
-    const std::vector<Value*> input = draft_.dynamic_codes(node.input(0));
+    Value* peaks = is_gated(*reader.data()) ? row_peaks(node.input(0)) : nullptr;
+    const std::vector<Value*> input =
+        draft_.dynamic_codes(peaks ? draft_.op("Div", {node.input(0), peaks}) : node.input(0));
     Value* sums = draft_.op("MatMulInteger", {input[0], codes_for(reader), input[2], channel_zeros()});
     Value* floats = as_floats(sums);
     Value* scales = draft_.op("Mul", {input[1], shared("scale", rounded_.scales)});
-    finish_product(node, draft_.op("Mul", {floats, scales}), *sums->producer());
+    Value* product = draft_.op("Mul", {floats, scales});
+    finish_product(node, peaks ? draft_.op("Mul", {product, peaks}) : product, *sums->producer());
+  }
+
+  /// The largest magnitude in each row, and never 0.
+  Value* row_peaks(Value* x) {
+    constexpr int kAxesAreInputSince = 18;
+    Value* magnitudes = draft_.op("Abs", {x});
+    Value* peaks = draft_.opset() >= kAxesAreInputSince
+                       ? draft_.op("ReduceMax", {magnitudes, shared("last_axis", int64_list({-1}))})
+                       : draft_.op("ReduceMax", {magnitudes}, {{"axes", Ints{-1}}});
+    return draft_.op("Max", {peaks, shared("least_peak", Tensor::of<float>({}, {1e-30F}))});
   }
 
   void write_blocked_product(Node& node) {

@@ -11,6 +11,7 @@ class ModelDraft {
   ModelDraft(const Module& model, const Calibration& calibration);
 
   const Calibration& calibration() const { return calibration_; }
+  int opset() const { return module_.opset(); }
   Value* copy_of(Value* value) { return copier_[value]; }
   Node& copy_of(const Node* node) { return *copier_[node->output()]->producer(); }
 

@@ -4,18 +4,6 @@
 
 namespace skewline {
 
-NamedSizes forced_sizes(const Graph& graph) {
-  NamedSizes sizes;
-  for (size_t index = 0; const Value* output : graph.outputs()) {
-    const Type& declared = graph.output_ports()[index++].declared;
-    for (int axis = 0; axis < declared.rank() && declared.rank() == output->rank(); ++axis) {
-      if (const std::string* name = declared.dim(axis).name(); name && output->dim(axis).is_constant())
-        sizes.emplace(*name, output->dim(axis).value());
-    }
-  }
-  return sizes;
-}
-
 TypicalRequest::TypicalRequest(const Signature& signature, const NamedSizes& hints, const Feed& sample,
                                const NamedSizes& forced)
     : sizes(signature.typical_sizes(hints)) {

@@ -4,10 +4,6 @@
 
 namespace skewline {
 
-/// The named sizes that can have only one value, since an output that is declared with one has a constant
-/// there. Exporters name the width of a cache's heads, which no request can choose.
-NamedSizes forced_sizes(const Graph& graph);
-
 /// The request that a model is cut for, as far as its user has described it.
 struct TypicalRequest {
   /// `sample` may be empty. Throws if it does not suit the model, or contradicts a hint. A size that is
