@@ -63,6 +63,12 @@ class Reference {
   std::unique_ptr<Program> program_;
 };
 
+Reference opened(const Module& model, std::string_view which, Device& device) try {
+  return {model, false, device};
+} catch (const ModelError& error) {
+  fail<ModelError>("the {} model: {}", which, error.what());
+}
+
 std::optional<Difference> first_difference(const NamedResults& a, const NamedResults& b,
                                            const Tolerance& tolerance) {
   const std::map<std::string, Datum> theirs(b.begin(), b.end());
@@ -128,7 +134,7 @@ class Comparison {
       if (!sizes.empty()) difference->description += text(" (with {})", show_sizes(sizes));
       return difference;
     }
-    const char* tried = feed ? "the given inputs" : "drawn inputs, so give some of your own";
+    const char* tried = feed ? "the given inputs" : "drawn inputs, so give verify some of your own";
     if (!any_ran_) fail("the first model does not run on {}: {}", tried, refusal_);
     if (!unseen_.empty())
       fail("cannot tell whether the models agree: the output '{}' has no finite element on {}",
@@ -188,8 +194,8 @@ class Comparison {
   Module a_;
   Module b_;
   Device device_{{"verify", threads_within_quota(allowed_cores().size())}};
-  Reference first_{a_, false, device_};
-  Reference second_{b_, false, device_};
+  Reference first_ = opened(a_, "first", device_);
+  Reference second_ = opened(b_, "second", device_);
   std::optional<RequestStack> stack_;
   std::set<std::string> unseen_;
   std::string refusal_;

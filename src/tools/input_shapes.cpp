@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "ops/infer.h"
 
 namespace skewline {
 
@@ -43,6 +44,22 @@ void fix_input_shapes(Graph& graph, const std::map<std::string, Sizes>& shapes) 
     }
     graph.redeclare_input(index, std::move(type));
   }
+}
+
+void refuse_broken_branches(const Module& module) {
+  module.graph->for_each_node([](Node& node) {
+    const Node* holder = node.graph().owner();
+    if (!holder || !node.opaque || !node.domain.empty() || !node.subgraphs().empty()) return;
+    // Inference left it opaque when it failed, and now says why.
+    node.opaque = false;
+    try {
+      if (find_op(node)) infer_outputs(OpView(node));
+    } catch (const Error& error) {
+      fail<OptionError>("these input shapes break a branch of {}, so no runtime would load the result: {}",
+                        holder->describe(), error.what());
+    }
+    node.opaque = true;
+  });
 }
 
 void refine_output_shapes(Graph& graph) {

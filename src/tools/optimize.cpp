@@ -129,8 +129,10 @@ Module optimized(ModelSource source, const OptimizeOptions& options, OptimizeRep
   run("simplify", keeping_annotated_tensors,
       [&] { report.rules = simplify(module, rules, !skips(options, kMergeConstants)); });
   run.run("note-lost-weights", [&] { fragile.note_losses(module); });
-  if (!options.input_shapes.empty())
+  if (!options.input_shapes.empty()) {
+    refuse_broken_branches(module);
     run.run("refine-output-shapes", [&] { refine_output_shapes(*module.graph); });
+  }
 
   report.after = figures_of(module);
   if (const auto difference =

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/dtype.h"
 #include "ir/elements.h"
@@ -102,6 +103,30 @@ std::map<std::string, IndexRange> index_ranges(const Graph& a, const Graph& b) {
   return ranges;
 }
 
+/// The values whose elements decide a size or a number of trips, as the speed of speech does.
+std::unordered_set<const Value*> values_that_set_work(const Graph& graph) {
+  std::unordered_set<const Value*> found;
+  std::vector<const Value*> pending;
+  const auto note = [&](const Value* value) {
+    if (value && found.insert(value).second) pending.push_back(value);
+  };
+  graph.for_each_node([&](const Node& node) {
+    for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
+      if (is_shape_operand(node, slot) || (node.is("Loop") && slot == 0)) note(node.input(slot));
+    }
+  });
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    const Node* source =
+        value->producer() || value->is_constant() ? value->producer() : value->graph().owner();
+    if (!source || has_trait(*source, Trait::ReadsShape)) continue;
+    std::ranges::for_each(source->operands(), note);
+    for (const Subgraph& inner : source->subgraphs()) std::ranges::for_each(inner.graph->outputs(), note);
+  }
+  return found;
+}
+
 /// Where only the second model fixes a size, both get that size.
 NamedSizes sizes_fixed_by(const Signature& b, const Signature& a) {
   std::unordered_map<std::string_view, const Type*> theirs;
@@ -157,6 +182,7 @@ std::vector<Trial> trials_for(const Module& a, const Module& b) {
   const bool has_other_integers = std::ranges::any_of(signature.ports(), [&](const Port& port) {
     return is_integer(port.declared.dtype) && !port.fallback && !ranges.contains(port.name);
   });
+  const std::unordered_set<const Value*> set_work = values_that_set_work(*a.graph);
   std::vector<Trial> trials;
   for (const Recipe& recipe : kRecipes) {
     if (recipe.spread.most_integer > 1 && !has_other_integers) continue;
@@ -165,6 +191,13 @@ std::vector<Trial> trials_for(const Module& a, const Module& b) {
     for (auto& [name, size] : sizes)
       size += recipe.is_staggered && !fixed.contains(name) && size == recipe.other ? step++ : 0;
     Feed feed = sample_inputs(signature, sizes, trials.size(), recipe.spread);
+    if (recipe.spread.scale > 1) {
+      const Feed modest = sample_inputs(signature, sizes, trials.size());
+      for (const Value* input : a.graph->inputs()) {
+        if (is_float(input->dtype) && set_work.contains(input) && modest.contains(input->name))
+          feed[input->name] = modest.at(input->name);
+      }
+    }
     std::mt19937_64 random(trials.size());
     for (auto& [name, datum] : feed) {
       if (recipe.spans_tables && ranges.contains(name))

@@ -177,3 +177,14 @@ def test_a_broken_model_is_explained_and_harms_no_output(content, message, tmp_p
     assert "broken.onnx" in error
     assert message in error
     assert (tmp_path / "out.onnx").read_text() == "earlier"
+
+
+def test_shapes_that_break_a_branch_are_refused():
+    model = parse(
+        """g (float[n, k] x, bool c) => (y) {
+        y = If(c) <then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Neg(x) }> }""",
+        w=np.ones((3, 3), np.float32),
+    )
+    assert skewline.optimize(model, input_shapes={"x": [2, 3]})
+    with pytest.raises(skewline.OptionError, match=r"break a branch of If.*MatMul"):
+        skewline.optimize(model, input_shapes={"x": [2, 4]})

@@ -111,7 +111,7 @@ def test_results_that_are_all_nan_prove_nothing():
     with pytest.raises(skewline.Error, match="'y' has no finite element on the given inputs"):
         skewline.verify(model, model, {"x": np.float32([[0.5, -1]])})
     hopeless = parse("g (float[N] x) => (float[N] y) { s = Sin(x) h = Sin(s) y = Acosh(h) }")
-    with pytest.raises(skewline.Error, match="give some of your own"):
+    with pytest.raises(skewline.Error, match="give verify some of your own"):
         skewline.verify(hopeless, hopeless)
 
 
@@ -201,3 +201,19 @@ def test_verify_multiplies_bytes_without_saturating():
     product = parse(f"{ports} {{ y = MatMulInteger(x, w) }}", w=weights)
     wide = parse(f"{ports} {{ c = Cast<to=6>(x) y = MatMul(c, w) }}", w=weights.astype(np.int32))
     assert skewline.verify(product, wide, {"x": np.full((3, 64), 251, np.uint8)})
+
+
+def test_an_input_that_sets_the_amount_of_work_is_not_drawn_large():
+    """The second model differs only on a length that a large `speed` would give."""
+
+    def model(longest):
+        return parse(
+            """g (float speed) => (y) {
+                size = Abs(speed)  end = Add(size, one)  cut = Min(end, longest)  y = Range(zero, cut, one) }""",
+            zero=np.float32(0),
+            one=np.float32(1),
+            longest=np.float32(longest),
+        )
+
+    assert skewline.verify(model(1e6), model(6))
+    assert not skewline.verify(model(1e6), model(1))
