@@ -65,7 +65,12 @@ def fetch_model(scratch: Path) -> tuple[Path, Tokenize]:
         return path, lambda text: [
             zlib.crc32(word.encode()) % config.vocabulary for word in text.lower().split()
         ]
-    tokenizer.no_padding()
+    # Version 1 of tokenizers has another interface.
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding = None
+        tokenizer = tokenizer.compile()
+    else:
+        tokenizer.no_padding()
     print(f"Model: {REPOSITORY}")
     return path, lambda text: tokenizer.encode(text).ids
 

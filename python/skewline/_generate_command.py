@@ -38,7 +38,7 @@ def _show(generation: Generation[str]) -> str:
         print(_CONTROL_CHARACTERS.sub("", piece) if sys.stdout.isatty() else piece, end="", flush=True)
     seconds = time.perf_counter() - first_time
     print(flush=True)
-    report = f"{generation.prompt_tokens} prompt tokens"
+    report = f"{generation.prompt_tokens} prompt token{'' if generation.prompt_tokens == 1 else 's'}"
     if generation.reused_tokens:
         report += f" ({generation.reused_tokens} cached)"
     if pieces:

@@ -24,6 +24,11 @@ std::string join(const Range& items, Show show = {}, std::string_view separator 
 
 inline std::string in_quotes(std::string_view name) { return text("'{}'", name); }
 
+/// "1 node", "2 nodes".
+inline std::string counted(int64_t count, std::string_view noun) {
+  return text("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string lower_case(std::string_view word);
 
 std::string_view trimmed(std::string_view words);

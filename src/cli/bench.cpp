@@ -151,13 +151,16 @@ int bench(const BenchFlags& flags) {
   }
   double first_result = loading.seconds();
   const Signature& signature = SessionInternals::signature(session);
-  const Feed feed = flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)
-                                        : read_feed(flags.input, session.inputs());
+  std::optional<TypicalRequest> guess;
+  if (flags.input.empty())
+    guess.emplace(signature, options.hints, Feed(), forced_sizes(*load(flags.model).graph));
+  const Feed feed =
+      guess ? sample_inputs(signature, guess->sizes, 0) : read_feed(flags.input, session.inputs());
   const Stopwatch first_run;
   try {
     session.run(feed);
   } catch (const Error& error) {
-    if (flags.input.empty()) blame_the_guess(error, {signature, options.hints, {}});
+    if (guess) blame_the_guess(error, *guess);
     throw;
   }
   first_result += first_run.seconds();

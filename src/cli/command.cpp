@@ -118,7 +118,15 @@ Feed read_feed(const std::string& path, const std::vector<ValueInfo>& inputs) {
 
 void become_python(const std::string& module, std::vector<std::string> words, std::string_view why) {
   const char* python = std::getenv("SKEWLINE_PYTHON");
-  words.insert(words.begin(), {python ? python : "python3", "-P", "-m", module});
+  // Python would answer a missing package with a traceback.
+  constexpr const char* kStart =
+      "import importlib.util, runpy, sys\n"
+      "module, why = sys.argv.pop(1), sys.argv.pop(1)\n"
+      "if not importlib.util.find_spec('skewline'):\n"
+      "  print(f'skewline: {why}, and {sys.executable} lacks the skewline package', file=sys.stderr)\n"
+      "  sys.exit(2)\n"
+      "runpy.run_module(module, run_name='__main__', alter_sys=True)";
+  words.insert(words.begin(), {python ? python : "python3", "-P", "-c", kStart, module, std::string(why)});
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   execvp(arguments.front(), arguments.data());

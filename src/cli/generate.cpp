@@ -71,7 +71,7 @@ Json session_keywords(const SessionOptions& options) {
 
 Command generate_command() {
   const auto flags = std::make_shared<GenerateFlags>();
-  return {
+  Command command{
       "generate", "Continue a prompt, or chat, with a language model",
       "skewline generate smollm --chat --temperature 0.7",
       flags->session.added_to({
@@ -90,6 +90,10 @@ Command generate_command() {
           {"--seed", &flags->seed, "Repeat a run", "S"},
       }),
       [flags]() -> int { generate_in_python(*flags); }};
+  // A language model keeps its own cache, and serves all users from one copy.
+  std::erase_if(command.arguments,
+                [](const Argument& flag) { return flag.name == "--replicas" || flag.name == "--carry"; });
+  return command;
 }
 
 }  // namespace skewline::cli

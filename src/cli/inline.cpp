@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/command.h"
 #include "skewline/outline.h"
 
@@ -12,7 +13,7 @@ struct InlineFlags {
 int run(const InlineFlags& flags) {
   const FunctionReport report =
       while_showing("Inlining", [&] { return inline_calls(flags.input, flags.output); });
-  print(text("{} nodes, and no functions.\n", report.graph_nodes));
+  print(text("{}, and no functions.\n", counted(report.graph_nodes, "node")));
   return 0;
 }
 

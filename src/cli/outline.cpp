@@ -28,7 +28,8 @@ std::string describe(const FunctionReport& report, bool as_json) {
   if (as_json)
     return to_text({{"functions", functions}, {"graph_nodes", report.graph_nodes}, {"all_nodes", all_nodes}});
   return (functions.empty() ? "Nothing repeats enough to be worth a function.\n" : table.to_string()) +
-         text("{} nodes in the graph, and {} with the functions' bodies.\n", report.graph_nodes, all_nodes);
+         text("{} in the graph, and {} with the functions' bodies.\n", counted(report.graph_nodes, "node"),
+              all_nodes);
 }
 
 int run(const OutlineFlags& flags) {

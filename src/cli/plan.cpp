@@ -78,8 +78,9 @@ int forecast_ranks(const PlanFlags& flags, const SessionOptions& options, const 
     counts.push_back(static_cast<int>(count));
   }
   const Signature& signature = prepared.signature;
+  const TypicalRequest guess(signature, options.hints, {}, forced_sizes(*prepared.module.graph));
   const std::vector<Datum> inputs =
-      signature.bind(flags.input.empty() ? sample_inputs(signature, signature.typical_sizes(options.hints), 0)
+      signature.bind(flags.input.empty() ? sample_inputs(signature, guess.sizes, 0)
                                          : read_feed(flags.input, signature.inputs()));
   const std::vector<Forecast> forecasts = forecast(prepared, options, inputs, counts, link);
 

@@ -137,16 +137,17 @@ void find_companions(ModelFolder& folder) {
   const std::string stem = folder.decoder.stem().string();
   const auto name =
       std::ranges::find_if(kDecoderNames, [&](std::string_view known) { return stem.starts_with(known); });
-  if (name == kDecoderNames.end() || *name == "model") return;
+  const bool is_known = name != kDecoderNames.end();
+  if (is_known && *name == "model") return;
   const auto beside = [&](const std::string& base) {
-    for (const std::string& suffix : {stem.substr(name->size()), std::string()}) {
+    for (const std::string& suffix : {is_known ? stem.substr(name->size()) : "", std::string()}) {
       if (fs::path file = folder.decoder.parent_path() / text("{}{}.onnx", base, suffix); is_file(file))
         return file;
     }
     return fs::path();
   };
   folder.encoder = beside("encoder_model");
-  if (*name == "decoder_model") folder.cached_decoder = beside("decoder_with_past_model");
+  if (is_known && *name == "decoder_model") folder.cached_decoder = beside("decoder_with_past_model");
 }
 
 }  // namespace

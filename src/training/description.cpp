@@ -22,7 +22,7 @@ class WeightList {
     ++weights_;
   }
 
-  std::string totals() const { return text("{} numbers in {} weights", numbers_, weights_); }
+  std::string totals() const { return counted(numbers_, "number") + " in " + counted(weights_, "weight"); }
   std::string rows() const { return weights_ == 0 ? "" : table_.to_string(); }
 
  private:

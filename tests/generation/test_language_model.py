@@ -260,6 +260,14 @@ def test_an_encoder_gets_the_prompt(tmp_path, is_merged):
         assert_greedy(tmp_path / "decoder_model.onnx", [1], new, 24, encoder_hidden_states=encoded)
 
 
+def test_a_decoder_of_any_name_finds_its_encoder(tmp_path):
+    folder = encoder_decoder_folder(tmp_path, True, True)
+    renamed = tmp_path / "mine.skw"
+    skewline.compile(tmp_path / "decoder_model_merged.onnx", renamed)
+    wanted = greedy(skewline.LanguageModel(folder), PROMPTS[0], 5)
+    assert greedy(skewline.LanguageModel(renamed), PROMPTS[0], 5) == wanted
+
+
 def test_an_encoder_gets_its_own_inputs_and_the_decoder_follows_its_script(tmp_path, draw):
     features, suppressed = draw(1, 9, HIDDEN), list(range(100))
     script = {

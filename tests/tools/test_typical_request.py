@@ -105,3 +105,13 @@ def test_bench_says_that_it_guessed_the_sizes_that_it_failed_on(tmp_path):
     assert "guessed" in complaint
     assert "b=3" not in complaint
     command("bench", path, "--hint", "n=10", "--seconds", 0)
+
+
+@pytest.mark.parametrize("words", [["bench", "--seconds", 0], ["plan", "--link", "1Gbit/s", "--ranks", 1]])
+def test_a_size_that_can_have_one_value_is_not_guessed(words, tmp_path):
+    model = parse(
+        "g (float[n, width] x) => (float[n, width] y) { y = MatMul(x, w) }", w=np.eye(5, dtype=np.float32)
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    report = command(words[0], tmp_path / "m.onnx", "--json", *words[1:]).stdout
+    assert json.loads(report)["sizes"]["width"] == 5

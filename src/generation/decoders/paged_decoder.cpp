@@ -74,9 +74,9 @@ class PagedDecoder final : public Decoder {
   void close() override { runner_.close(); }
 
   std::string describe() const override {
-    return text("{}The cache is in pages of {} tokens and {}, and a step serves up to {} users.\n",
+    return text("{}The cache is in pages of {} tokens and {}, and a step serves up to {}.\n",
                 runner_.describe(), kPagePositions, show_bytes(static_cast<double>(page_bytes_)),
-                limits_.sequences_in_step);
+                counted(limits_.sequences_in_step, "user"));
   }
 
  private:

@@ -360,7 +360,7 @@ std::string explain_loss(const SizeTable* table) {
     case Cause::Operator:
       return text("Sizes are lost at {}, whose operator is not known here.{}", loss.place, help);
     case Cause::Work:
-      return text("The work of {} is unknown, since its operator is not known here.", loss.place);
+      return text("The work of {} cannot be counted here.", loss.place);
     default:
       return text("Sizes are lost at {}.{}", loss.place,
                   table->is_observed() ? "" : " Give sizes that fit with --hint or --input.");
