@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <array>
 #include <cerrno>
 #include <deque>
 #include <exception>
@@ -118,6 +119,9 @@ class FileSink final : public Source {
 }  // namespace
 
 void write_zip(std::span<const ZipEntry> entries, AtomicFile& file, const std::filesystem::path& path) {
+  // libzip before 1.10 cannot write an empty archive, which is just an end record with no counts.
+  constexpr std::array<char, 22> kEmptyArchive{'P', 'K', 5, 6};
+  if (entries.empty()) return file.write(std::as_bytes(std::span(kEmptyArchive)));
   std::exception_ptr thrown;
   FileSink sink(file, thrown);
   // The library reads these only when it closes the archive.
@@ -133,7 +137,6 @@ void write_zip(std::span<const ZipEntry> entries, AtomicFile& file, const std::f
     if (thrown) std::rethrow_exception(thrown);
     if (!succeeded) fail("cannot write {}: {}", path.string(), zip_strerror(archive.get()));
   };
-  check(zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
   for (const ZipEntry& entry : entries) {
     zip_source_t* source = sources.emplace_back(entry, thrown).create();
     const zip_int64_t index = zip_file_add(archive.get(), entry.name.c_str(), source, ZIP_FL_ENC_UTF_8);

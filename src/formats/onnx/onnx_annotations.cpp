@@ -1,5 +1,7 @@
 #include "formats/onnx/onnx_annotations.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "formats/onnx/onnx_proto.h"
 
@@ -9,6 +11,12 @@ namespace {
 using Names = std::unordered_set<std::string>;
 
 constexpr int64_t kFirstIrWithSharding = 11;
+
+/// Protobuf has an `erase_if` only from version 7 on.
+template <class Field, class Predicate>
+void drop_entries(Field& field, Predicate is_dropped) {
+  field.erase(std::remove_if(field.begin(), field.end(), is_dropped), field.end());
+}
 
 template <class Proto>
 Proto restored(const std::string& bytes) {
@@ -133,14 +141,14 @@ void settle_annotations(const Module& module, onnx::GraphProto& proto,
     return stashed.contains(parameter.value()) || is_defined(parameter.value());
   };
   Names seen;
-  erase_if(*proto.mutable_quantization_annotation(), [&](const onnx::TensorAnnotation& annotation) {
+  drop_entries(*proto.mutable_quantization_annotation(), [&](const onnx::TensorAnnotation& annotation) {
     return !is_defined(annotation.tensor_name()) ||
            !std::ranges::all_of(annotation.quant_parameter_tensor_names(), exists) ||
            !seen.insert(annotation.SerializeAsString()).second;
   });
   Names needed = parameters_of(proto);
   needed.merge(names_for_training(module));
-  erase_if(*proto.mutable_initializer(), [&](const onnx::TensorProto& constant) {
+  drop_entries(*proto.mutable_initializer(), [&](const onnx::TensorProto& constant) {
     return needed.erase(constant.name()) == 0 || is_defined(constant.name());
   });
 }
