@@ -7,6 +7,17 @@
 
 namespace skewline::cpu {
 
+bool has_conv_algorithm(const Node& conv) {
+  if (kHasOneDnn) return true;
+  // Lowering either multiplies the codes of quantized weights or folds them into constants.
+  const Node* source = conv.input(1)->producer("DequantizeLinear");
+  const bool is_quantized = source && std::ranges::all_of(source->operands(), &Value::is_constant);
+  const Value* weights = is_quantized ? source->input(0) : conv.input(1);
+  if (!weights->is_constant() || weights->tensor.size() == 0) return false;
+  const int64_t groups = conv.attributes.integer("group", 1);
+  return groups == 1 || (groups == weights->tensor.shape()[0] && weights->tensor.shape()[1] == 1);
+}
+
 bool ConvForm::is_depthwise() const {
   return has_constant_weights() && groups() == weights()->tensor.shape()[0] &&
          weights()->tensor.shape()[1] == 1;

@@ -4,6 +4,11 @@
 
 namespace skewline::cpu {
 
+inline constexpr bool kHasOneDnn = SKEWLINE_ONEDNN;
+
+/// Whether this build has an algorithm for the weights and groups of a convolution in any layout.
+bool has_conv_algorithm(const Node& conv);
+
 /// The members of a channels-last convolution, fused or not.
 struct ConvForm {
   const Node* conv;

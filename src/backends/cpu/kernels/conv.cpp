@@ -1,5 +1,6 @@
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/matmul/half_weights.h"
+#include "base/fail.h"
 #include "ops/windows.h"
 
 namespace skewline::cpu {
@@ -18,14 +19,22 @@ Kernel load_conv(Node& node, KernelWeights& weights) {
       if (Kernel kernel = load(form, weights); kernel.plan) return kernel;
     }
   }
+#if SKEWLINE_ONEDNN
   return load_onednn_conv(form, weights);
+#else
+  fail("{} needs a build with oneDNN", form.conv->describe());
+#endif
 }
 
 }  // namespace
 
 std::vector<KernelInfo> conv_kernels() {
-  return {{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv},
-          {{kConvDataGradient, kConvWeightGradient}, has_only_float32, load_nothing<plan_conv_gradient>}};
+  std::vector<KernelInfo> kernels{{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv}};
+#if SKEWLINE_ONEDNN
+  kernels.push_back(
+      {{kConvDataGradient, kConvWeightGradient}, has_only_float32, load_nothing<plan_conv_gradient>});
+#endif
+  return kernels;
 }
 
 }  // namespace skewline::cpu

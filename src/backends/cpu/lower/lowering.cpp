@@ -1,6 +1,7 @@
 #include "backends/cpu/lower/lowering.h"
 
 #include "backends/cpu/blocked/block_rules.h"
+#include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
@@ -47,7 +48,7 @@ bool is_window(const Node& node) {
       node.is("Conv") || std::ranges::all_of(node.attributes.integers("pads"),
                                              [&](int64_t pad) { return pad < std::ranges::max(kernel); });
   return has_only_float32(node) && image_rank(node) > 2 && image_rank(node) <= kMaxSpatialAxes + 2 &&
-         overlaps && !node.uses_extra_outputs();
+         overlaps && !node.uses_extra_outputs() && (!node.is("Conv") || has_conv_algorithm(node));
 }
 
 /// A dead channel's bias would make all its results subnormal.
@@ -72,7 +73,9 @@ Replacement to_channels_last(Node& node, Builder& b) {
   return b.transpose(b.op(type, inputs, node.attributes), inverse_permutation(order));
 }
 
-bool is_phased(const Node& node) { return has_only_float32(node) && has_equal_phases(node); }
+bool is_phased(const Node& node) {
+  return has_only_float32(node) && has_equal_phases(node) && has_conv_algorithm(node);
+}
 
 bool is_float_gemm(const Node& node) {
   return node.is("Gemm") && has_wide_float_data(node) && has_one_type(node);

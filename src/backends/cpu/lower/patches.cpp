@@ -1,3 +1,4 @@
+#include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
@@ -71,7 +72,7 @@ Replacement multiply_and_overlap(Node& node, Builder& b) {
 }
 
 bool deforms_few_axes(const Node& node) {
-  return has_only_float32(node) && has_known_kernel(node) && kernel_of(node).size() <= 3;
+  return kHasOneDnn && has_only_float32(node) && has_known_kernel(node) && kernel_of(node).size() <= 3;
 }
 
 Replacement sample_and_multiply(Node& node, Builder& b) {

@@ -45,9 +45,6 @@ const std::vector<Case> kConvolutions{
     {"float[1, 3, 23, 19] x, float[37, 3, 5, 3] w",
      "y = Conv <strides = [2, 1], pads = [2, 1, 2, 3], dilations = [1, 2]> (x, w)"},
     {"float[1, 3, 3, 4, 5] x, float[67, 3, 2, 3, 2] w", "y = Conv <pads = [1, 0, 1, 0, 1, 0]> (x, w)"},
-    {"float[2, 6, 7, 9] x, float[9, 2, 3, 2] w, float[9] wb",
-     "c = Conv <group = 3> (x, w, wb)  y = Relu (c)"},
-    {"float[1, 5, 7, 9] x, float[3, 5, 3, 3] k", "y = Conv (x, k)"},
     {"float[1, 3, 67, 65] x, float[35, 3, 1, 1] wa, float[35, 1, 3, 3] wb, float[5, 35, 1, 1] wc",
      "a = Conv (x, wa)  r = Relu (a)  d = Conv <group = 35, pads = [1, 1, 1, 1]> (r, wb)  y = Conv (d, wc)"},
     {"float[1, 3, 67, 65] x, float[35, 3, 1, 1] wa, float[3, 35, 1, 1] wb",
@@ -272,10 +269,16 @@ struct KernelsTest : testing::Test {
   std::set<std::string> formats;
 };
 
+TEST_F(KernelsTest, GroupsAndComputedWeightsGoToOneDnn) {
+  check({"float[2, 6, 7, 9] x, float[9, 2, 3, 2] w, float[9] wb",
+         "c = Conv <group = 3> (x, w, wb)  y = Relu (c)"});
+  check({"float[1, 5, 7, 9] x, float[3, 5, 3, 3] k", "y = Conv (x, k)"});
+  EXPECT_EQ(formats, std::set<std::string>{"oneDNN"});
+}
+
 TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   for (const Case& given : kConvolutions) check(given);
-  EXPECT_EQ(formats, (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd 2", "f32 winograd 4",
-                                            "oneDNN"}));
+  EXPECT_EQ(formats, (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd 2", "f32 winograd 4"}));
   for (const Case& given : kOthers) check(given);
   for (const Case& given : kQuantized) check(given);
   // quantized_test.cpp has the model that imports its domain.

@@ -1,3 +1,4 @@
+#include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
@@ -143,7 +144,7 @@ bool has_known_activation(const Node& node) {
                                        "Clip", "Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu", ""});
   const int rank = node.input(1)->rank();
   return has_only_float32(node) && std::ranges::count(kKnown, node.attributes.string("activation", "")) > 0 &&
-         (node.type == "FusedGemm" || (rank >= 3 && rank <= 5));
+         (node.type == "FusedGemm" || (rank >= 3 && rank <= 5 && has_conv_algorithm(node)));
 }
 
 /// A FusedConv lists the parameters of its activation, and a FusedGemm names them.
