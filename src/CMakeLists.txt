@@ -79,10 +79,10 @@ find_path(MPI_INCLUDE_DIR mpi.h REQUIRED)
 target_include_directories(skewline_distributed SYSTEM PRIVATE ${MPI_INCLUDE_DIR})
 target_compile_definitions(skewline_distributed PRIVATE SKEWLINE_MPI_OF_THE_BUILD="${MPI_INCLUDE_DIR}/../lib/libmpi.so.12")
 
-# Kernels are built for the baseline, AVX2 and AVX-512, or for NEON. The other targets would gain nothing, or have
-# vectors of no fixed size, which a register tile cannot hold.
+# Kernels are built for the baseline, AVX2 and AVX-512, or for plain NEON and the target that has its dot product.
+# The others would gain nothing, or have vectors of no fixed size, which a register tile cannot hold.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  set(unused_targets "HWY_ALL_SVE|HWY_NEON_BF16")
+  set(unused_targets "HWY_ALL_SVE|HWY_NEON")
 else()
   set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2")
 endif()

@@ -3,12 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-// A tile is an array of vectors, which SVE's cannot be. NEON has the same dot product.
-#ifdef __aarch64__
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS HWY_ALL_SVE
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/blocked/block_tiles.cpp"
 #include <hwy/foreach_target.h>
@@ -149,6 +143,9 @@ HWY_NOINLINE void store_rows(const BlockTiles& job, int64_t column, int64_t firs
 template <class Dot, Storage kStorage, bool kIsUsual, int kRows>
 struct Tile {
   static constexpr int64_t kStepWords = kStorage == Storage::Nibbles ? kWidth : 2 * kWidth;
+
+  /// Declared for the same reason as that of the float tile, in microkernel-inl.h.
+  HWY_INLINE Tile() = default;
 
   template <class Visit>
   HWY_INLINE void for_each_sum(Visit visit) {

@@ -90,6 +90,10 @@ HWY_INLINE void multiply_add(const float* a, Vec left, Vec right, Vec& sum_left,
 template <int kRows, int kVectors>
 class Tile {
  public:
+  /// GCC builds an implicit constructor for the baseline, into which those of NEON's vectors cannot be
+  /// inlined.
+  HWY_INLINE Tile() = default;
+
   template <class Last>
   HWY_INLINE void start(const float* bias, Last io) {
     const Vec first = bias && kVectors == 2 ? Whole::load(bias) : splat(0);

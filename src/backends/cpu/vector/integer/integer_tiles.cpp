@@ -5,13 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-// Arm's dot product comes with a target that the float kernels do not need. A tile is an array of vectors,
-// which SVE's cannot be.
-#ifdef __aarch64__
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS HWY_ALL_SVE
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/vector/integer/integer_tiles.cpp"
 #include <hwy/foreach_target.h>
@@ -51,6 +44,9 @@ struct Portable {
 
 template <class Dot, int kRows, int kVectors>
 struct Tile {
+  /// Declared for the same reason as that of the float tile, in microkernel-inl.h.
+  HWY_INLINE Tile() = default;
+
   HWY_INLINE void add(int64_t offset, const int8_t* panel) {
     Quads weights[kVectors];
     HWY_UNROLL(4)
