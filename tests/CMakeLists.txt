@@ -3,10 +3,6 @@ find_package(GTest CONFIG REQUIRED)
 add_executable(skewline_fuzz EXCLUDE_FROM_ALL fuzz/fuzz.cpp)
 target_link_libraries(skewline_fuzz PRIVATE skewline::skewline)
 
-# `./dev arm` builds this by itself. Here it is for the linter, and for trying a new check.
-add_executable(skewline_check_vectors EXCLUDE_FROM_ALL arm/check_vectors.cpp)
-target_link_libraries(skewline_check_vectors PRIVATE skewline_backends)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(skewline_tests ${sources})
 compile_in_batches(skewline_tests)

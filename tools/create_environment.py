@@ -12,7 +12,11 @@ import yaml
 async def create(description: Path, prefix: Path) -> None:
     wanted = yaml.safe_load(description.read_text())
     specs = [rattler.MatchSpec(spec, strict=False) for spec in wanted["dependencies"]]
-    records = await rattler.solve(wanted["channels"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    # The conda tools take another platform from the same variable.
+    platforms = [other, "noarch"] if (other := os.environ.get("CONDA_SUBDIR")) else None
+    records = await rattler.solve(
+        wanted["channels"], specs, platforms=platforms, virtual_packages=rattler.VirtualPackage.detect()
+    )
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 

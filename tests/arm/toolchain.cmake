@@ -1,0 +1,13 @@
+# Builds for aarch64 with the compiler in ARM_FOLDER/tools, and finds libraries only in ARM_FOLDER/target.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER $ENV{ARM_FOLDER}/tools/bin/aarch64-conda-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER $ENV{ARM_FOLDER}/tools/bin/aarch64-conda-linux-gnu-g++)
+set(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+
+set(CMAKE_FIND_ROOT_PATH $ENV{ARM_FOLDER}/target)
+set(CMAKE_LIBRARY_ARCHITECTURE aarch64-linux-gnu)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
