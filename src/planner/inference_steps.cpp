@@ -1,6 +1,7 @@
 #include "planner/inference_steps.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "planner/transfers.h"
@@ -36,6 +37,7 @@ class InferenceSteps {
                     {IoBefore});
     const int stages = static_cast<int>(mapping_.stages.size());
     for (int stage = 0; stage < stages; ++stage) add_stage(stage);
+    limit_requests_under_way();
     if (routes_) {
       builder_.append({.kind = Kind::Send,
                        .name = "send",
@@ -159,6 +161,21 @@ class InferenceSteps {
       builder_.connect(added.front(), added.back(),
                        builder_.add(StepBuffer{text("activations of stage {}", stage)}));
     most_pieces_ = std::max(most_pieces_, pieces);
+  }
+
+  /// Where many stages take turns on a few lanes, a request for each stage would only fill the memory.
+  void limit_requests_under_way() {
+    std::vector<size_t> ends;
+    std::set<size_t> lanes;
+    for (size_t index = 0; index < builder_.steps().size(); ++index) {
+      if (!builder_[index].ends_stage) continue;
+      ends.push_back(index);
+      lanes.insert(builder_[index].lane);
+    }
+    const size_t depth = 2 * (lanes.size() + copying_lanes_.size());
+    if (ends.size() > depth)
+      builder_.connect(ends.front(), ends.back(),
+                       builder_.add(StepBuffer{"under way", MemorySpace::Host, depth}));
   }
 
   const Mapping& mapping_;

@@ -117,6 +117,22 @@ def test_the_parts_of_two_backends_overlap(parts):
     assert_same(list(skewline.InferenceSession(parts, runners=runners).map(FEEDS)), WANTED)
 
 
+def test_many_parts_on_two_lanes_hold_few_requests(tmp_path):
+    layers = "".join(f"  t{at} = Tanh(s{at})  s{at + 1} = Sin(t{at})" for at in range(8))
+    model = parse(f"g (float[n, 4] s0) => (float[n, 4] y) {{ {layers}  y = Tanh(s8) }}")
+    calls = []
+
+    def make(path):
+        run = stand_in(path)
+        return lambda feed: calls.append(Path(path).name) or run(feed)
+
+    feeds = [{"s0": feed["x"]} for feed in FEEDS] * 3
+    session = skewline.InferenceSession(split(model, tmp_path, "Tanh"), runners={"npu": make}, threads=1)
+    assert_same(list(session.map(feeds)), [oracle(model).run(None, feed) for feed in feeds])
+    under_way = np.cumsum([(name == min(calls)) - (name == max(calls)) for name in calls])
+    assert under_way.max() <= 4
+
+
 def test_an_exception_fails_its_request_alone_and_is_the_cause(parts):
     def overheat(feed, results):
         if len(feed["s"]) == 2:
