@@ -90,9 +90,10 @@ target_compile_definitions(skewline_backends PRIVATE "HWY_DISABLED_TARGETS=(${un
 target_compile_definitions(skewline_quantize PRIVATE $<TARGET_PROPERTY:skewline_backends,COMPILE_DEFINITIONS>)
 target_compile_options(skewline_quantize PRIVATE -ftree-vectorize)
 
-# GCC does not otherwise interleave independent chains of arithmetic on x86.
+# GCC does not otherwise interleave independent chains of arithmetic on x86. A product that a loop adds to
+# something is rounded first, as it is between two nodes.
 set_source_files_properties(backends/cpu/vector/map.cpp backends/cpu/vector/rows.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+  COMPILE_OPTIONS "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # The sanitizers' builds are unoptimized, which halves their time, but vector code is then too slow to test.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")

@@ -41,5 +41,5 @@ need_onednn='*OneDnn:*.GradientsAreTheAdjoints*:WeightStoreTest.*'
 need_hardware='*.AForkedChildMayUseIt*:*IfOneCannotStart:Repeats.RandomGraphs*'
 skewline_tests --gtest_brief=1 --gtest_filter="-$need_onednn:$need_hardware"
 
-# Grouped and deformed convolutions need oneDNN, and ranks need MPI.
-python -m pytest tests/backends/cpu -k 'not (test_conv and (weights8-6 or weights11-4) or deformed_convolution or test_ranks)'
+# Some grouped and all deformed convolutions need oneDNN, and ranks need MPI.
+python -m pytest tests/backends/cpu -k 'not (test_conv and (weights8-6 or weights11-4) or deformed_convolution or test_groups_share and 4-9-5 or test_ranks)'

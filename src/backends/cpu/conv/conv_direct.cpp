@@ -7,6 +7,9 @@
 namespace skewline::cpu {
 namespace {
 
+/// Wider gaps between taps would be copied for nothing.
+constexpr int64_t kWidestGap = 512;
+
 /// Copies `span` pixels of a row, from the one at `left`, with zeros where the row has none.
 void pad(const Window& window, const float* row, int64_t left, int64_t span, float* to) {
   const int64_t channels = window.input_channels;
@@ -47,7 +50,7 @@ void DirectConv::convolve(const Frame& frame, int64_t row, PackedMatrix::Block b
   const Window::Axis& width = window.width();
   const int64_t channels = window.input_channels;
   const int64_t window_rows = window.taps() / width.kernel;
-  const int64_t runs_per_row = width.dilation == 1 ? 1 : width.kernel;
+  const int64_t runs_per_row = width.dilation == 1 && groups == 1 ? 1 : width.kernel;
   const int64_t left = width.source(block.row, 0);
   const int64_t span = width.source(block.row + block.rows - 1, width.kernel - 1) + 1 - left;
 
@@ -69,24 +72,39 @@ void DirectConv::convolve(const Frame& frame, int64_t row, PackedMatrix::Block b
 
   const PackedMatrix weights(frame.weights()[0]);
   block.row += row * width.output;
-  weights.multiply_block(
-      frame, {is_inside ? pixels : padded, width.stride * channels, runs}, block, epilogue,
-      frame.write<float>(result) + block.row * epilogue.pitch(weights.columns()) + block.column);
+  const int64_t inputs = channels / groups;
+  const int64_t outputs = weights.columns() / groups;
+  // Groups of one panel each go in one call.
+  const int64_t step = groups > 1 && outputs == panel_width() ? inputs : 0;
+  for (const int64_t end = block.column + block.columns; block.column < end; block.column += block.columns) {
+    const int64_t group = block.column / outputs;
+    block.columns = (step > 0 ? end : std::min(end, (group + 1) * outputs)) - block.column;
+    weights.multiply_block(
+        frame, {(is_inside ? pixels : padded) + group * inputs, width.stride * channels, runs, step}, block,
+        epilogue, frame.write<float>(result) + block.row * epilogue.pitch(weights.columns()) + block.column);
+  }
+}
+
+bool suits_direct_conv(const Node& conv, const Sizes& filters) {
+  const int64_t groups = conv.attributes.integer("group", 1);
+  const auto has_wide_gaps = [&](const char* name) {
+    return std::ranges::any_of(conv.attributes.integers(name), [](int64_t gap) { return gap > kWidestGap; });
+  };
+  return groups == 1 || (groups > 1 && groups <= filters[0] && filters[0] % (groups * panel_width()) == 0 &&
+                         !has_wide_gaps("strides") && !has_wide_gaps("dilations"));
 }
 
 Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
-  if (form.groups() != 1) return {};
+  if (!suits_direct_conv(*form.conv, form.weights()->tensor.shape())) return {};
   PackedMatrix::add_filters(weights, form.weights()->tensor, kept_type(*form.conv));
   const auto plan = [form](const Shapes& shapes) -> Thunk {
-    // Short rows would each read all the weights for a few pixels. Gaps between taps would be copied for
-    // nothing.
+    // Short rows would each read all the weights for a few pixels.
     constexpr int64_t kLeastWidth = 4 * kTileRows;
-    constexpr int64_t kWidestGap = 512;
     const Window window(*form.conv, shapes);
     const Window::Axis& width = window.width();
-    if ((window.output_rows() > 1 && width.output < kLeastWidth) ||
-        std::max(width.stride, width.dilation) > kWidestGap)
-      return plan_unfolded_conv(form, shapes);
+    const bool is_better_unfolded = (window.output_rows() > 1 && width.output < kLeastWidth) ||
+                                    std::max(width.stride, width.dilation) > kWidestGap;
+    if (is_better_unfolded && form.groups() == 1) return plan_unfolded_conv(form, shapes);
     return DirectConv(form, shapes);
   };
   return form.writing_at_any_pitch(plan);

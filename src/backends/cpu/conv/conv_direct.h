@@ -13,7 +13,8 @@ struct DirectConv {
       : window(*form.conv, shapes),
         epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
         source(shapes.slot(form.data())),
-        result(shapes.slot(form.result)) {}
+        result(shapes.slot(form.result)),
+        groups(form.groups()) {}
 
   void operator()(const Frame& frame) const;
 
@@ -24,6 +25,8 @@ struct DirectConv {
   Epilogue epilogue;
   Slot source;
   Slot result;
+  /// With several, each has whole panels of the weights.
+  int64_t groups;
 };
 
 }  // namespace skewline::cpu

@@ -14,8 +14,9 @@ bool has_conv_algorithm(const Node& conv) {
   const bool is_quantized = source && std::ranges::all_of(source->operands(), &Value::is_constant);
   const Value* weights = is_quantized ? source->input(0) : conv.input(1);
   if (!weights->is_constant() || weights->tensor.size() == 0) return false;
-  const int64_t groups = conv.attributes.integer("group", 1);
-  return groups == 1 || (groups == weights->tensor.shape()[0] && weights->tensor.shape()[1] == 1);
+  const Sizes& filters = weights->tensor.shape();
+  const bool is_depthwise = conv.attributes.integer("group", 1) == filters[0] && filters[1] == 1;
+  return is_depthwise || suits_direct_conv(conv, filters) || suits_winograd_conv(conv, filters);
 }
 
 bool ConvForm::is_depthwise() const {

@@ -40,6 +40,9 @@ inline constexpr int64_t kLeastBlockElements = 140'000;
 /// after it, or two pointwise ones alone.
 Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights);
 
+bool suits_winograd_conv(const Node& conv, const Sizes& filters);
+bool suits_direct_conv(const Node& conv, const Sizes& filters);
+
 // The algorithms. Each of the first returns an empty kernel for a convolution that it does not suit.
 Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights);

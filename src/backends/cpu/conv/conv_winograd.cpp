@@ -20,62 +20,82 @@ constexpr int64_t kMostPairsForLargeTiles = 256 * 256;
 constexpr int64_t kLeastSideForLargeTiles = 12;
 /// A block of patches, before and after its products, stays in the second-level cache.
 constexpr int64_t kBlockFloats = 60'000;
+/// Groups are convolutions of their own, so a block takes only about this many of their channels.
+constexpr int64_t kSliceChannels = 64;
 /// Up to this many patches are one block, so that the weights are read only once.
 constexpr int64_t kFewPatches = 64;
 
-/// Some patches on their way through one convolution.
+/// Some patches, and some bundles of their channels.
+struct Extent {
+  int64_t first;
+  int64_t count;
+  int64_t first_bundle;
+  int64_t bundles;
+};
+
+/// An extent on its way through one convolution.
 class Block {
  public:
-  static int64_t floats_for(int64_t count, const WinogradFilters& weights) {
+  static int64_t floats_for(const Extent& extent, const WinogradFilters& weights) {
+    const int64_t count = extent.count * extent.bundles;
     return weights.points() *
-           (winograd_stride(count * weights.inputs) + winograd_stride(count * weights.outputs));
+           (winograd_stride(count * weights.bundle_inputs) + winograd_stride(count * weights.bundle_outputs));
   }
 
-  Block(const WinogradFilters& weights, const Window& window, const float* images, int64_t first,
-        int64_t count, float* room)
+  Block(const WinogradFilters& weights, const Window& window, const float* images, const Extent& extent,
+        float* room)
       : weights_(weights),
         window_(window),
-        images_(images),
-        first_(first),
-        count_(count),
-        before_stride_(winograd_stride(count * weights.inputs)),
-        after_stride_(winograd_stride(count * weights.outputs)),
+        images_(images + extent.first_bundle * weights.bundle_inputs),
+        extent_(extent),
+        inputs_(extent.bundles * weights.bundle_inputs),
+        outputs_(extent.bundles * weights.bundle_outputs),
+        first_output_(extent.first_bundle * weights.bundle_outputs),
+        before_stride_(winograd_stride(extent.count * inputs_)),
+        after_stride_(winograd_stride(extent.count * outputs_)),
         before_(room),
         after_(before_ + weights.points() * before_stride_) {}
 
   void transform(int64_t patch) const {
-    winograd_input(weights_.form(), pixels_of(patch).data(), weights_.inputs,
-                   before_ + patch * weights_.inputs, before_stride_);
+    winograd_input(weights_.form(), pixels_of(patch).data(), inputs_, before_ + patch * inputs_,
+                   before_stride_);
   }
 
   void multiply(int64_t point) const {
-    for (int64_t bundle = 0; bundle < weights_.bundles; ++bundle) {
+    // Bundles of one panel each go in one call.
+    const int64_t at_once = weights_.bundle_outputs == panel_width() ? extent_.bundles : 1;
+    for (int64_t bundle = 0; bundle < extent_.bundles; bundle += at_once) {
       gemm({.a = before_ + point * before_stride_ + bundle * weights_.bundle_inputs,
-            .a_stride = weights_.inputs,
-            .panels = weights_.floats + weights_.panels_offset(point, bundle),
+            .a_stride = inputs_,
+            .panels = weights_.floats + weights_.panels_offset(point, extent_.first_bundle + bundle),
             .c = after_ + point * after_stride_ + bundle * weights_.bundle_outputs,
-            .c_stride = weights_.outputs,
-            .rows = count_,
-            .columns = weights_.bundle_outputs,
+            .c_stride = outputs_,
+            .rows = extent_.count,
+            .columns = at_once * weights_.bundle_outputs,
             .depth = weights_.bundle_inputs,
-            .has_more_panels = point + 1 < weights_.points()});
+            .has_more_panels = point + 1 < weights_.points(),
+            .a_step = at_once > 1 ? weights_.bundle_inputs : 0});
     }
   }
 
   /// `filters` is the slot of the weights as the model has them.
-  void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, Slot filters, float* out) const {
-    const int64_t channels = weights_.outputs;
-    const int64_t pitch = epilogue.pitch(channels);
+  void finish(int64_t patch, const Frame& frame, const Epilogue& epilogue, Slot filters,
+              float* result) const {
+    const int64_t width = weights_.outputs;
+    const int64_t pitch = epilogue.pitch(width);
     const Offsets offsets = offsets_of(patch, pitch);
-    const Finish finish = epilogue.finish(frame, 0, 0);
-    if (!winograd_output(weights_.form(), after_ + patch * channels, after_stride_, channels,
-                         weights_.floats + weights_.gains_offset(), offsets.data(), finish, out))
+    const Finish finish = epilogue.finish(frame, first_output_, first_output_);
+    float* out = result + first_output_;
+    if (!winograd_output(weights_.form(), after_ + patch * outputs_, after_stride_, outputs_,
+                         weights_.floats + weights_.gains_offset() + first_output_, offsets.data(), finish,
+                         out))
       convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
     if (epilogue.ends_in_registers()) return;
     for (const int64_t* row = offsets.data(); row < &offsets[weights_.tile * weights_.tile];
          row += weights_.tile) {
       const auto count = std::count_if(row, row + weights_.tile, [](int64_t offset) { return offset >= 0; });
-      if (count > 0) epilogue.complete(frame, *row / pitch * channels, count, channels, channels, out + *row);
+      if (count > 0)
+        epilogue.complete(frame, *row / pitch * width + first_output_, count, outputs_, width, out + *row);
     }
   }
 
@@ -87,7 +107,7 @@ class Block {
   std::array<int64_t, 3> place_of(int64_t patch) const {
     const int64_t across = divide_up<int64_t>(window_.axes[2].output, weights_.tile);
     const int64_t down = divide_up<int64_t>(window_.axes[1].output, weights_.tile);
-    const int64_t index = first_ + patch;
+    const int64_t index = extent_.first + patch;
     return {index / across / down, index / across % down * weights_.tile, index % across * weights_.tile};
   }
 
@@ -132,10 +152,10 @@ class Block {
     const int64_t outputs = weights_.outputs / weights_.groups;
     const int64_t depth = 9 * inputs;
     const int64_t width = panel_width();
-    std::vector<float> sums(weights_.outputs * results);
+    std::vector<float> sums(outputs_ * results);
     const Buffer windows(depth * round_up<int64_t>(results, width) * sizeof(float));
     std::fill_n(windows.data(), windows.size(), std::byte{});
-    for (int64_t group = 0; group < weights_.groups; ++group) {
+    for (int64_t group = 0; group < outputs_ / outputs; ++group) {
       for (int result = 0; result < results; ++result) {
         float* column = windows.as<float>() + result / width * width * depth + result % width;
         for (int tap = 0; tap < 9; ++tap) {
@@ -144,12 +164,12 @@ class Block {
             column[(input * 9 + tap) * width] = pixel[group * inputs + input];
         }
       }
-      gemm({filters + group * outputs * depth, depth, windows.as<float>(), &sums[group * outputs * results],
-            results, outputs, results, depth});
+      gemm({filters + (first_output_ + group * outputs) * depth, depth, windows.as<float>(),
+            &sums[group * outputs * results], results, outputs, results, depth});
     }
     for (int result = 0; result < results; ++result) {
       const int64_t offset = offsets[result];
-      for (int64_t channel = 0; offset >= 0 && channel < weights_.outputs; ++channel) {
+      for (int64_t channel = 0; offset >= 0 && channel < outputs_; ++channel) {
         float sum = sums[channel * results + result];
         if (finish.bias) sum += finish.bias[channel];
         if (finish.residual) sum += finish.residual[offset + channel];
@@ -161,8 +181,10 @@ class Block {
   const WinogradFilters& weights_;
   const Window& window_;
   const float* images_;
-  int64_t first_;
-  int64_t count_;
+  Extent extent_;
+  int64_t inputs_;
+  int64_t outputs_;
+  int64_t first_output_;
   int64_t before_stride_;
   int64_t after_stride_;
   float* before_;
@@ -183,22 +205,28 @@ struct WinogradConv {
     ThreadPool& pool = frame.pool();
     const int64_t patches = window.batch * divide_up<int64_t>(window.axes[1].output, weights.tile) *
                             divide_up<int64_t>(window.axes[2].output, weights.tile);
-    if (patches <= kFewPatches) {
-      const Block block(weights, window, images, 0, patches,
-                        frame.device().shared_scratch<float>(Block::floats_for(patches, weights)));
+    if (patches <= kFewPatches && weights.bundles == 1) {
+      const Extent all{0, patches, 0, 1};
+      const Block block(weights, window, images, all,
+                        frame.device().shared_scratch<float>(Block::floats_for(all, weights)));
       pool.run(patches, [&](int64_t patch, int) { block.transform(patch); });
       pool.run(weights.points(), [&](int64_t point, int) { block.multiply(point); });
       pool.run(patches, [&](int64_t patch, int) { block.finish(patch, frame, epilogue, filters, out); });
       return;
     }
-    const int64_t fitting =
-        std::max(kBlockFloats / (weights.points() * (weights.inputs + weights.outputs)), 2 * kTileRows);
-    const int64_t blocks = std::min(patches, round_up<int64_t>(divide_up(patches, fitting), pool.size()));
-    pool.run(blocks, [&](int64_t task, int worker) {
-      const int64_t first = patches * task / blocks;
-      const int64_t count = patches * (task + 1) / blocks - first;
-      const Block block(weights, window, images, first, count,
-                        frame.device().scratch<float>(worker, Block::floats_for(count, weights)));
+    const int64_t bundles = std::min(divide_up(kSliceChannels, weights.bundle_outputs), weights.bundles);
+    const int64_t slices = divide_up(weights.bundles, bundles);
+    const int64_t channels = bundles * (weights.bundle_inputs + weights.bundle_outputs);
+    const int64_t fitting = std::max(kBlockFloats / (weights.points() * channels), 2 * kTileRows);
+    const int64_t unit = slices < pool.size() ? int64_t{pool.size()} : 1;
+    const int64_t blocks = std::min(patches, round_up(divide_up(patches, fitting), unit));
+    pool.run(blocks * slices, [&](int64_t task, int worker) {
+      const int64_t first = patches * (task / slices) / blocks;
+      const int64_t count = patches * (task / slices + 1) / blocks - first;
+      const int64_t first_bundle = task % slices * bundles;
+      const Extent extent{first, count, first_bundle, std::min(bundles, weights.bundles - first_bundle)};
+      const Block block(weights, window, images, extent,
+                        frame.device().scratch<float>(worker, Block::floats_for(extent, weights)));
       for (int64_t patch = 0; patch < count; ++patch) block.transform(patch);
       for (int point = 0; point < weights.points(); ++point) block.multiply(point);
       for (int64_t patch = 0; patch < count; ++patch) block.finish(patch, frame, epilogue, filters, out);
@@ -208,28 +236,30 @@ struct WinogradConv {
 
 }  // namespace
 
+bool suits_winograd_conv(const Node& conv, const Sizes& filters) {
+  const auto is_unit = [&](const char* name) { return conv.attributes.integers(name, {1, 1}) == Ints{1, 1}; };
+  const bool is_plain_3x3 =
+      filters.size() == 4 && filters[2] == 3 && filters[3] == 3 && is_unit("strides") && is_unit("dilations");
+  const int64_t groups = conv.attributes.integer("group", 1);
+  if (!is_plain_3x3 || groups < 1 || filters[0] % groups != 0 || filters[0] * filters[1] > kMostPairs)
+    return false;
+  if (groups == 1) return std::min(filters[0], filters[1]) >= kLeastChannels;
+  const WinogradFilters bundled({WinogradFilters::layout_of(filters, groups, 2)});
+  return filters[1] >= kLeastGroupInputs &&
+         std::min(bundled.bundle_inputs, bundled.bundle_outputs) >= kLeastBundleChannels;
+}
+
 Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
   const Tensor& plain = form.weights()->tensor;
   const Sizes& sizes = plain.shape();
-  const auto is_unit = [&](const char* name) {
-    return form.conv->attributes.integers(name, {1, 1}) == Ints{1, 1};
-  };
-  const bool is_plain_3x3 =
-      sizes.size() == 4 && sizes[2] == 3 && sizes[3] == 3 && is_unit("strides") && is_unit("dilations");
-  const int64_t groups = form.groups();
-  if (!is_plain_3x3 || groups < 1 || sizes[0] % groups != 0 || sizes[0] * sizes[1] > kMostPairs) return {};
-  const WinogradFilters bundled({WinogradFilters::layout_of(sizes, groups, 2)});
-  if (groups == 1 ? std::min(sizes[0], sizes[1]) < kLeastChannels
-                  : std::min(bundled.bundle_inputs, bundled.bundle_outputs) < kLeastBundleChannels ||
-                        sizes[1] < kLeastGroupInputs)
-    return {};
+  if (!suits_winograd_conv(*form.conv, sizes)) return {};
 
   const Value& map = *form.conv->output();
   const auto is_short = [&](int axis) {
     return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
   };
   const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
-  const WeightLayout layout = WinogradFilters::layout_of(sizes, groups, tile);
+  const WeightLayout layout = WinogradFilters::layout_of(sizes, form.groups(), tile);
   weights.add(plain, layout, [&](const Tensor& elements, std::byte* packed) {
     WinogradFilters({layout}).pack(elements.bytes().data(), reinterpret_cast<float*>(packed), weights.pool());
   });

@@ -30,13 +30,17 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
     add_input(value, registers, result, shapes);
     return assigned.emplace_back(value, registers++).second;
   };
-  for (const Node* node : nodes) {
+  while (!nodes.empty()) {
+    const std::optional<MergedOp> merged = merged_op_for(nodes);
+    const size_t taken = merged ? merged->count : 1;
+    const Node* node = nodes[taken - 1];
+    nodes = nodes.subspan(taken);
     if (has_trait(*node, Trait::View)) {
       assigned.emplace_back(node->output(), register_of(node->input(0)));
       result = shapes.sizes(node->output());
       continue;
     }
-    for (const ElementOp& op : element_ops_for(*node)) {
+    for (const ElementOp& op : merged ? std::vector{merged->op} : element_ops_for(*node)) {
       Instruction instruction{op.function, {}, 0, op.parameters};
       std::ranges::transform(op.operands, instruction.operands.begin(), register_of);
       instruction.target = registers++;
@@ -92,23 +96,28 @@ void Chain::add_input(const Value* value, size_t target, const Sizes& result, co
 
 int64_t Chain::Input::offset_of(int64_t row) const {
   int64_t offset = 0;
-  for (size_t axis = 1; axis < sizes.size(); ++axis) {
+  for (size_t axis = 1; axis + 1 < sizes.size(); ++axis) {
     offset += row % sizes[axis] * strides[axis];
     row /= sizes[axis];
   }
-  return offset;
+  return offset + row * strides.back();
 }
 
-Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
-                           Tile& tile) const {
-  if (!repeated.empty()) return {repeated.data(), 0};
+Chain::Tile Chain::Input::open(const Frame& frame, std::span<const Piece> pieces, std::byte* room) const {
+  if (!repeated.empty()) return {};
   const auto piece = std::ranges::find(pieces, slot, &Piece::slot);
-  const std::byte* data = piece == pieces.end() ? frame.read<std::byte>(slot) : piece->data;
-  const int64_t skipped = piece == pieces.end() ? 0 : piece->first;
+  return piece == pieces.end() ? Tile{frame.read<std::byte>(slot), 0, room, nullptr, 0}
+                               : Tile{piece->data, piece->first, room, nullptr, 0};
+}
+
+Stream Chain::Input::fetch(int64_t begin, int64_t count, Tile& tile) const {
+  if (!repeated.empty()) return {repeated.data(), 0};
   const bool repeats = strides[0] == 0;
   int64_t row = sizes.size() == 1 ? 0 : begin / sizes[0];
   int64_t column = begin - row * sizes[0];
-  const auto next = [&] { return data + (offset_of(row) + column * strides[0] - skipped) * width; };
+  const auto next = [&] {
+    return tile.source + (offset_of(row) + column * strides[0] - tile.skipped) * width;
+  };
   if (column + count <= sizes[0]) {
     if (!repeats) return {next()};
     fill_elements(tile.bytes, next(), width, kMaxVectorBytes / width);
@@ -132,23 +141,20 @@ Stream Chain::Input::fetch(const Frame& frame, std::span<const Piece> pieces, in
 
 void Chain::run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride,
                      int64_t pitch, float* out) const {
-  if (count == pitch) count *= std::exchange(rows, 1);
+  if (count == stride && count == pitch) count *= std::exchange(rows, 1);
   // Most often it is an activation alone, which needs no tiles.
-  const bool is_one_map = instructions_.size() == 1 && inputs_.empty();
-  for (; rows-- > 0; begin += stride, out += pitch) {
-    if (is_one_map)
-      instructions_[0].function({{Stream{out}, Stream{out}, Stream{out}},
-                                 out,
-                                 static_cast<size_t>(count),
-                                 instructions_[0].parameters});
-    else
-      run(frame, begin, count, out);
+  if (instructions_.size() != 1 || !inputs_.empty())
+    return run_box(frame, {begin, count, rows, stride, pitch}, out, {});
+  for (; rows-- > 0; out += pitch) {
+    instructions_[0].function({{Stream{out}, Stream{out}, Stream{out}},
+                               out,
+                               static_cast<size_t>(count),
+                               instructions_[0].parameters});
   }
 }
 
-void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
-                std::span<const Piece> pieces) const {
-  if (empty()) return;
+void Chain::run_box(const Frame& frame, const Box& box, void* out, std::span<const Piece> pieces) const {
+  if (empty() || box.count == 0) return;
   alignas(kCacheLine) std::byte tiles[kStackBytes];
   // Left unset, since this runs for every row of a product: each register is written before it is read.
   const void* data[kMaxRegisters];
@@ -157,18 +163,18 @@ void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
   Tile input_tiles[kMaxRegisters];
   std::byte* free_tiles = tiles;
   for (const Input& input : inputs_) {
-    input_tiles[input.target] = {free_tiles, nullptr, 0};
+    input_tiles[input.target] = input.open(frame, pieces, free_tiles);
     if (input.needs_tile()) free_tiles += tile_bytes_;
   }
-  for (int64_t done = 0; done < count;) {
-    const int64_t position = begin + done;
-    int64_t length = std::min(tile_, count - done);
+  for (int64_t row = 0, done = 0; row < box.rows;) {
+    const int64_t position = box.begin + row * box.stride + done;
+    int64_t length = std::min(tile_, box.count - done);
     if (period_ != INT64_MAX) length = std::min(length, period_ - position % period_);
-    std::byte* result = static_cast<std::byte*>(out) + done * result_width_;
+    std::byte* result = static_cast<std::byte*>(out) + (row * box.pitch + done) * result_width_;
     data[kSeedRegister] = result;
     std::byte* tile = free_tiles;
     for (const Input& input : inputs_) {
-      const Stream stream = input.fetch(frame, pieces, position, length, input_tiles[input.target]);
+      const Stream stream = input.fetch(position, length, input_tiles[input.target]);
       data[input.target] = stream.data;
       masks[input.target] = stream.mask;
     }
@@ -185,6 +191,9 @@ void Chain::run(const Frame& frame, int64_t begin, int64_t count, void* out,
       masks[instruction.target] = SIZE_MAX;
     }
     done += length;
+    if (done < box.count) continue;
+    done = 0;
+    ++row;
   }
 }
 

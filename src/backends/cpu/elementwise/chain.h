@@ -35,7 +35,9 @@ class Chain {
   /// Computes elements [begin, begin + count) of the result into `out`, which holds those of the seed
   /// beforehand.
   void run(const Frame& frame, int64_t begin, int64_t count, void* out,
-           std::span<const Piece> pieces = {}) const;
+           std::span<const Piece> pieces = {}) const {
+    run_box(frame, {begin, count}, out, pieces);
+  }
 
   /// The same for `rows` runs of `count` floats that are `stride` apart in the result, and `pitch` in `out`.
   void run_rows(const Frame& frame, int64_t begin, int64_t rows, int64_t count, int64_t stride, int64_t pitch,
@@ -47,9 +49,20 @@ class Chain {
   /// All tiles share this much of the stack, so a long chain has shorter ones.
   static constexpr size_t kStackBytes = kMaxRegisters * kMaxVectorBytes;
 
-  /// An input's room. If it holds a repeating row from the element at `first` on, it need not be filled
-  /// again.
+  /// The elements to compute, as `run_rows` describes them.
+  struct Box {
+    int64_t begin;
+    int64_t count;
+    int64_t rows = 1;
+    int64_t stride = 0;
+    int64_t pitch = 0;
+  };
+
+  /// Where an input is, less the elements that are `skipped`, and its room. If that holds a repeating row
+  /// from the element at `first` on, it need not be filled again.
   struct Tile {
+    const std::byte* source;
+    int64_t skipped;
     std::byte* bytes;
     const std::byte* first;
     int64_t count;
@@ -71,8 +84,8 @@ class Chain {
     int64_t offset_of(int64_t row) const;
     /// Whether it is one dense row again and again, as a channel's factor is with channels last.
     bool repeats_row() const { return sizes.size() > 1 && strides[0] == 1 && strides[1] == 0; }
-    Stream fetch(const Frame& frame, std::span<const Piece> pieces, int64_t begin, int64_t count,
-                 Tile& tile) const;
+    Tile open(const Frame& frame, std::span<const Piece> pieces, std::byte* room) const;
+    Stream fetch(int64_t begin, int64_t count, Tile& tile) const;
   };
 
   struct Instruction {
@@ -82,6 +95,7 @@ class Chain {
     std::array<float, 2> parameters;
   };
 
+  void run_box(const Frame& frame, const Box& box, void* out, std::span<const Piece> pieces) const;
   void add_input(const Value* value, size_t target, const Sizes& result, const Shapes& shapes);
 
   std::vector<Input> inputs_;

@@ -98,6 +98,22 @@ std::vector<ElementOp> element_ops_for(const Node& node) {
   return std::ranges::all_of(ops, &ElementOp::function) ? ops : Ops{};
 }
 
+std::optional<MergedOp> merged_op_for(std::span<const Node* const> nodes) {
+  const auto feeds_next = [&](size_t index) {
+    const auto& uses = nodes[index]->output()->uses();
+    return index + 1 < nodes.size() && uses.size() == 1 && uses.front().node == nodes[index + 1];
+  };
+  const Node& product = *nodes[0];
+  if (!product.is("Mul") || product.output()->dtype != DType::Float32 || !feeds_next(0) ||
+      !nodes[1]->is("Add"))
+    return std::nullopt;
+  const Value* term = nodes[1]->input(nodes[1]->input(0) == product.output() ? 1 : 0);
+  const auto bounds = feeds_next(1) ? clamp_bounds(*nodes[2]) : std::nullopt;
+  return MergedOp{loop(bounds ? "MulAddClamp" : "MulAdd", DType::Float32,
+                       {product.input(0), product.input(1), term}, bounds.value_or(std::array<float, 2>{})),
+                  bounds ? 3U : 2U};
+}
+
 std::vector<std::string_view> elementwise_types() {
   std::vector<std::string_view> types;
   for (const OpInfo& info : elementwise_ops()) {

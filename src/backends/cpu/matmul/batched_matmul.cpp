@@ -134,9 +134,7 @@ class BatchedMatMul {
   void weigh_values(const Frame& frame, int64_t batch, int64_t first, float* scores, const Gemm& job) const {
     const int64_t width = right_.columns;
     const int64_t keys = job.depth;
-    if (keys == width) chain_.run(frame, first, job.rows * width, scores);
-    for (int64_t row = 0; keys < width && row < job.rows; ++row)
-      chain_.run(frame, first + row * width, keys, scores + row * keys);
+    chain_.run_rows(frame, first, job.rows, keys, width, keys, scores);
     // The few results of a row are divided by its sum, rather than its many weights.
     std::array<float, kMostBlockRows> sums;
     exponentiate_rows(scores, job.rows, keys, sums.data());
@@ -145,11 +143,7 @@ class BatchedMatMul {
       std::fill_n(scores + row * keys, keys, 0.0F);
       sums[row] = 1;
     }
-    if (keys == width) multiply(frame, *values_, batch, job);
-    for (int64_t column = 0; keys < width && column < job.columns; column += panel_width()) {
-      gemm({scores, keys, job.panels + column * width, job.c + column, job.c_stride, job.rows,
-            std::min(panel_width(), job.columns - column), keys});
-    }
+    multiply(frame, *values_, batch, job);
     if (width > 0) divide_rows(job.c, job.rows, job.columns, job.c_stride, sums.data());
   }
 
@@ -204,7 +198,15 @@ class BatchedMatMul {
       const int64_t first = (batch * left_.rows + row) * width;
       if (values_) {
         weigh_values(frame, batch, first, scores_block,
-                     {scores_block, keys, values, result, result_.row_stride, rows, values_->columns, keys});
+                     {.a = scores_block,
+                      .a_stride = keys,
+                      .panels = values,
+                      .c = result,
+                      .c_stride = result_.row_stride,
+                      .rows = rows,
+                      .columns = values_->columns,
+                      .depth = keys,
+                      .panel_depth = width});
         continue;
       }
       for (int64_t r = 0; r < rows; ++r) {

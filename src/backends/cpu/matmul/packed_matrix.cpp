@@ -156,7 +156,7 @@ void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Bl
                                   const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
   const auto multiply_columns = [&](int64_t first, int64_t count, const float* panels, bool has_more) {
-    gemm({.a = rows.first,
+    gemm({.a = rows.first + first / panel_width() * rows.step,
           .a_stride = rows.stride,
           .panels = panels,
           .c = result + first,
@@ -166,7 +166,8 @@ void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Bl
           .depth = depth_,
           .finish = epilogue.finish(frame, offset + first, block.column + first),
           .has_more_panels = has_more,
-          .runs = rows.runs});
+          .runs = rows.runs,
+          .a_step = rows.step});
   };
   if (kept_ == DType::Float32) {
     multiply_columns(0, block.columns, reinterpret_cast<const float*>(panels_) + block.column * depth_,

@@ -34,6 +34,7 @@ class PackedMatrix {
     const float* first;
     int64_t stride;
     std::span<const int64_t> runs{};
+    int64_t step = 0;
   };
   /// result = epilogue(rows * weights) for `count` rows, on all threads.
   void multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,

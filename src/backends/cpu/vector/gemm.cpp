@@ -56,13 +56,14 @@ void multiply_block(const Gemm& job, int64_t run_length, const Block& block, con
   strip.run_count = divide_up(block.depth, run_length);
   strip.turns = length / kMicrokernel.unrolled;
   strip.single_steps = length % kMicrokernel.unrolled;
-  strip.panel_stride = width() * job.depth;
+  strip.a_step = job.a_step;
+  strip.panel_stride = width() * job.panel_depth;
   strip.c_stride = job.c_stride;
   strip.is_first_block = block.start == 0;
   strip.finish = finish;
 
   // The next block is fetched evenly over all strips, since a burst would stall on the memory.
-  const float* const next_panels = job.panels + next.column * job.depth + next.start * width();
+  const float* const next_panels = job.panels + next.column * job.panel_depth + next.start * width();
   const int64_t to_fetch = next.column < job.columns || job.has_more_panels ? next.depth * width() : 0;
   const int64_t fetches = kMicrokernel.fetches * strip.turns * strip.run_count;
   const int64_t weight_step = std::min(
@@ -75,13 +76,14 @@ void multiply_block(const Gemm& job, int64_t run_length, const Block& block, con
 
   for (int64_t row = 0, fetched = 0; row < job.rows; fetched += fetches * weight_step) {
     const int64_t rows = strip_rows(job.rows - row);
-    strip.a = job.a + row * job.a_stride + block.start % run_length;
-    const float* const upcoming = to_fetch == 0        ? strip.a + job.runs.back() + rows * job.a_stride
+    const float* const a = job.a + row * job.a_stride + block.start % run_length;
+    const float* const upcoming = to_fetch == 0        ? a + job.runs.back() + rows * job.a_stride
                                   : fetched < to_fetch ? next_panels + fetched
                                                        : next_panels;
     const auto run = [&](int64_t first_panel, int64_t count, int64_t columns) HWY_ATTR {
       const int64_t column = block.column + first_panel * width();
-      strip.panels = job.panels + column * job.depth + block.start * width();
+      strip.a = a + column / width() * job.a_step;
+      strip.panels = job.panels + column * job.panel_depth + block.start * width();
       strip.panel_count = count;
       strip.last_columns = (columns - 1) % lanes() + 1;
       strip.upcoming = upcoming + first_panel * strip.fetch_stride;
@@ -109,6 +111,7 @@ void multiply(const Gemm& arguments) {
   static constexpr std::array<int64_t, 1> kDense{0};
   Gemm job = arguments;
   if (job.runs.empty()) job.runs = kDense;
+  if (job.panel_depth == 0) job.panel_depth = job.depth;
   const int64_t run_length = std::max<int64_t>(job.depth / std::ssize(job.runs), 1);
   // A lone tile reuses nothing, so it reads each panel from end to end.
   const int64_t depth =

@@ -51,6 +51,10 @@ struct Gemm {
   /// Where given, a row of `a` is not dense, but lies in runs of one length that start at these offsets. That
   /// is how a convolution reads its windows in place.
   std::span<const int64_t> runs{};
+  /// Each panel reads `a` so many floats further on than the one before, as the groups of a convolution do.
+  int64_t a_step = 0;
+  /// Where given, the panels are this deep, and only the start of each is used.
+  int64_t panel_depth = 0;
 };
 void gemm(const Gemm& job);
 

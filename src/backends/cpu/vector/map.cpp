@@ -53,6 +53,16 @@ HWY_FLATTEN void parametric(const MapArguments& arguments) {
                            HWY_ATTR { return function(x, parameters[0], parameters[1]); });
 }
 
+template <bool kClamps>
+void product_plus(const MapArguments& arguments) {
+  const MapArguments a = arguments;
+  for_each_vector(a.count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec product = hn::Mul(io.load(a.in[0].at<float>(i)), io.load(a.in[1].at<float>(i)));
+    const Vec sum = hn::Add(product, io.load(a.in[2].at<float>(i)));
+    io.store(kClamps ? clamp(sum, a.parameters[0], a.parameters[1]) : sum, static_cast<float*>(a.out) + i);
+  });
+}
+
 void where(const MapArguments& arguments) {
   const MapArguments a = arguments;
   const hn::RebindToSigned<Floats> words;
@@ -237,6 +247,8 @@ MapFunction find_map(std::string_view name) {
       {"Max", binary<maximum>},
       {"Min", binary<minimum>},
       {"PRelu", binary<prelu>},
+      {"MulAdd", product_plus<false>},
+      {"MulAddClamp", product_plus<true>},
       {"Where", where},
       {"Less", comparison<is_less>},
       {"Greater", comparison<is_greater>},

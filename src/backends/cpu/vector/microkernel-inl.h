@@ -34,6 +34,8 @@ constexpr Microkernel kMicrokernel{.rows = 6, .unrolled = 8, .fetches = 2};
 struct Strip {
   const float* a;
   int64_t a_stride;
+  /// From one panel to the next.
+  int64_t a_step;
   /// The depth lies in runs at these offsets from each row's start.
   const int64_t* runs;
   int64_t run_count;
@@ -101,12 +103,12 @@ class Tile {
     SKEWLINE_EACH_ROW first_[row] = first, last_[row] = last;
   }
 
-  HWY_INLINE void multiply(const Strip& strip, const float* panel, const float* upcoming) {
+  HWY_INLINE void multiply(const Strip& strip, const float* a, const float* panel, const float* upcoming) {
     constexpr int kStepsPerFetch = kMicrokernel.unrolled / kMicrokernel.fetches;
     const int64_t fetch_step = strip.fetch_step;
     stride_ = strip.a_stride * sizeof(float);
     for (int64_t run = 0; run < strip.run_count; ++run) {
-      SKEWLINE_EACH_ROW if (row % 3 == 0) rows_[row] = strip.a + strip.runs[run] + row * strip.a_stride;
+      SKEWLINE_EACH_ROW if (row % 3 == 0) rows_[row] = a + strip.runs[run] + row * strip.a_stride;
       for (int64_t left = strip.turns; left > 0; --left) {
         HWY_UNROLL(8)
         for (int at = 0; at < kMicrokernel.unrolled; ++at) {
@@ -204,7 +206,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(const Strip& strip) {
     const float* const bias = strip.finish.bias ? strip.finish.bias + column : nullptr;
     const bool is_whole = strip.last_columns == lanes();
     is_whole ? tile.start(bias, Whole()) : tile.start(bias, Tail{strip.last_columns});
-    tile.multiply(strip, strip.panels + index * strip.panel_stride,
+    tile.multiply(strip, strip.a + index * strip.a_step, strip.panels + index * strip.panel_stride,
                   strip.upcoming + index * strip.fetch_stride);
     is_whole ? tile.finish(strip, residual, c, Whole())
              : tile.finish(strip, residual, c, Tail{strip.last_columns});

@@ -94,11 +94,20 @@ def test_a_dead_channel_gives_zeros(draw):
 
 
 @pytest.mark.parametrize(
-    ("groups", "inputs", "outputs"), [(8, 4, 4), (6, 8, 8), (3, 16, 16), (2, 24, 24), (4, 9, 5), (2, 8, 40)]
+    ("groups", "inputs", "outputs"), [(8, 4, 4), (6, 8, 8), (9, 16, 16), (2, 24, 24), (4, 9, 5), (2, 8, 40)]
 )
 def test_groups_share_winograds_panels_but_not_their_values(groups, inputs, outputs, draw):
     maps = [draw(batch, groups * inputs, side, side + 3) for batch, side in [(1, 7), (2, 41), (1, 14)]]
     maps[2][0, 1, 5, 5] = np.inf
     maps[2][0, -1, 9, 2] = np.nan
     weights = {"w": draw(groups * outputs, inputs, 3, 3), "b": draw(groups * outputs)}
-    check(f"y = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)", maps, **weights)
+    check(f"c = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)  y = Mul(c, gain)", maps, gain=draw(groups * outputs, 1, 1), **weights)
+
+
+@pytest.mark.parametrize("outputs", [8, 16, 32, 64])
+@pytest.mark.parametrize("window", ["strides=[2,2], pads=[1,1,1,1]", "dilations=[1,2]"])
+def test_wide_groups_are_read_in_place(outputs, window, draw):
+    maps = [draw(2, 3 * 5, 3, 9), draw(1, 3 * 5, 40, 61)]
+    maps[1][0, 7, 20, 20] = np.nan
+    body = f"c = Conv<group=3, {window}>(x, w, b)  y = Tanh(c)"
+    check(body, maps, w=draw(3 * outputs, 5, 3, 3) / 6, b=draw(3 * outputs))
