@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 SCRIPT = """
-import threading
+import os, threading
 import numpy as np, pytest, skewline
 from helpers import Draw, assert_same, model_of, oracle
 
@@ -25,7 +25,8 @@ def work():
     with skewline.InferenceSession(encoded, threads=1) as session:
         got.extend([session.run(None, feed), session.submit(feed).result()])
 
-threading.stack_size(48 << 10)
+# Arm allows no stack under 128 KiB.
+threading.stack_size(max(48 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
 worker = threading.Thread(target=work)
 worker.start()
 worker.join()
