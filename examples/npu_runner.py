@@ -38,7 +38,8 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="the whole model")
     parser.add_argument("parts", type=Path, help="the .conn.json file of its split")
     parser.add_argument("request", type=Path, help="a .npz file of its inputs")
-    parser.add_argument("--requests", type=int, default=16, help="in each of three timed rounds")
+    parser.add_argument("--requests", type=int, default=16, help="in each timed round")
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     feed = dict(np.load(options.request))
 
@@ -55,10 +56,12 @@ def main() -> None:
                 milliseconds_each(session.run(None, each) for each in feeds),
                 milliseconds_each(session.map(feeds)),
             )
-            for _ in range(3)
+            for _ in range(options.rounds)
         ]
     in_turn, streamed = map(statistics.median, zip(*rounds, strict=True))
     print(f"One part after another, a request takes {in_turn:.1f} ms; streamed, {streamed:.1f} ms.")
+    gains = sorted(slow / fast for slow, fast in rounds)
+    print(f"The stream is {statistics.median(gains):.2f} times as fast ({gains[0]:.2f} to {gains[-1]:.2f}).")
 
 
 if __name__ == "__main__":

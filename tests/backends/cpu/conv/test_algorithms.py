@@ -101,7 +101,12 @@ def test_groups_share_winograds_panels_but_not_their_values(groups, inputs, outp
     maps[2][0, 1, 5, 5] = np.inf
     maps[2][0, -1, 9, 2] = np.nan
     weights = {"w": draw(groups * outputs, inputs, 3, 3), "b": draw(groups * outputs)}
-    check(f"c = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)  y = Mul(c, gain)", maps, gain=draw(groups * outputs, 1, 1), **weights)
+    check(
+        f"c = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)  y = Mul(c, gain)",
+        maps,
+        gain=draw(groups * outputs, 1, 1),
+        **weights,
+    )
 
 
 @pytest.mark.parametrize("outputs", [8, 16, 32, 64])
