@@ -37,6 +37,8 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
     nodes = nodes.subspan(taken);
     if (has_trait(*node, Trait::View)) {
       assigned.emplace_back(node->output(), register_of(node->input(0)));
+      // An input that is read again is broadcast to the new shape, and so needs another register.
+      assigned.erase(assigned.begin(), assigned.end() - 1);
       result = shapes.sizes(node->output());
       continue;
     }
@@ -64,12 +66,11 @@ Chain::Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes
 }
 
 bool Chain::suits(const Value* input, const Shapes& shapes) {
-  constexpr int64_t kLeastRun = 16;
   const Sizes sizes = shapes.sizes(input);
   const Sizes strides = shapes.strides(input);
   int64_t run = 1;
   for (size_t axis = sizes.size(); axis-- > 0; run *= sizes[axis]) {
-    if (strides[axis] != run) return run >= kLeastRun || (run == 1 && strides[axis] == 0);
+    if (strides[axis] != run) return run >= kLongRow || (run == 1 && strides[axis] == 0);
   }
   return true;
 }

@@ -16,8 +16,8 @@ class Chain {
  public:
   static constexpr size_t kMaxNodes = 20;
 
-  /// The last node gives the result. Where `seed` is given, the caller supplies that value's elements. Views
-  /// may stand between the nodes.
+  /// The last node gives the result. Where `seed` is given, the caller supplies that value's elements. Only a
+  /// view may change the shape, and no result before it is read after it.
   Chain(std::span<const Node* const> nodes, const Value* seed, const Shapes& shapes);
 
   /// Whether an input can be read at its strides about as fast as a dense one.

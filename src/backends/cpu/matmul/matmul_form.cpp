@@ -10,7 +10,7 @@ MatMulForm::MatMulForm(Node& node) : result(members_of(node).back()->output()), 
       (first ? second : first) = member;
     else if (member->is("Softmax"))
       softmax = member;
-    else if (softmax && !member->is("Transpose"))
+    else if (softmax && (member->is("IsNaN") || member->is("Where")))
       has_guard = true;
     else if (!member->is("Transpose"))
       epilogue.push_back(member);

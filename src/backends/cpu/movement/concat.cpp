@@ -35,8 +35,15 @@ class Concat {
   // again. So all pieces go through one part of the result before the next.
   void operator()(const Frame& frame) const {
     int64_t count = 0;
-    for (const Piece& piece : pieces_) count += is_in_place(frame, piece) ? 0 : piece.count;
-    const int64_t parts = divide_up(count, kParallelElements);
+    int64_t batches = 0;
+    for (const Piece& piece : pieces_) {
+      if (is_in_place(frame, piece)) continue;
+      count += piece.count;
+      batches += piece.copy.batches();
+    }
+    // Each part visits every piece, so most visits must find work.
+    const int64_t parts =
+        std::min(divide_up(count, kParallelElements), divide_up(batches, std::ssize(pieces_)));
     frame.pool().run_ranges(parts, 1, [&](int64_t begin, int64_t end, int) {
       for (int64_t part = begin; part < end; ++part) {
         for (const Piece& piece : pieces_) {

@@ -15,6 +15,8 @@ class StridedCopy {
   StridedCopy(const Sizes& sizes, const StridedLayout& from, const StridedLayout& to, size_t width);
 
   void run(const std::byte* from, std::byte* to, ThreadPool& pool) const;
+  /// It cannot be cut into more parts than these.
+  int64_t batches() const { return batches_; }
   /// Copies one of some nearly equal parts, on the calling thread.
   void run_part(const std::byte* from, std::byte* to, int64_t part, int64_t parts) const;
 

@@ -65,30 +65,44 @@ const RoutinePlan& CallList::plan(const KernelSequence::Instruction& instruction
   return *shared;
 }
 
-// An output is copied at once, so that what it is a view of need not live to the end.
+// A view that leaves, or that is a small part of a result, is copied at once. Its home can then go.
 void CallList::note_result(const KernelSequence::Instruction& instruction, ValueId id) {
   makers_[id] = &instruction;
-  if (!is_output_[id]) return;
-  if (forms_.bytes(id) == 0) calls_.addresses[id] = {id};
+  if (forms_.count(id) == 0) calls_.addresses[id] = {id};
   const ValueId home = calls_.addresses[id].home;
-  const bool is_own = forms_.is_dense(id) && fills_its_home(id) && !is_piece_[home];
-  is_movable_[is_own ? home : dense_copy_of(id)] = false;
+  const bool is_whole = fills_its_home(id) && !is_piece_[home];
+  if (home != id &&
+      (is_output_[id] ? !is_whole : makers_[home] && forms_.count(id) <= forms_.count(home) / 4)) {
+    const ValueId view = add_value(forms_.of[id], makers_[id]);
+    calls_.addresses[view] = std::exchange(calls_.addresses[id], {id});
+    add_copy(view, id);
+  }
+  if (is_output_[id]) is_movable_[calls_.addresses[id].home] = false;
 }
 
 ValueId CallList::dense_copy_of(ValueId id) {
-  if (copies_[id] >= 0) return copies_[id];
-  const auto copy = static_cast<ValueId>(makers_.size());
-  key_.assign(1, forms_.of[id]);
-  const RoutinePlan*& shared = planned_[key_];
-  if (!shared) shared = &calls_.plans.emplace_back(plan_dense_copy(id, forms_, device_));
-  forms_.of.push_back(shared->forms[0]);
-  calls_.addresses.push_back({copy});
-  makers_.push_back(makers_[id]);
-  is_movable_.push_back(true);
+  if (copies_[id] < 0) add_copy(id, copies_[id] = add_value(Forms::kNone, makers_[id]));
+  return copies_[id];
+}
+
+ValueId CallList::add_value(int form, const KernelSequence::Instruction* maker) {
+  const auto id = static_cast<ValueId>(makers_.size());
+  forms_.of.push_back(form);
+  calls_.addresses.push_back({id});
+  makers_.push_back(maker);
+  is_movable_.push_back(false);
   is_piece_.push_back(false);
-  const std::span<const ValueId> values = calls_.value_lists.emplace_back(std::vector{id, copy});
-  calls_.in_order.push_back({makers_[id], shared, values, values.first(1), values.last(1), true});
-  return copies_[id] = copy;
+  return id;
+}
+
+void CallList::add_copy(ValueId from, ValueId to) {
+  key_.assign(1, forms_.of[from]);
+  const RoutinePlan*& shared = planned_[key_];
+  if (!shared) shared = &calls_.plans.emplace_back(plan_dense_copy(from, forms_, device_));
+  forms_.of[to] = shared->forms[0];
+  is_movable_[to] = true;
+  const std::span<const ValueId> values = calls_.value_lists.emplace_back(std::vector{from, to});
+  calls_.in_order.push_back({makers_[from], shared, values, values.first(1), values.last(1), true});
 }
 
 bool CallList::fills_its_home(ValueId id) const {

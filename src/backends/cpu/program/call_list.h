@@ -15,7 +15,7 @@ class CallList {
     /// For calls whose values are not just their instruction's.
     std::deque<std::vector<ValueId>> value_lists;
     std::vector<Call> in_order;
-    /// By value. Dense copies come after the values of the sequence.
+    /// By value. Those that copying has added come after the values of the sequence.
     std::vector<Address> addresses;
   };
 
@@ -26,7 +26,7 @@ class CallList {
   void add_alias(const KernelSequence::Instruction& instruction, ValueId result, ValueId source);
 
   /// The value whose whole memory holds this output.
-  ValueId home_of_output(ValueId id) const { return calls_.addresses[copy_or_itself(id)].home; }
+  ValueId home_of_output(ValueId id) const { return calls_.addresses[id].home; }
   /// Null for a value that no instruction makes.
   const KernelSequence::Instruction* maker_of(ValueId id) const { return makers_[id]; }
 
@@ -35,8 +35,9 @@ class CallList {
  private:
   const RoutinePlan& plan(const KernelSequence::Instruction& instruction, std::span<const ValueId> values);
   void note_result(const KernelSequence::Instruction& instruction, ValueId id);
-  ValueId copy_or_itself(ValueId id) const { return copies_[id] < 0 ? id : copies_[id]; }
   ValueId dense_copy_of(ValueId id);
+  ValueId add_value(int form, const KernelSequence::Instruction* maker);
+  void add_copy(ValueId from, ValueId to);
   bool fills_its_home(ValueId id) const;
   void order_calls();
 

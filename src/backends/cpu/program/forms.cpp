@@ -16,7 +16,7 @@ int Forms::add(Facts facts, Sizes strides) {
   int64_t extent = strides.empty() ? element_count(sizes) : 1;
   for (size_t axis = 0; axis < strides.size(); ++axis) extent += (sizes[axis] - 1) * std::abs(strides[axis]);
   const size_t bytes = byte_count(facts.dtype, extent);
-  forms_.push_back({std::move(facts), std::move(strides), bytes});
+  forms_.push_back({std::move(facts), std::move(strides), element_count(sizes), bytes});
   return static_cast<int>(forms_.size()) - 1;
 }
 

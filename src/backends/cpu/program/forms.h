@@ -29,7 +29,8 @@ class Forms {
   bool exists(ValueId id) const { return of[id] != kNone || sequence_.constants[id]; }
   bool is_static(ValueId id) const { return static_cast<bool>(facts(id).tensor); }
   bool is_dense(ValueId id) const { return of[id] == kNone || forms_[of[id]].strides.empty(); }
-  /// From its first element to its last, for a value that a kernel writes.
+  /// These two are for a value that is no constant. The bytes reach from its first element to its last.
+  int64_t count(ValueId id) const { return forms_[of[id]].count; }
   size_t bytes(ValueId id) const { return forms_[of[id]].bytes; }
 
   /// Without the results. `values` are by slot.
@@ -43,6 +44,7 @@ class Forms {
   struct Form {
     Facts facts;
     Sizes strides;
+    int64_t count;
     size_t bytes;
   };
 

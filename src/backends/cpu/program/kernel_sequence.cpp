@@ -100,19 +100,29 @@ void KernelSequence::find_deciding_inputs() {
 }
 
 void KernelSequence::find_pitches() {
-  std::vector<int64_t> pitches(constants.size());
+  // By value, the last Concat that joins it along the last axis.
+  std::vector<const Instruction*> joiners(constants.size());
   std::vector<bool> leaves(constants.size());
   for (const ValueId id : outputs) leaves[id] = true;
+  const auto width_of = [](const Instruction& instruction) {
+    const Value& result = *instruction.node->output();
+    return result.rank() >= 2 && result.dim(-1).is_constant() ? result.dim(-1).value() : 0;
+  };
   for (size_t index = instructions.size(); index-- > 0;) {
     Instruction& instruction = instructions[index];
     if (instruction.writes.size() != 1) continue;
-    if (!leaves[instruction.writes[0]]) instruction.pitch = pitches[instruction.writes[0]];
-    const Value& joined = *instruction.node->output();
-    if (!instruction.node->is("Concat") || joined.rank() < 2 || !joined.dim(-1).is_constant()) continue;
+    const int64_t width = width_of(instruction);
+    const Instruction* joiner = leaves[instruction.writes[0]] ? nullptr : joiners[instruction.writes[0]];
+    // Short rows with gaps are slow to write, the more so with a residual, which then leaves the registers.
+    const bool has_residual = instruction.node->is(kFused) && instruction.node->inputs().size() > 1;
+    if (joiner && joiner->guards == instruction.guards && width >= (has_residual ? 128 : 16) &&
+        is_worth_placing(width, width_of(*joiner)))
+      instruction.pitch = std::max(joiner->pitch, width_of(*joiner));
+    if (!instruction.node->is("Concat") || width == 0) continue;
     const int64_t axis = instruction.node->attributes.integer("axis", 0);
-    if (axis != -1 && axis != joined.rank() - 1) continue;
+    if (axis != -1 && axis != instruction.node->output()->rank() - 1) continue;
     for (const ValueId id : instruction.reads) {
-      if (pitches[id] == 0) pitches[id] = std::max(instruction.pitch, joined.dim(-1).value());
+      if (!joiners[id]) joiners[id] = &instruction;
     }
   }
 }

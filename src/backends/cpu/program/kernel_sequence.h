@@ -7,6 +7,9 @@
 
 namespace skewline::cpu {
 
+/// A smaller piece of a Concat costs little to copy. In the result, it would bring much memory to life early.
+inline bool is_worth_placing(int64_t piece, int64_t whole) { return piece >= divide_up<int64_t>(whole, 5); }
+
 /// A region as a list of loaded kernels over numbered values: all that depends on neither the input shapes
 /// nor the device.
 struct KernelSequence {

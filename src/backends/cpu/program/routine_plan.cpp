@@ -108,7 +108,7 @@ class RoutinePlanner {
     const Sizes strides = shapes_.strides(node_.output());
     for (Slot slot = 0; slot < std::ssize(offsets); ++slot) {
       const Value* piece = node_.input(slot);
-      if (shapes_.count(piece) > 0 &&
+      if (is_worth_placing(shapes_.count(piece), shapes_.count(node_.output())) &&
           shapes_.strides(piece) == canonical_strides(shapes_.sizes(piece), strides))
         fitting.emplace_back(slot, bytes_of(offsets[slot]));
     }

@@ -87,3 +87,11 @@ def test_a_mask_may_see_batch_and_heads_apart(draw):
             terms = np.where(seen, draw(2, 1, n, n), LEAST)
             feed = {"q": draw(6, n, 20), "k": draw(6, 20, n), "v": draw(6, n, 37), "terms": terms}
             assert_same(session.run(None, feed), oracle(model).run(None, feed))
+
+
+def test_one_operand_is_broadcast_anew_after_each_reshape(draw):
+    feed = {"q": draw(12, 5, 8), "k": draw(12, 8, 7), "m": draw(2, 1, 5, 7)}
+    body = """s = MatMul(q, k)  a = Reshape(s, pairs)  b = Add(a, m)  c = Reshape(b, quads)  e = Mul(c, m)
+              g = Reshape(e, flat)  y = Softmax(g)"""
+    model = model_of(body, feed, pairs=[2, 6, 5, 7], quads=[2, 2, 3, 5, 7], flat=[12, 5, 7])
+    assert_same(skewline.InferenceSession(model).run(None, feed), oracle(model).run(None, feed))

@@ -20,16 +20,17 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
 
 TEST(Specialization, ThePiecesOfNestedConcatsLiveInTheLast) {
   const Module module = parse(R"(
-    g (float[64, 2] x) => (float[] y) <float[2, 2] w = {1, -2, 3, 4}, float[4, 2] u = {1, 0, 0, 2, -1, 0, 0, 3}> {
-      a = MatMul (x, w)  b = MatMul (a, w)  j = Concat <axis = 1> (a, b)
-      c = MatMul (j, u)  k = Concat <axis = 1> (j, c)  y = ReduceSum (k)
+    g (float[64, 1] x) => (float[] y) <float[1, 16] u = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16},
+                                       float[1, 16] v = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -100},
+                                       float[1, 16] w = {7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}> {
+      a = MatMul (x, u)  b = MatMul (x, v)  j = Concat <axis = 1> (a, b)
+      c = MatMul (x, w)  k = Concat <axis = 1> (j, c)  y = ReduceSum (k)
     })");
   Device device({"test"});
   const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
-  const std::vector<Tensor> inputs{Tensor::of<float>({64, 2}, std::vector<float>(128, 1))};
-  // Each row is 4, 2, 10, 0, -6, 4.
-  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 64 * 14);
-  EXPECT_EQ(device.arena().size(), sizeof(float) * 64 * 6 + kRedZone);
+  const std::vector<Tensor> inputs{Tensor::of<float>({64, 1}, std::vector<float>(64, 1))};
+  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 64 * 43);
+  EXPECT_EQ(device.arena().size(), sizeof(float) * 64 * 48 + kRedZone);
 }
 
 TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {

@@ -8,7 +8,7 @@ import pytest
 import skewline
 from helpers import Draw, assert_same, command, model_of, oracle
 
-SIZES = [1, 2, 3, 4, 6, 16, 32, 48]
+SIZES = [1, 2, 3, 4, 6, 16, 48, 128]
 
 
 class RandomGraph:
@@ -163,24 +163,62 @@ CONVOLUTIONS = {
     "pointwise": "c = Conv(m, point, b)",
     "winograd": "c = Conv<pads=[1,1,1,1]>(h, square, b)",
     "direct or unfolded": "c = Conv<pads=[1,0,1,1]>(h, flat, b)",
-    "block": "d = Conv<group=16, pads=[1,1,1,1]>(h, each)  c = Conv(d, point, b)",
-    "depthwise": "c = Conv<group=16, pads=[1,1,1,1]>(h, each)",
+    "block": "d = Conv<group=WIDTH, pads=[1,1,1,1]>(h, each)  c = Conv(d, point, b)",
+    "depthwise": "c = Conv<group=WIDTH, pads=[1,1,1,1]>(h, each)",
 }
 
 
-@pytest.mark.parametrize("ending", ["e = Relu(c)", "s = Add(c, h)  e = Tanh(s)"])
+@pytest.mark.parametrize(("n", "ending"), [(16, "e = Relu(c)"), (128, "s = Add(c, h)  e = Tanh(s)")])
 @pytest.mark.parametrize("convolution", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
-def test_convolutions_write_and_read_the_pieces_of_a_concat(convolution, ending, draw, vector_target):
+def test_convolutions_write_and_read_the_pieces_of_a_concat(convolution, n, ending, draw, vector_target):
     body = f"""m = Conv(x, point)  h = Conv(m, point, b)  {convolution}  {ending}  j = Concat<axis=1>(h, e)
                f = Conv<strides=[2,1]>(j, narrow)  g = Conv(j, narrow)  k = Concat<axis=1>(h, e, g, m)  y = Conv(k, last)"""
-    weights = {"point": draw(16, 16, 1, 1) / 4, "square": draw(16, 16, 3, 3) / 12, "b": draw(16)}
-    weights |= {"flat": draw(16, 16, 3, 2) / 9, "each": draw(16, 1, 3, 3), "narrow": draw(5, 32, 1, 1)}
-    for shape in [(2, 16, 5, 7), (1, 16, 90, 101)]:
+    weights = {"point": draw(n, n, 1, 1) / n**0.5, "square": draw(n, n, 3, 3) / n, "b": draw(n)}
+    weights |= {"flat": draw(n, n, 3, 2) / n, "each": draw(n, 1, 3, 3), "narrow": draw(5, 2 * n, 1, 1)}
+    for shape in [(2, n, 5, 7), (1, n, 1500 // n, 101)]:
         feed = {"x": draw(*shape)}
-        check(model_of(body, feed, "y f", last=draw(3, 53, 1, 1), **weights), feed)
+        last = draw(3, 3 * n + 5, 1, 1)
+        check(model_of(body.replace("WIDTH", str(n)), feed, "y f", last=last, **weights), feed)
 
 
 def test_views_of_an_input_that_is_not_aligned(draw):
     x = np.frombuffer(b"\0" + draw(4, 40).tobytes(), np.float32, offset=1).reshape(4, 40)
     body = "a, b = Split<axis=1, num_outputs=2>(x)  y = Mul(a, b)  z = Transpose(b)"
     check(model_of(body, {"x": x}, "y z"), {"x": x})
+
+
+LAYERS = range(32)
+
+
+def listed(prefix):
+    return ", ".join(f"{prefix}{at}" for at in LAYERS)
+
+
+def each(line):
+    return "  ".join(line.format(at, at + 1) for at in LAYERS)
+
+
+# Each of these has a megabyte in every layer, or would with a careless layout.
+DEEP_MODELS = {
+    "a token of every layer": each(
+        "p{0} = MatMul(h{0}, w{0})  h{1} = Tanh(p{0})  c{0} = Gather<axis=1>(h{1}, first)"
+    )
+    + f"  y = Concat<axis=1>({listed('c')})",
+    "a prefix for every layer": "t = ReduceMean(h0, rows)  "
+    + each("e{0} = MatMul(t, w{0})")
+    + "  "
+    + each("j{0} = Concat<axis=1>(e{0}, h{0})  h{1} = MatMul(j{0}, w{0})")
+    + "  y = Tanh(h32)",
+    "a Concat that does not run": each("h{1} = MatMul(h{0}, w{0})  p{0} = MatMul(h{1}, narrow)")
+    + f"""  y = If(never) <then_branch = a () => (u) {{ u = Concat<axis=2>({listed("p")}) }},
+                         else_branch = b () => (v) {{ v = Concat<axis=1>({listed("p")}) }}>""",
+}
+
+
+@pytest.mark.parametrize("body", DEEP_MODELS.values(), ids=DEEP_MODELS)
+def test_views_and_pieces_keep_little_memory_alive(body, draw):
+    feed = {"h0": draw(1, 4096, 64), "never": np.array(False)}
+    weights = {f"w{at}": draw(64, 64) / 8 for at in LAYERS}
+    model = model_of(body, feed, first=0, rows=[1], narrow=draw(64, 16), **weights)
+    session = skewline.InferenceSession(model, backend="native", threads=1, max_memory="28MiB")
+    assert_same(session.run(None, feed), oracle(model).run(None, feed), 1e-4)
