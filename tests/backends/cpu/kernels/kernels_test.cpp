@@ -278,7 +278,8 @@ TEST_F(KernelsTest, GroupsAndComputedWeightsGoToOneDnn) {
 
 TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
   for (const Case& given : kConvolutions) check(given);
-  EXPECT_EQ(formats, (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd 2", "f32 winograd 4"}));
+  EXPECT_EQ(formats,
+            (std::set<std::string>{"f32 depthwise", "f32 panels", "f32 winograd 2", "f32 winograd 4"}));
   for (const Case& given : kOthers) check(given);
   for (const Case& given : kQuantized) check(given);
   // quantized_test.cpp has the model that imports its domain.
