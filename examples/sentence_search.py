@@ -67,7 +67,7 @@ def fetch_model(scratch: Path) -> tuple[Path, Tokenize]:
         ]
     # Version 1 of tokenizers has another interface.
     if hasattr(tokenizer, "compile"):
-        tokenizer.padding = None
+        tokenizer.padding = None  # type: ignore[misc]
         tokenizer = tokenizer.compile()
     else:
         tokenizer.no_padding()
