@@ -34,15 +34,16 @@ void check_input(const Datum& input, const std::string& name) {
 
 /// A decoder's calibration starts from nothing, so its empty caches may be left out. Their batch is that of
 /// the first input, and the width of a head may be known only from the output that continues the cache.
-void add_empty_caches(Feed& feed, const Graph& graph) {
+void add_empty_caches(Feed& feed, const Graph& graph, const NamedSizes& forced) {
   constexpr std::string_view kPast = "past_key_values.";
   const auto first = feed.find(graph.input_ports().empty() ? "" : graph.input_ports().front().name);
   if (first == feed.end() || first->second.kind() != Datum::Kind::Tensor ||
       first->second.tensor().shape().empty())
     return;
-  const NamedSizes forced = forced_sizes(graph);
   for (const Port& port : graph.input_ports()) {
     if (!port.name.starts_with(kPast) || port.declared.rank() != 4 || feed.contains(port.name)) continue;
+    // An encoder's keys and values are never empty, and neither is a cache of fixed length.
+    if (port.name.find(".encoder.") != std::string::npos || port.declared.dim(2).is_constant()) continue;
     Sizes shape{first->second.tensor().shape()[0], -1, 0, -1};
     for (const int axis : {1, 3}) {
       const Dim& size = port.declared.dim(axis);
@@ -152,10 +153,11 @@ Requests::Requests(const QuantizeOptions& options, const Graph& graph, const std
 
 void Requests::append_all(const QuantizeOptions::NextRequest& next, const Graph& graph) {
   const Signature signature(graph);
+  const NamedSizes forced = forced_sizes(graph);
   for (std::optional<Feed> feed; (feed = next(signature.inputs())); ++count_) {
     try {
       for (const auto& [name, input] : *feed) check_input(input, name);
-      add_empty_caches(*feed, graph);
+      add_empty_caches(*feed, graph, forced);
       for (const Datum& input : signature.bind(*feed)) append(input);
     } catch (const InputError& error) {
       fail<InputError>("calibration request {}: {}", count_, error.what());

@@ -382,3 +382,11 @@ def test_a_decoders_empty_caches_may_be_left_out(draw, out):
     feed = {"x": draw(2, 30, 64)}
     skewline.quantize(model, out, to="int8", data=[feed])
     assert error_of(out, model, [feed | {"past_key_values.0.key": draw(2, 1, 0, 40)}]) < 0.05
+
+
+def test_an_encoders_cache_may_not_be_left_out(draw, out):
+    cache = '"past_key_values.0.encoder.key"'
+    body = f"p = MatMul(x, w)  k = Unsqueeze(p, heads)  y = Concat<axis=2>({cache}, k)"
+    model = network(f"float[n, new, 64] x, float[n, 1, past, 40] {cache}", body, draw, w=(64, 40), heads=[1])
+    with pytest.raises(skewline.InputError, match=r"encoder\.key"):
+        skewline.quantize(model, out, to="int8", data=[{"x": draw(2, 30, 64)}])
