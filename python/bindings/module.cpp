@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -53,6 +54,8 @@ NB_MODULE(_native, module) {
   // For the tests.
   module.def("vector_targets", cpu::vector_targets);
   module.def("force_vector_target", cpu::force_vector_target);
+  module.def("pairs_terms", cpu::pairs_terms);
+  module.def("force_pairing", cpu::force_pairing, nb::arg("pairs").none());
   module.def("native_operators", cpu::native_operators);
   module.def("differentiable_operators", train::differentiable_operators);
   bind_datum(module);

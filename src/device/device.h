@@ -52,7 +52,8 @@ class Device {
       : spec_(std::move(spec)),
         budget_(std::move(budget)),
         pool_(spec_.threads, spec_.cores),
-        scratch_(spec_.threads) {}
+        scratch_(spec_.threads),
+        product_scratch_(spec_.threads) {}
 
   const DeviceSpec& spec() const { return spec_; }
   ThreadPool& pool() { return pool_; }
@@ -77,6 +78,11 @@ class Device {
     return reinterpret_cast<T*>(shared_scratch_.reserve(count * sizeof(T), budget_));
   }
 
+  /// As `scratch`, for a product inside a kernel, which may have its rows there.
+  float* product_scratch(int worker, size_t count) {
+    return reinterpret_cast<float*>(product_scratch_[worker].reserve(count * sizeof(float), budget_));
+  }
+
   /// Under a budget, a program holds this while it runs, so that another device can take memory back.
   std::mutex& memory_mutex() { return memory_mutex_; }
   /// Frees the arena and all scratch memory.
@@ -84,6 +90,7 @@ class Device {
     arena_ = {};
     shared_scratch_ = {};
     for (ChargedBuffer& buffer : scratch_) buffer = {};
+    for (ChargedBuffer& buffer : product_scratch_) buffer = {};
   }
 
   /// Where programs report their kernels, while somebody wants to know.
@@ -99,6 +106,7 @@ class Device {
   std::mutex memory_mutex_;
   ChargedBuffer arena_;
   std::vector<ChargedBuffer> scratch_;
+  std::vector<ChargedBuffer> product_scratch_;
   ChargedBuffer shared_scratch_;
 };
 

@@ -71,13 +71,11 @@ Thunk gather_rows(const Node& gather, const Shapes& shapes, int64_t rows, int64_
 Kernel load_columns(Node& node, KernelWeights& weights) {
   const std::vector<Node*> members = members_of(node);
   const Tensor& matrix = members.front()->input(0)->tensor;
-  PackedMatrix::add(weights, matrix, DType::Float32);
+  pack_matrix(weights, matrix, DType::Float32);
   return {[gather = members.back(), depth = matrix.shape()[0],
            columns = matrix.shape()[1]](const Shapes& shapes) {
-    const int64_t width = panel_width();
-    return gather_rows(*gather, shapes, columns, depth, [=](const Frame& frame, int64_t column, float* out) {
-      const float* first = frame.weights()[0].as<float>() + column / width * width * depth + column % width;
-      for (int64_t row = 0; row < depth; ++row) out[row] = first[row * width];
+    return gather_rows(*gather, shapes, columns, depth, [](const Frame& frame, int64_t column, float* out) {
+      PackedMatrix(frame.weights()[0]).copy_column(column, out);
     });
   }};
 }

@@ -17,16 +17,17 @@ struct Pointwise {
   int64_t pitch() const { return epilogue.pitch(columns); }
 
   /// `in` and `out` start at the pixel `first`.
-  void on_this_thread(const Frame& frame, const float* in, int64_t first, int64_t count, float* out) const {
-    PackedMatrix(frame.weights()[weights])
-        .multiply_block(frame, in, {first, count, 0, columns}, epilogue, out);
+  void on_this_thread(const Frame& frame, const float* in, int64_t first, int64_t count, float* out,
+                      int worker) const {
+    PackedMatrix(frame.weights()[weights]).multiply_rows(frame, in, first, count, epilogue, out, worker);
   }
 
   void on_all_threads(const Frame& frame, const float* in, int64_t first, int64_t count, float* out) const {
     const PackedMatrix matrix(frame.weights()[weights]);
     matrix.for_each_block(frame.pool(), count, [&](PackedMatrix::Block block, int) {
       const int64_t row = std::exchange(block.row, first + block.row);
-      matrix.multiply_block(frame, in + row * depth, block, epilogue, out + row * pitch() + block.column);
+      matrix.multiply_block(frame, {in + row * depth, depth}, block, epilogue,
+                            out + row * pitch() + block.column);
     });
   }
 
@@ -79,7 +80,7 @@ class ConvBlock {
         const int64_t first = task * kMostPixels;
         const int64_t count = std::min(kMostPixels, images_ * pixels_ - first);
         project(frame, frame.read<float>(source_) + first * projecting_.front().depth, first, count,
-                frame.device().scratch<float>(worker, hidden_floats(count)));
+                frame.device().scratch<float>(worker, hidden_floats(count)), worker);
       });
     }
   }
@@ -90,11 +91,12 @@ class ConvBlock {
     return projecting_.size() > 1 ? pixels * projecting_.front().columns : 0;
   }
 
-  void project(const Frame& frame, const float* in, int64_t first, int64_t count, float* hidden) const {
+  void project(const Frame& frame, const float* in, int64_t first, int64_t count, float* hidden,
+               int worker) const {
     for (const Pointwise& member : projecting_) {
       float* out =
           &member == &projecting_.back() ? frame.write<float>(result_) + first * member.pitch() : hidden;
-      member.on_this_thread(frame, std::exchange(in, out), first, count, out);
+      member.on_this_thread(frame, std::exchange(in, out), first, count, out, worker);
     }
   }
 
@@ -114,7 +116,7 @@ class ConvBlock {
       float* expanded = ring + row % ring_rows * rows.input_row_floats();
       if (std::exchange(held[row % ring_rows], row) != row) {
         expanding_->on_this_thread(frame, image + row * width.input * expanding_->depth, row * width.input,
-                                   width.input, expanded);
+                                   width.input, expanded, worker);
       }
       return expanded;
     };
@@ -122,7 +124,7 @@ class ConvBlock {
       float* out =
           projecting_.empty() ? frame.write<float>(result_) + row * rows.output_row_floats() : middle;
       rows.convolve(frame, filters(frame), row, input_row, taps.data(), out);
-      project(frame, middle, row * width.output, width.output, middle + rows.output_row_floats());
+      project(frame, middle, row * width.output, width.output, middle + rows.output_row_floats(), worker);
     }
   }
 
@@ -172,7 +174,7 @@ Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weight
     if (form.is_depthwise())
       DepthwiseRows::add_filters(weights, form.weights()->tensor);
     else
-      PackedMatrix::add_filters(weights, form.weights()->tensor, DType::Float32);
+      pack_filters(weights, form.weights()->tensor, DType::Float32);
   }
   const auto plan = [=](const Shapes& shapes) -> Thunk { return ConvBlock(forms, shapes); };
   return forms.back().is_depthwise() ? Kernel{plan} : forms.back().writing_at_any_pitch(plan);

@@ -96,7 +96,7 @@ bool suits_direct_conv(const Node& conv, const Sizes& filters) {
 
 Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
   if (!suits_direct_conv(*form.conv, form.weights()->tensor.shape())) return {};
-  PackedMatrix::add_filters(weights, form.weights()->tensor, kept_type(*form.conv));
+  pack_filters(weights, form.weights()->tensor, kept_type(*form.conv));
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     // Short rows would each read all the weights for a few pixels.
     constexpr int64_t kLeastWidth = 4 * kTileRows;

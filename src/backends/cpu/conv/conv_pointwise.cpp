@@ -24,7 +24,7 @@ std::optional<StridedCopy> subsampling(const Window& window, int64_t pitch) {
 Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights) {
   if (!form.is_pointwise()) return {};
   const Sizes& sizes = form.weights()->tensor.shape();
-  PackedMatrix::add_filters(weights, form.weights()->tensor, kept_type(*form.conv));
+  pack_filters(weights, form.weights()->tensor, kept_type(*form.conv));
   const auto plan = [form, columns = sizes[0]](const Shapes& shapes) -> Thunk {
     const int64_t pitch = shapes.pitch(form.data()).value();
     return [pitch, picker = subsampling(Window(*form.conv, shapes), pitch),

@@ -35,8 +35,9 @@ struct UnfoldedConv {
       const int64_t count = std::min(block, pixels - task * block);
       auto* rows = frame.device().scratch<float>(worker, count * depth);
       unfold(image, task * block, task * block + count, rows);
-      weights.multiply_block(frame, rows, {task * block, count, 0, weights.columns()}, epilogue,
-                             frame.write<float>(result) + task * block * epilogue.pitch(weights.columns()));
+      weights.multiply_rows(frame, rows, task * block, count, epilogue,
+                            frame.write<float>(result) + task * block * epilogue.pitch(weights.columns()),
+                            worker);
     });
   }
 

@@ -50,7 +50,7 @@ Kernel load_matmul(Node& node, KernelWeights& weights) {
   const MatMulForm::Factor right = form.factor(*form.first, 1);
   const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
   const Tensor& matrix = right.source->tensor;
-  (is_transposed ? PackedMatrix::add_filters : PackedMatrix::add)(weights, matrix, kept_type(*form.first));
+  (is_transposed ? pack_filters : pack_matrix)(weights, matrix, kept_type(*form.first));
   const auto plan = [&node, form,
                      columns = matrix.shape()[is_transposed ? 0 : 1]](const Shapes& shapes) -> Thunk {
     const Slot rows = shapes.slot(form.first->input(0));

@@ -1,6 +1,7 @@
 #include "backends/cpu/matmul/packed_matrix.h"
 
 #include "backends/cpu/matmul/half_weights.h"
+#include "backends/cpu/vector/paired/paired_gemm.h"
 #include "ir/dtype.h"
 
 namespace skewline::cpu {
@@ -14,70 +15,10 @@ constexpr int64_t kLeastBlockRows = 48;
 constexpr int64_t kLeastBlockColumns = 48;
 constexpr int64_t kMinTaskProducts = 1 << 17;
 
-/// So many floats stay in the second-level cache, beside what they were made from.
-constexpr int64_t kFloatsAtOnce = 32768;
-
-constexpr decltype(WeightLayout::format) kFloatPanels{"f32 panels"};
-constexpr decltype(WeightLayout::format) kHalfPanels{"f16 panels"};
-constexpr decltype(WeightLayout::format) kBFloatPanels{"bf16 panels"};
-
-int64_t columns_at_once(int64_t depth) { return round_up(kFloatsAtOnce / (depth + 1) + 1, panel_width()); }
-
-/// For a few panels of half weights, while they are floats.
-float* room_for_panels(int64_t depth) {
-  thread_local Buffer room;
-  room.reserve(columns_at_once(depth) * depth * sizeof(float));
-  return room.as<float>();
-}
-
-/// With 0 `taps`, the source is not transposed.
-WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps, DType kept) {
-  return {kept == DType::Float32   ? kFloatPanels
-          : kept == DType::Float16 ? kHalfPanels
-                                   : kBFloatPanels,
-          {depth, columns, panel_width(), taps},
-          depth * round_up(columns, panel_width()) * element_size(kept)};
-}
-
-/// The rows of the `filters` have all taps for each input, and those of the panels all inputs for each tap.
-void pack_by_taps(MatrixView filters, int64_t taps, float* panels) {
-  const int64_t width = panel_width();
-  const Buffer by_inputs(filters.rows * width * sizeof(float));
-  for (int64_t left = filters.columns; left > 0; left -= width) {
-    filters.columns = std::min(left, width);
-    pack_panels(filters, by_inputs.as<float>());
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      for (int64_t row = tap; row < filters.rows; row += taps)
-        panels = std::copy_n(by_inputs.as<float>() + row * width, width, panels);
-    }
-    filters.data += filters.columns * filters.column_stride * sizeof(float);
-  }
-}
-
-void pack_in_parallel(const MatrixView& matrix, int64_t taps, DType kept, std::byte* panels,
-                      ThreadPool& pool) {
-  pool.run_ranges(
-      matrix.columns, panel_width() * rows_per_task(matrix.rows * panel_width() / 8),
-      [&](int64_t begin, int64_t end, int) {
-        // A few panels at a time are still in the cache afterwards, but dense rows are best read in long
-        // runs.
-        const bool is_whole = kept == DType::Float32 && matrix.column_stride == 1;
-        const int64_t step = is_whole ? end - begin : columns_at_once(matrix.rows);
-        for (int64_t first = begin; first < end; first += step) {
-          MatrixView part = matrix;
-          part.data += first * matrix.column_stride * sizeof(float);
-          part.columns = std::min(step, end - first);
-          std::byte* place = panels + first * matrix.rows * element_size(kept);
-          float* packed =
-              kept == DType::Float32 ? reinterpret_cast<float*>(place) : room_for_panels(matrix.rows);
-          taps > 1 ? pack_by_taps(part, taps, packed) : pack_panels(part, packed);
-          for (int64_t column = 0; column < part.columns; column += panel_width())
-            flush_dead_weights(packed + column * matrix.rows, matrix.rows * panel_width());
-          if (kept != DType::Float32)
-            narrow_to_halves(kept, packed, matrix.rows * round_up(part.columns, panel_width()), place);
-        }
-      });
-}
+/// With fewer rows, a product waits for its weights, and pairing gains nothing.
+constexpr int64_t kLeastPairedRows = 40;
+/// A thread that has so many rows to itself scales no others, and still hides the time to read all weights.
+constexpr int64_t kOwnPairedRows = 60;
 
 }  // namespace
 
@@ -87,33 +28,79 @@ PackedMatrix::PackedMatrix(const PackedWeight& packed)
       kept_(packed.layout.format == kHalfPanels     ? DType::Float16
             : packed.layout.format == kBFloatPanels ? DType::BFloat16
                                                     : DType::Float32),
+      is_scaled_(packed.layout.format == kScaledPanels),
       panels_(packed.bytes.get()) {}
 
-void PackedMatrix::add(KernelWeights& weights, const Tensor& matrix, DType kept) {
-  const int64_t depth = matrix.shape()[0];
-  const int64_t columns = matrix.shape()[1];
-  weights.add(matrix, panel_layout(depth, columns, 0, kept), [&](const Tensor& elements, std::byte* panels) {
-    pack_in_parallel({elements.bytes().data(), depth, columns, columns, 1}, 1, kept, panels, weights.pool());
-  });
+void PackedMatrix::copy_column(int64_t column, float* out) const {
+  const int64_t width = panel_width();
+  const float* first = floats() + column / width * width * depth_ + column % width;
+  for (int64_t row = 0; row < depth_; ++row) out[row] = first[row * width];
+  if (!is_scaled_) return;
+  const float scale = *facts_from(column, floats(), depth_, columns_).scales;
+  for (int64_t row = 0; row < depth_; ++row) out[row] *= scale;
 }
 
-void PackedMatrix::add_filters(KernelWeights& weights, const Tensor& filters, DType kept) {
-  const int64_t columns = filters.shape()[0];
-  const int64_t taps = volume(filters.shape(), 2);
-  const int64_t depth = taps * filters.shape()[1];
-  weights.add(filters, panel_layout(depth, columns, taps, kept),
-              [&](const Tensor& elements, std::byte* panels) {
-                pack_in_parallel({elements.bytes().data(), depth, columns, 1, depth}, taps, kept, panels,
-                                 weights.pool());
-              });
-}
+bool PackedMatrix::pairs(int64_t count) const { return is_scaled_ && count >= kLeastPairedRows; }
 
 void PackedMatrix::multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,
                             float* result) const {
-  for_each_block(frame.pool(), count, [&](const Block& block, int) {
-    multiply_block(frame, {rows.first + block.row * rows.stride, rows.stride}, block, epilogue,
-                   result + block.row * epilogue.pitch(columns_) + block.column);
+  const auto result_of = [&](const Block& block) {
+    return result + block.row * epilogue.pitch(columns_) + block.column;
+  };
+  if (!pairs(count)) {
+    for_each_block(frame.pool(), count, [&](const Block& block, int) {
+      multiply_block(frame, {rows.first + block.row * rows.stride, rows.stride}, block, epilogue,
+                     result_of(block));
+    });
+    return;
+  }
+  // Each worker scales its own copy of the rows, since another core's cache may be as far away as memory.
+  struct Copy {
+    int64_t row = -1;
+    const float* scaled = nullptr;
+  };
+  std::vector<Copy> copies(frame.pool().size());
+  for_each_block(frame.pool(), count, [&](const Block& block, int worker) {
+    Copy& copy = copies[worker];
+    if (copy.row != block.row)
+      copy = {block.row,
+              scale(frame, {rows.first + block.row * rows.stride, rows.stride}, block.rows, worker)};
+    multiply_scaled(frame, copy.scaled, block, epilogue, result_of(block));
   });
+}
+
+void PackedMatrix::multiply_rows(const Frame& frame, const float* rows, int64_t first, int64_t count,
+                                 const Epilogue& epilogue, float* result, int worker) const {
+  const Block block{first, count, 0, columns_};
+  if (pairs(count))
+    multiply_scaled(frame, scale(frame, {rows, depth_}, count, worker), block, epilogue, result);
+  else
+    multiply_block(frame, {rows, depth_}, block, epilogue, result);
+}
+
+const float* PackedMatrix::scale(const Frame& frame, const Rows& rows, int64_t count, int worker) const {
+  float* scaled = frame.device().product_scratch(worker, count * scaled_row_floats(depth_));
+  scale_rows(rows.first, rows.stride, count, depth_, scaled);
+  return scaled;
+}
+
+void PackedMatrix::multiply_scaled(const Frame& frame, const float* scaled, const Block& block,
+                                   const Epilogue& epilogue, float* result) const {
+  const ColumnFacts facts = facts_from(block.column, floats(), depth_, columns_);
+  const int64_t offset = block.row * columns_ + block.column;
+  paired_gemm({.a = scaled,
+               .a_stride = scaled_row_floats(depth_),
+               .panels = floats() + block.column * depth_,
+               .c = result,
+               .c_stride = epilogue.pitch(columns_),
+               .rows = block.rows,
+               .columns = block.columns,
+               .depth = depth_,
+               .finish = epilogue.finish(frame, offset, block.column),
+               .has_more_panels = block.column + block.columns < columns_,
+               .column_scales = facts.scales},
+              facts.corrections);
+  epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 
 void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
@@ -129,12 +116,13 @@ void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
   };
   // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
   const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
-  const int64_t least_row_blocks = divide_up(count, kMaxBlockRows);
+  const int64_t least_row_blocks =
+      std::max(divide_up(count, kMaxBlockRows), pairs(count) ? std::min(threads, count / kOwnPairedRows) : 1);
   const int64_t row_blocks =
       splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
+  const int64_t least_columns = pairs(count) ? 2 * kLeastBlockColumns : kLeastBlockColumns;
   const int64_t column_blocks =
-      splits_rows ? 1
-                  : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, kLeastBlockColumns));
+      splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, least_columns));
 
   pool.run(row_blocks * column_blocks, [&](int64_t task, int worker) {
     const auto row_at = [&](int64_t block) {
@@ -167,10 +155,12 @@ void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Bl
           .finish = epilogue.finish(frame, offset + first, block.column + first),
           .has_more_panels = has_more,
           .runs = rows.runs,
-          .a_step = rows.step});
+          .a_step = rows.step,
+          .column_scales =
+              is_scaled_ ? facts_from(block.column, floats(), depth_, columns_).scales : nullptr});
   };
   if (kept_ == DType::Float32) {
-    multiply_columns(0, block.columns, reinterpret_cast<const float*>(panels_) + block.column * depth_,
+    multiply_columns(0, block.columns, floats() + block.column * depth_,
                      block.column + block.columns < columns_);
   } else {
     float* floats = room_for_panels(depth_);

@@ -1,23 +1,20 @@
 #pragma once
 
 #include "backends/cpu/elementwise/epilogue.h"
-#include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/matmul/panel_packing.h"
 
 namespace skewline::cpu {
 
-/// A view of a constant right factor that is packed into the panels that `gemm` reads.
+/// A view of a constant right factor that `pack_matrix` or `pack_filters` has packed.
 class PackedMatrix {
  public:
-  /// `matrix` is of [depth, columns]. Its floats are `kept` as that type, which must hold them.
-  static void add(KernelWeights& weights, const Tensor& matrix, DType kept);
-  /// `filters` is of [columns, inputs, taps...]. The depth goes through all inputs for each tap, so without
-  /// taps this packs a transposed matrix.
-  static void add_filters(KernelWeights& weights, const Tensor& filters, DType kept);
-
   explicit PackedMatrix(const PackedWeight& packed);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
+
+  /// Of a matrix that is kept as float32.
+  void copy_column(int64_t column, float* out) const;
 
   struct Block {
     int64_t row;
@@ -43,15 +40,21 @@ class PackedMatrix {
   /// Computes one block of the result, on the calling thread. `rows` and `result` start where the block does.
   void multiply_block(const Frame& frame, const Rows& rows, const Block& block, const Epilogue& epilogue,
                       float* result) const;
-  void multiply_block(const Frame& frame, const float* dense_rows, const Block& block,
-                      const Epilogue& epilogue, float* result) const {
-    multiply_block(frame, {dense_rows, depth_}, block, epilogue, result);
-  }
+  /// The same for all columns of `count` dense rows, of which the first is row `first` of the result.
+  void multiply_rows(const Frame& frame, const float* rows, int64_t first, int64_t count,
+                     const Epilogue& epilogue, float* result, int worker) const;
 
  private:
+  const float* floats() const { return reinterpret_cast<const float*>(panels_); }
+  bool pairs(int64_t count) const;
+  const float* scale(const Frame& frame, const Rows& rows, int64_t count, int worker) const;
+  void multiply_scaled(const Frame& frame, const float* scaled, const Block& block, const Epilogue& epilogue,
+                       float* result) const;
+
   int64_t depth_;
   int64_t columns_;
   DType kept_;
+  bool is_scaled_;
   const std::byte* panels_;
 };
 

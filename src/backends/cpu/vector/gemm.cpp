@@ -88,6 +88,7 @@ void multiply_block(const Gemm& job, int64_t run_length, const Block& block, con
       strip.last_columns = (columns - 1) % lanes() + 1;
       strip.upcoming = upcoming + first_panel * strip.fetch_stride;
       strip.c = job.c + row * job.c_stride + column;
+      if (job.column_scales) strip.scales = job.column_scales + column;
       if (finish.bias) strip.finish.bias = finish.bias + column;
       if (finish.residual) strip.finish.residual = finish.residual + row * job.c_stride + column;
       (2 * columns > width() ? kStrips<2> : kStrips<1>)[rows - 1](strip);

@@ -55,6 +55,9 @@ struct Gemm {
   int64_t a_step = 0;
   /// Where given, the panels are this deep, and only the start of each is used.
   int64_t panel_depth = 0;
+  /// Where given, each column of `b` is that of the panels times its scale. They are padded as the panels
+  /// are.
+  const float* column_scales = nullptr;
 };
 void gemm(const Gemm& job);
 

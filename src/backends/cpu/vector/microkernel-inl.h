@@ -45,6 +45,8 @@ struct Strip {
   const float* panels;
   int64_t panel_stride;
   int64_t panel_count;
+  /// May be null.
+  const float* scales;
   float* c;
   int64_t c_stride;
   /// The columns in the last vector of each tile.
@@ -127,6 +129,17 @@ class Tile {
     }
   }
 
+  /// Sums of scaled weights get their bias afterwards, and so start from zero.
+  template <class Last>
+  HWY_INLINE void rescale(const float* scales, const float* bias, Last io) {
+    const Vec first = bias && kVectors == 2 ? Whole::load(bias) : splat(0);
+    const Vec last = bias ? io.load(bias + last_offset()) : splat(0);
+    SKEWLINE_EACH_ROW {
+      if constexpr (kVectors == 2) first_[row] = hn::MulAdd(first_[row], Whole::load(scales), first);
+      last_[row] = hn::MulAdd(last_[row], Whole::load(scales + last_offset()), last);
+    }
+  }
+
   template <class Last>
   HWY_INLINE void finish(const Strip& strip, const float* residual, float* c, Last io) {
     const int64_t stride = strip.c_stride;
@@ -205,9 +218,14 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(const Strip& strip) {
     Tile<kRows, kVectors> tile;
     const float* const bias = strip.finish.bias ? strip.finish.bias + column : nullptr;
     const bool is_whole = strip.last_columns == lanes();
-    is_whole ? tile.start(bias, Whole()) : tile.start(bias, Tail{strip.last_columns});
+    const float* const start = strip.scales ? nullptr : bias;
+    is_whole ? tile.start(start, Whole()) : tile.start(start, Tail{strip.last_columns});
     tile.multiply(strip, strip.a + index * strip.a_step, strip.panels + index * strip.panel_stride,
                   strip.upcoming + index * strip.fetch_stride);
+    if (strip.scales) {
+      is_whole ? tile.rescale(strip.scales + column, bias, Whole())
+               : tile.rescale(strip.scales + column, bias, Tail{strip.last_columns});
+    }
     is_whole ? tile.finish(strip, residual, c, Whole())
              : tile.finish(strip, residual, c, Tail{strip.last_columns});
   }

@@ -2,8 +2,12 @@
 
 #include <hwy/targets.h>
 
+#include "backends/cpu/vector/gemm.h"
+
 #ifdef __aarch64__
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace skewline::cpu {
@@ -26,6 +30,21 @@ void allow_all_targets() {
 [[gnu::constructor]] void find_targets_at_load() { allow_all_targets(); }
 #endif
 
+std::optional<bool> forced_pairing;
+
+/// AMD's cores add on pipes of their own. From Zen 5 on, they also dispatch and load enough to keep all four
+/// busy.
+bool has_idle_adders() {
+#ifdef __x86_64__
+  constexpr unsigned kZen5 = 0x1A;
+  unsigned signature = 0, b = 0, c = 0, d = 0;
+  __get_cpuid(1, &signature, &b, &c, &d);
+  return __builtin_cpu_is("amd") && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) >= kZen5;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::vector<std::string> vector_targets() {
@@ -41,5 +60,14 @@ void force_vector_target(const std::string& name) {
     if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
   }
 }
+
+bool pairs_terms() {
+  static const bool kHasIdleAdders = has_idle_adders();
+  // The tile needs 32 registers.
+  constexpr int64_t kWidthOfAvx512 = 32;
+  return forced_pairing.value_or(kHasIdleAdders && panel_width() == kWidthOfAvx512);
+}
+
+void force_pairing(std::optional<bool> pairs) { forced_pairing = pairs; }
 
 }  // namespace skewline::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,5 +12,12 @@ std::vector<std::string> vector_targets();
 /// For tests. Programs that are loaded from now on use this target, or with an empty name the best one. Those
 /// loaded before must not run again.
 void force_vector_target(const std::string& name);
+
+/// Whether the paired product is faster than the plain one on this processor and target.
+bool pairs_terms();
+
+/// For tests and benchmarks: whether weights that are packed from now on may be paired. With nothing, the
+/// processor decides.
+void force_pairing(std::optional<bool> pairs);
 
 }  // namespace skewline::cpu
