@@ -122,6 +122,15 @@ def test_each_kind_of_layer_stays_close_in_both_runtimes(name, to, draw, out):
     assert distance(results(skewline.InferenceSession(out), unseen), results(stock(out), unseen)) < 0.01
 
 
+def test_a_branch_holds_its_own_zero_points(draw, out):
+    """With AVX-512, ONNX Runtime 1.26 would ignore those of the main graph."""
+    inputs, _, body, weights = NETWORKS["branches"]
+    skewline.quantize(network(inputs, body, draw, **weights), out, "int4")
+    for attribute in onnx.load(out).graph.node[-1].attribute:
+        [product] = attribute.g.node
+        assert [tensor.name for tensor in attribute.g.initializer] == [product.input[3]]
+
+
 @pytest.mark.parametrize(
     ("to", "wanted", "share"),
     [

@@ -206,16 +206,24 @@ class LayerWriter {
     return draft_.op("Max", {peaks, shared("least_peak", Tensor::of<float>({}, {1e-30F}))});
   }
 
+  /// With AVX-512, ONNX Runtime 1.26 ignores the zero points of a MatMulNBits if they are an outer graph's.
+  Value* zeros_for(Node& product) {
+    if (draft_.is_main(product.graph())) return shared("zeros", rounded_.zeros);
+    Value* zeros = product.graph().add_constant(rounded_.zeros, layer_.name + "_zeros");
+    zeros->is_initializer = true;
+    return zeros;
+  }
+
   void write_blocked_product(Node& node) {
-    Node& product = draft_.add({.type = "MatMulNBits",
-                                .domain = std::string(kMicrosoftDomain),
-                                .attributes = {{"K", layer_.depth},
-                                               {"N", layer_.channels},
-                                               {"accuracy_level", kAccuracyLevel},
-                                               {"bits", int64_t{bits_}},
-                                               {"block_size", kBlockSize}}},
-                               {node.input(0), shared("codes", rounded_.codes),
-                                shared("scales", rounded_.scales), shared("zeros", rounded_.zeros)});
+    Node& product = draft_.add(
+        {.type = "MatMulNBits",
+         .domain = std::string(kMicrosoftDomain),
+         .attributes = {{"K", layer_.depth},
+                        {"N", layer_.channels},
+                        {"accuracy_level", kAccuracyLevel},
+                        {"bits", int64_t{bits_}},
+                        {"block_size", kBlockSize}}},
+        {node.input(0), shared("codes", rounded_.codes), shared("scales", rounded_.scales), zeros_for(node)});
     finish_product(node, product.output(), product);
   }
 

@@ -12,6 +12,7 @@ class ModelDraft {
 
   const Calibration& calibration() const { return calibration_; }
   int opset() const { return module_.opset(); }
+  bool is_main(const Graph& graph) const { return &graph == module_.graph.get(); }
   Value* copy_of(Value* value) { return copier_[value]; }
   Node& copy_of(const Node* node) { return *copier_[node->output()]->producer(); }
 
