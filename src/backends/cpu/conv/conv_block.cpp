@@ -110,7 +110,7 @@ class ConvBlock {
         worker, ring_rows * rows.input_row_floats() + rows.output_row_floats() + hidden_floats(width.output));
     float* middle = ring + ring_rows * rows.input_row_floats();
     std::vector<int64_t> held(ring_rows, -1);
-    std::vector<DepthwiseRun::Tap> taps(rows.window.taps());
+    std::vector<DepthwiseTap> taps(rows.window.taps());
     const auto input_row = [&, image = frame.read<float>(source_)](int64_t row) -> const float* {
       if (!expanding_) return image + row * rows.input_row_floats();
       float* expanded = ring + row % ring_rows * rows.input_row_floats();

@@ -1,40 +1,54 @@
 #include "backends/cpu/conv/depthwise_rows.h"
-#include "backends/cpu/movement/strided_copy.h"
 #include "backends/cpu/vector/gemm.h"
 
 namespace skewline::cpu {
 
 void DepthwiseRows::add_filters(KernelWeights& weights, const Tensor& filters) {
-  const int64_t channels = filters.shape()[0];
-  const int64_t taps = volume(filters.shape(), 2);
-  weights.add(filters, {{"f32 depthwise"}, {taps, channels}, filters.byte_size()},
+  const DepthwiseFilters layout{filters.shape()[0], filters.shape()[1], volume(filters.shape(), 2)};
+  weights.add(filters,
+              {{"f32 depthwise"},
+               {layout.channels, layout.group, layout.taps, panel_width()},
+               layout.floats() * sizeof(float)},
               [&](const Tensor& elements, std::byte* packed) {
-                StridedCopy({taps, channels}, {{1, taps}}, {{channels, 1}}, sizeof(float))
-                    .run(elements.bytes().data(), packed, weights.pool());
-                flush_dead_weights(reinterpret_cast<float*>(packed), taps * channels);
+                layout.pack(elements.bytes().data(), reinterpret_cast<float*>(packed));
+                flush_dead_weights(reinterpret_cast<float*>(packed), layout.floats());
               });
 }
 
-// Pixels near an edge have fewer taps, and so make runs of their own.
 void DepthwiseRows::convolve(const Frame& frame, const PackedWeight& weights, int64_t row,
-                             FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps,
+                             FunctionRef<const float*(int64_t)> source, DepthwiseTap* taps,
                              float* out) const {
   const Window::Axis& width = window.width();
   const int64_t channels = window.input_channels;
   const int64_t offset = row * output_row_floats();
-  for (int64_t x = 0, end = 0; x < width.output; x = end) {
-    const auto inside = width.taps_inside(x);
-    end = width.end_of_run(x);
-    int64_t count = 0;
-    window.for_each_source_row(row, [&](int64_t from, int64_t first_tap) {
-      const float* pixels = source(from);
-      for (int64_t tap = inside.first; tap < inside.second; ++tap)
-        taps[count++] = {pixels + width.source(x, tap) * channels,
-                         weights.as<float>() + (first_tap + tap) * channels};
-    });
-    depthwise({taps, count, end - x, channels, width.stride * channels, out + x * channels,
-               epilogue.finish(frame, offset + x * channels, 0),
-               width.dilation == 1 ? inside.second - inside.first : 1});
+  const auto run_of = [&](size_t tap_count, int64_t x, int64_t end) {
+    return DepthwiseRun{{taps, tap_count},
+                        {channels, weights.layout.parameters[1], window.taps()},
+                        weights.as<float>(),
+                        end - x,
+                        width.stride,
+                        out + x * channels,
+                        epilogue.finish(frame, offset + x * channels, 0)};
+  };
+  const DepthwiseSlide slide{width.kernel, width.pad_before, width.input};
+  if (width.dilation == 1 && can_slide(slide, width.stride, width.output, channels)) {
+    size_t count = 0;
+    window.for_each_source_row(
+        row, [&](int64_t from, int64_t first_tap) { taps[count++] = {source(from), first_tap}; });
+    slide_depthwise(run_of(count, 0, width.output), slide);
+  } else {
+    // Pixels near an edge have fewer taps, and so make runs of their own.
+    for (int64_t x = 0, end = 0; x < width.output; x = end) {
+      const auto inside = width.taps_inside(x);
+      end = width.end_of_run(x);
+      size_t count = 0;
+      window.for_each_source_row(row, [&](int64_t from, int64_t first_tap) {
+        const float* pixels = source(from);
+        for (int64_t tap = inside.first; tap < inside.second; ++tap)
+          taps[count++] = {pixels + width.source(x, tap) * channels, first_tap + tap};
+      });
+      depthwise(run_of(count, x, end));
+    }
   }
   epilogue.complete(frame, offset, width.output, channels, channels, out);
 }
@@ -44,12 +58,20 @@ void DepthwiseRows::convolve_images(const Frame& frame, const PackedWeight& weig
   const int64_t rows = window.axes[0].output * window.axes[1].output;
   const int64_t skipped = first * window.axes[0].input * window.axes[1].input;
   const auto input_row = [&](int64_t row) { return in + (row - skipped) * input_row_floats(); };
-  frame.pool().run_ranges(
-      count * rows, rows_per_task(4 * output_row_floats()), [&](int64_t begin, int64_t end, int worker) {
-        auto* taps = frame.device().scratch<DepthwiseRun::Tap>(worker, window.taps());
-        for (int64_t row = begin; row < end; ++row)
-          convolve(frame, weights, first * rows + row, input_row, taps, out + row * output_row_floats());
-      });
+  frame.pool().run_ranges(count * rows, rows_per_task(4 * output_row_floats() * weights.layout.parameters[1]),
+                          [&](int64_t begin, int64_t end, int worker) {
+                            auto* taps = frame.device().scratch<DepthwiseTap>(worker, window.taps());
+                            for (int64_t row = begin; row < end; ++row)
+                              convolve(frame, weights, first * rows + row, input_row, taps,
+                                       out + row * output_row_floats());
+                          });
+}
+
+bool suits_depthwise_conv(const Node& conv, const Sizes& filters) {
+  const int64_t groups = conv.attributes.integer("group", 1);
+  const int64_t group = filters[1];
+  return group > 0 && panel_width() / 2 % group == 0 && filters[0] % group == 0 &&
+         filters[0] / group == groups && (groups > 1 || group == 1);
 }
 
 Kernel load_depthwise_conv(const ConvForm& form, KernelWeights& weights) {

@@ -15,13 +15,12 @@ bool has_conv_algorithm(const Node& conv) {
   const Value* weights = is_quantized ? source->input(0) : conv.input(1);
   if (!weights->is_constant() || weights->tensor.size() == 0) return false;
   const Sizes& filters = weights->tensor.shape();
-  const bool is_depthwise = conv.attributes.integer("group", 1) == filters[0] && filters[1] == 1;
-  return is_depthwise || suits_direct_conv(conv, filters) || suits_winograd_conv(conv, filters);
+  return suits_depthwise_conv(conv, filters) || suits_direct_conv(conv, filters) ||
+         suits_winograd_conv(conv, filters);
 }
 
 bool ConvForm::is_depthwise() const {
-  return has_constant_weights() && groups() == weights()->tensor.shape()[0] &&
-         weights()->tensor.shape()[1] == 1;
+  return has_constant_weights() && suits_depthwise_conv(*conv, weights()->tensor.shape());
 }
 
 bool ConvForm::is_pointwise() const {

@@ -9,7 +9,6 @@ namespace skewline::cpu {
 
 /// A depthwise convolution, one row of its result at a time.
 struct DepthwiseRows {
-  /// Packs the filters as [taps, channels].
   static void add_filters(KernelWeights& weights, const Tensor& filters);
 
   DepthwiseRows(const ConvForm& form, const Shapes& shapes)
@@ -20,7 +19,7 @@ struct DepthwiseRows {
 
   /// `source` tells where an input row is. `taps` is room for all of the window's.
   void convolve(const Frame& frame, const PackedWeight& weights, int64_t row,
-                FunctionRef<const float*(int64_t)> source, DepthwiseRun::Tap* taps, float* out) const;
+                FunctionRef<const float*(int64_t)> source, DepthwiseTap* taps, float* out) const;
 
   /// Convolves `count` images on all threads. `in` and `out` start at the image `first`.
   void convolve_images(const Frame& frame, const PackedWeight& weights, int64_t first, int64_t count,

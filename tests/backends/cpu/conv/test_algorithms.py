@@ -47,9 +47,28 @@ def test_a_block_of_open_size_is_one_kernel_at_every_size(body, threads, draw):
 
 @pytest.mark.parametrize("taps", [3, 5, 7])
 @pytest.mark.parametrize("stride", [1, 2, 3])
-def test_a_depthwise_window_slides(taps, stride, draw):
-    body = f"c = Conv<group=32, strides=[1,{stride}], pads=[1,{taps // 2},0,1]>(x, w, b) y = Relu(c)"
-    check(body, [draw(2, 32, 4, width) for width in (7, 19, 44)], w=draw(32, 1, 2, taps), b=draw(32))
+@pytest.mark.parametrize("channels", [9, 32, 43])
+def test_a_depthwise_window_slides(taps, stride, channels, draw):
+    maps = [draw(2, channels, 4, width) for width in (7, 13, 14, 19, 44)]
+    weights = {"w": draw(channels, 1, 2, taps), "b": draw(channels)}
+    for left, right in [(taps // 2, taps // 2), (0, taps // 2), (taps // 2, 0), (taps - 1, 1), (1, taps - 1)]:
+        conv = f"Conv<group={channels}, strides=[1,{stride}], pads=[1,{left},0,{right}]>(x, w, b)"
+        check(f"c = {conv}  y = Relu(c)", maps, **weights)
+
+
+@pytest.mark.parametrize(("groups", "width"), [(3, 2), (13, 2), (2, 4), (11, 4), (5, 8), (3, 16)])
+@pytest.mark.parametrize("window", ["pads=[1,1,1,1]", "strides=[2,2], pads=[1,1,0,1]", "dilations=[1,2]"])
+def test_narrow_groups_share_vectors_but_not_their_values(groups, width, window, draw):
+    channels = groups * width
+    maps = [draw(2, channels, 4, 5), draw(1, channels, 9, 17)]
+    maps[1][0, 1, 5, 5], maps[1][0, -1, 2, 12] = np.inf, np.nan
+    body = f"c = Conv<group={groups}, {window}>(x, w, b)  y = Neg(c)"
+    check(body, maps, w=draw(channels, width, 3, 3), b=draw(channels))
+
+
+def test_a_sliding_window_adds_its_residual_once(draw):
+    body = "m = MaxPool<kernel_shape=[1,2]>(x)  c = Conv<group=43, pads=[2,2,2,2]>(m, w)  y = Add(c, m)"
+    check(body, [draw(2, 43, 4, 12)], w=draw(43, 1, 5, 5))
 
 
 @pytest.mark.parametrize(
