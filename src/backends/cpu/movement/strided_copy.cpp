@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/vector/gemm.h"
 
 namespace skewline::cpu {
 namespace {
@@ -57,7 +58,7 @@ StridedCopy::StridedCopy(const Sizes& sizes, const StridedLayout& from, const St
   if (dense != axes_.begin() && dense != axes_.end() && dense->size > 1)
     std::iter_swap(axes_.begin() + 1, dense);
   // Short rows go in larger batches, so that finding a batch does not cost more than copying it.
-  batch_rows_ = std::max(kRowsAtOnce, 256 / axes_[0].size);
+  batch_rows_ = round_up(std::max(kRowsAtOnce, 1024 / axes_[0].size), kRowsAtOnce);
   batches_ = volume(sizes, 0) / (axes_[0].size * axes_[1].size) * divide_up(axes_[1].size, batch_rows_);
 }
 
@@ -72,6 +73,11 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows)
         std::memcpy(to + r * row.to, from + r * row.from, column.size * width_);
     }
     return;
+  }
+  // Its bits are only moved, so any element of four bytes can pass for a float.
+  if (width_ == sizeof(float) && column.to == width_ && row.from == width_) {
+    return transpose_matrix(reinterpret_cast<const float*>(from), column.from / width_, column.size, rows,
+                            reinterpret_cast<float*>(to), row.to / width_);
   }
   constexpr int64_t kColumnsAtOnce = 64;
   constexpr int64_t kFewColumns = 4;

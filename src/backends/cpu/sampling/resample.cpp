@@ -7,25 +7,17 @@
 namespace skewline::cpu {
 namespace {
 
-/// Sums this many neighbours at once, which the compiler makes vectors of.
-constexpr int64_t kBlendStrip = 16;
-
-template <class T, int64_t width>
-void blend_strip(const T* from, int64_t stride, std::span<const Tap> taps, T* to) {
-  std::array<T, width> sums{};
-  for (const Tap& tap : taps) {
-    const T* source = from + tap.source * stride;
-    for (int64_t i = 0; i < width; ++i) sums[i] += static_cast<T>(tap.weight) * source[i];
-  }
-  std::ranges::copy(sums, to);
-}
-
 template <class T>
 void blend(const T* from, int64_t inner, std::span<const Tap> taps, T* to) {
-  int64_t done = 0;
-  for (; done + kBlendStrip <= inner; done += kBlendStrip)
-    blend_strip<T, kBlendStrip>(from + done, inner, taps, to + done);
-  for (; done < inner; ++done) blend_strip<T, 1>(from + done, inner, taps, to + done);
+  constexpr int64_t kLeastVectorRow = 4;
+  if constexpr (std::is_same_v<T, float>) {
+    if (inner >= kLeastVectorRow) return blend_rows(from, inner, taps, to);
+  }
+  for (int64_t i = 0; i < inner; ++i) {
+    T sum = 0;
+    for (const Tap& tap : taps) sum += static_cast<T>(tap.weight) * from[tap.source * inner + i];
+    to[i] = sum;
+  }
 }
 
 /// Results from `place` on that are neighbours in the source too.

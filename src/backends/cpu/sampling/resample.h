@@ -4,14 +4,10 @@
 #include <vector>
 
 #include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/vector/rows.h"
 
 // Resize, and a Pad that repeats its data, make each result from a few elements along one axis at a time.
 namespace skewline::cpu {
-
-struct Tap {
-  int64_t source;
-  double weight = 1;
-};
 
 /// Keys's cubic convolution kernel, at a distance that is not negative.
 inline double cubic_weight(double distance, double sharpness) {

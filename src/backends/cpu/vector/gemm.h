@@ -31,7 +31,8 @@ void pack_panels(const MatrixView& matrix, float* panels);
 /// channels, where they add nothing that float32 can hold beside the rest, and slow Intel's cores eightyfold.
 void flush_dead_weights(float* weights, int64_t count);
 
-/// Writes the `columns` of a matrix of `rows` as the rows of `to`. Strides count elements.
+/// Writes the `columns` of a matrix of `rows` as the rows of `to`. Strides count elements, and `from` need
+/// not be aligned.
 void transpose_matrix(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                       int64_t to_stride);
 

@@ -51,6 +51,24 @@ void pack_transposed(const MatrixView& matrix, const std::byte* first_column, in
   }
 }
 
+/// The three planes of an image are too few to be transposed four by four.
+void interleave_colours(const float* from, int64_t plane_stride, int64_t pixels, float* to) {
+  const auto vector = static_cast<int64_t>(lanes());
+  int64_t done = 0;
+  for (; done + vector <= pixels; done += vector) {
+    const auto load = [&](int plane) HWY_ATTR {
+      const hn::Repartition<uint8_t, Floats> bytes;
+      return hn::BitCast(
+          Floats(), hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from + plane * plane_stride + done)));
+    };
+    hn::StoreInterleaved3(load(0), load(1), load(2), Floats(), to + 3 * done);
+  }
+  for (; done < pixels; ++done) {
+    for (int plane = 0; plane < 3; ++plane)
+      std::memcpy(to + 3 * done + plane, from + plane * plane_stride + done, sizeof(float));
+  }
+}
+
 }  // namespace
 
 int64_t width_of_panels() { return static_cast<int64_t>(2 * lanes()); }
@@ -99,6 +117,7 @@ void flush(float* weights, int64_t count) {
 // In strips of a cache line of each row of the result.
 void turn_over(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {
+  if (rows == 3 && to_stride == 3) return interleave_colours(from, from_stride, columns, to);
   const MatrixView turned{nullptr, columns, rows, 1, from_stride};
   for (int64_t row = 0; row < rows; row += kLineFloats) {
     pack_transposed(turned, reinterpret_cast<const std::byte*>(from + row * from_stride),

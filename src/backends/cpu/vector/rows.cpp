@@ -76,6 +76,16 @@ void combine_all(Combine combine, const float* const* rows, size_t row_count, si
   if (combine == Combine::Min) combine_with<minimum>(rows, row_count, count, scale, out);
 }
 
+void blend(const float* rows, size_t count, std::span<const Tap> taps, float* out) {
+  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+    Vec sum = splat(0);
+    for (const Tap& tap : taps)
+      sum = hn::Add(sum,
+                    hn::Mul(splat(static_cast<float>(tap.weight)), io.load(rows + tap.source * count + i)));
+    io.store(sum, out + i);
+  });
+}
+
 void softmax(const float* row, size_t count, float* out) {
   const Vec peak = splat(largest(row, count, 1));
   const Vec scale = splat(1 / sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
@@ -167,6 +177,7 @@ namespace skewline::cpu {
 
 HWY_EXPORT(reduce);
 HWY_EXPORT(combine_all);
+HWY_EXPORT(blend);
 HWY_EXPORT(softmax);
 HWY_EXPORT(exponentiate);
 HWY_EXPORT(divide);
@@ -180,6 +191,10 @@ float reduce_row(Combine combine, const float* row, size_t count) {
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                   float* out) {
   HWY_DYNAMIC_DISPATCH(combine_all)(combine, rows, row_count, count, scale, out);
+}
+
+void blend_rows(const float* rows, size_t count, std::span<const Tap> taps, float* out) {
+  HWY_DYNAMIC_DISPATCH(blend)(rows, count, taps, out);
 }
 
 void softmax_row(const float* row, size_t count, float* out) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 // Loops over one row of floats. Outputs may be their inputs.
 namespace skewline::cpu {
@@ -14,6 +15,13 @@ float reduce_row(Combine combine, const float* row, size_t count);
 /// Combines `row_count` rows, at least one, element by element, and multiplies by `scale`.
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                   float* out);
+
+struct Tap {
+  int64_t source;
+  double weight = 1;
+};
+/// The weighted sum of the rows that the taps name. `out` is none of them.
+void blend_rows(const float* rows, size_t count, std::span<const Tap> taps, float* out);
 
 void softmax_row(const float* row, size_t count, float* out);
 /// The two halves of a softmax over dense rows: e^(x - the row's largest) in place, and a division by the
