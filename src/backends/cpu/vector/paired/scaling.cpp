@@ -93,19 +93,30 @@ bool scale_columns(float* columns, int64_t depth, ColumnFacts<float> facts) {
   constexpr float kMost = 0x1p10F;
   const auto at = [&](int64_t row) HWY_ATTR { return columns + row * 2 * lanes(); };
   Vec squares = splat(0);
-  auto is_used = hn::MaskFalse(Floats());
-  for (int64_t row = 0; row < depth; ++row) {
+  Vec pairs = splat(0);
+  Vec bits = splat(0);
+  const auto take = [&](int64_t row, Vec& sum) HWY_ATTR {
     const Vec x = Whole::load(at(row));
-    squares = hn::MulAdd(x, x, squares);
-    is_used = hn::Or(is_used, hn::Ne(x, splat(0)));
+    sum = hn::MulAdd(x, x, sum);
+    bits = hn::Or(bits, x);
+    return x;
+  };
+  int64_t summed = 0;
+  for (; summed < depth / kPairedTurn * kPairedTurn; summed += kPairPeriod) {
+    Vec own = splat(0);
+    Vec x[kPairPeriod];
+    HWY_UNROLL(6) for (int step = 0; step < kPairPeriod; ++step) x[step] = take(summed + step, own);
+    squares = hn::Add(squares, own);
+    pairs = hn::Add(pairs, hn::NegMulAdd(x[2], x[3], hn::Mul(x[0], x[1])));
   }
+  for (; summed < depth; ++summed) take(summed, squares);
   const Vec mean_squares = hn::Div(squares, splat(static_cast<float>(depth)));
   const auto is_ordinary = hn::And(hn::Gt(mean_squares, splat(kLeast)), hn::Lt(mean_squares, splat(kMost)));
   Whole::store(mean_squares, facts.scales);
   std::transform(facts.scales, facts.scales + lanes(), facts.scales, scale_for);
   const Vec scales = hn::IfThenElse(is_ordinary, Whole::load(facts.scales), splat(1));
   // A column of zeros gives zeros, whatever its pairs leave.
-  const auto is_zero = hn::AndNot(is_used, hn::Eq(squares, splat(0)));
+  const auto is_zero = hn::Eq(bits, splat(0));
   Whole::store(hn::IfThenZeroElse(is_zero, scales), facts.scales);
 
   const Vec inverse = hn::Div(splat(1), scales);
@@ -116,13 +127,7 @@ bool scale_columns(float* columns, int64_t depth, ColumnFacts<float> facts) {
     small = hn::Add(small, hn::IfThenElseZero(hn::Lt(hn::Abs(x), least), splat(1)));
     Whole::store(hn::Mul(x, inverse), at(row));
   }
-  Vec corrections = splat(0);
-  for (int64_t row = 0; row < depth / kPairedTurn * kPairedTurn; row += kPairPeriod) {
-    const auto product = [&](int64_t first)
-                             HWY_ATTR { return hn::Mul(Whole::load(at(first)), Whole::load(at(first + 1))); };
-    corrections = hn::Add(corrections, hn::Sub(product(row), product(row + 2)));
-  }
-  Whole::store(corrections, facts.corrections);
+  Whole::store(hn::Mul(hn::Mul(pairs, inverse), inverse), facts.corrections);
   const auto is_even = hn::And(is_ordinary, hn::Le(small, splat(static_cast<float>(depth) / kShare)));
   return hn::AllTrue(Floats(), hn::Or(is_even, is_zero));
 }
