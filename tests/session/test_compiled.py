@@ -98,7 +98,8 @@ def test_another_vector_target(name, draw, out):
     _native.force_vector_target(targets[-1])
     try:
         with skewline.InferenceSession(out) as session:
-            assert f"it is for {targets[0]}, and this processor runs {targets[-1]}" in session.describe()
+            assert f"it is for {targets[0]}" in session.describe()
+            assert f"this processor runs {targets[-1]}" in session.describe()
             assert_runs_like(session, model, feeds)
     finally:
         _native.force_vector_target("")

@@ -130,7 +130,9 @@ struct LoweredImage::File {
 };
 
 Provenance Provenance::of(const SessionOptions& options) {
-  return {source_digest(), cpu::vector_targets().front(), options.backend, options.carry};
+  return {source_digest(),
+          cpu::vector_targets().front() + (cpu::pairs_terms() ? " with paired products" : ""),
+          options.backend, options.carry};
 }
 
 Extent add_tensor(ContainerDraft& draft, const Tensor& tensor, bool will_be_read) {

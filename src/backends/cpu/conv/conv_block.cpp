@@ -17,9 +17,9 @@ struct Pointwise {
   int64_t pitch() const { return epilogue.pitch(columns); }
 
   /// `in` and `out` start at the pixel `first`.
-  void on_this_thread(const Frame& frame, const float* in, int64_t first, int64_t count, float* out,
-                      int worker) const {
-    PackedMatrix(frame.weights()[weights]).multiply_rows(frame, in, first, count, epilogue, out, worker);
+  void on_this_thread(const Frame& frame, const float* in, int64_t first, int64_t count, float* out) const {
+    PackedMatrix(frame.weights()[weights])
+        .multiply_block(frame, {in, depth}, {first, count, 0, columns}, epilogue, out);
   }
 
   void on_all_threads(const Frame& frame, const float* in, int64_t first, int64_t count, float* out) const {
@@ -80,7 +80,7 @@ class ConvBlock {
         const int64_t first = task * kMostPixels;
         const int64_t count = std::min(kMostPixels, images_ * pixels_ - first);
         project(frame, frame.read<float>(source_) + first * projecting_.front().depth, first, count,
-                frame.device().scratch<float>(worker, hidden_floats(count)), worker);
+                frame.device().scratch<float>(worker, hidden_floats(count)));
       });
     }
   }
@@ -91,12 +91,11 @@ class ConvBlock {
     return projecting_.size() > 1 ? pixels * projecting_.front().columns : 0;
   }
 
-  void project(const Frame& frame, const float* in, int64_t first, int64_t count, float* hidden,
-               int worker) const {
+  void project(const Frame& frame, const float* in, int64_t first, int64_t count, float* hidden) const {
     for (const Pointwise& member : projecting_) {
       float* out =
           &member == &projecting_.back() ? frame.write<float>(result_) + first * member.pitch() : hidden;
-      member.on_this_thread(frame, std::exchange(in, out), first, count, out, worker);
+      member.on_this_thread(frame, std::exchange(in, out), first, count, out);
     }
   }
 
@@ -116,7 +115,7 @@ class ConvBlock {
       float* expanded = ring + row % ring_rows * rows.input_row_floats();
       if (std::exchange(held[row % ring_rows], row) != row) {
         expanding_->on_this_thread(frame, image + row * width.input * expanding_->depth, row * width.input,
-                                   width.input, expanded, worker);
+                                   width.input, expanded);
       }
       return expanded;
     };
@@ -124,7 +123,7 @@ class ConvBlock {
       float* out =
           projecting_.empty() ? frame.write<float>(result_) + row * rows.output_row_floats() : middle;
       rows.convolve(frame, filters(frame), row, input_row, taps.data(), out);
-      project(frame, middle, row * width.output, width.output, middle + rows.output_row_floats(), worker);
+      project(frame, middle, row * width.output, width.output, middle + rows.output_row_floats());
     }
   }
 

@@ -40,7 +40,7 @@ inline constexpr int64_t kLeastBlockElements = 140'000;
 /// after it, or two pointwise ones alone.
 Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights);
 
-/// So do those with several groups that fill a vector evenly, and have as many outputs as inputs.
+/// A convolution counts as depthwise also if its groups divide a vector, and have as many outputs as inputs.
 bool suits_depthwise_conv(const Node& conv, const Sizes& filters);
 bool suits_winograd_conv(const Node& conv, const Sizes& filters);
 bool suits_direct_conv(const Node& conv, const Sizes& filters);

@@ -19,6 +19,8 @@ constexpr int64_t kMinTaskProducts = 1 << 17;
 constexpr int64_t kLeastPairedRows = 40;
 /// A thread that has so many rows to itself scales no others, and still hides the time to read all weights.
 constexpr int64_t kOwnPairedRows = 60;
+/// A worker's copy of its rows stays within the scratch memory that the planner allows it.
+constexpr int64_t kMostScaledFloats = 384 << 10;
 
 }  // namespace
 
@@ -60,13 +62,14 @@ void PackedMatrix::multiply(const Frame& frame, const Rows& rows, int64_t count,
     const float* scaled = nullptr;
   };
   std::vector<Copy> copies(frame.pool().size());
-  for_each_block(frame.pool(), count, [&](const Block& block, int worker) {
+  const auto multiply_copy = [&](const Block& block, int worker) {
     Copy& copy = copies[worker];
     if (copy.row != block.row)
       copy = {block.row,
               scale(frame, {rows.first + block.row * rows.stride, rows.stride}, block.rows, worker)};
     multiply_scaled(frame, copy.scaled, block, epilogue, result_of(block));
-  });
+  };
+  for_each_block(frame.pool(), count, multiply_copy, true);
 }
 
 void PackedMatrix::multiply_rows(const Frame& frame, const float* rows, int64_t first, int64_t count,
@@ -103,8 +106,8 @@ void PackedMatrix::multiply_scaled(const Frame& frame, const float* scaled, cons
   epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 
-void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
-                                  FunctionRef<void(const Block&, int)> visit) const {
+void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count, FunctionRef<void(const Block&, int)> visit,
+                                  bool are_paired) const {
   const int64_t threads = pool.size();
   const int64_t width = panel_width();
   const int64_t panels = divide_up(columns_, width);
@@ -116,11 +119,13 @@ void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
   };
   // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
   const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
+  const int64_t most_rows =
+      are_paired ? std::clamp(kMostScaledFloats / depth_, kOwnPairedRows, kMaxBlockRows) : kMaxBlockRows;
   const int64_t least_row_blocks =
-      std::max(divide_up(count, kMaxBlockRows), pairs(count) ? std::min(threads, count / kOwnPairedRows) : 1);
+      std::max(divide_up(count, most_rows), are_paired ? std::min(threads, count / kOwnPairedRows) : 1);
   const int64_t row_blocks =
       splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
-  const int64_t least_columns = pairs(count) ? 2 * kLeastBlockColumns : kLeastBlockColumns;
+  const int64_t least_columns = are_paired ? 2 * kLeastBlockColumns : kLeastBlockColumns;
   const int64_t column_blocks =
       splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, least_columns));
 

@@ -23,8 +23,8 @@ class PackedMatrix {
     int64_t columns;
   };
   /// Shares a result of `count` rows out among the threads.
-  void for_each_block(ThreadPool& pool, int64_t count,
-                      FunctionRef<void(const Block&, int worker)> visit) const;
+  void for_each_block(ThreadPool& pool, int64_t count, FunctionRef<void(const Block&, int worker)> visit,
+                      bool are_paired = false) const;
 
   /// The left factor, as `Gemm` describes it.
   struct Rows {

@@ -56,7 +56,7 @@ HWY_INLINE void convolve_tile(const DepthwiseRun& run, int64_t pixel, int64_t ch
   SKEWLINE_EACH_PIXEL io.store(clamp(sums[index], finish.low, finish.high), out), advance(out, channels);
 }
 
-/// Calls visit(first channel, weights) for each vector of at least one whole.
+/// Calls visit(first channel, weights) for each vector. The channels must fill one.
 template <class Visit>
 HWY_INLINE void for_each_channel_vector(const DepthwiseRun& run, Visit visit) {
   const auto [channels, group, taps] = run.filters;

@@ -118,8 +118,9 @@ void multiply(const Gemm& arguments) {
   const int64_t depth =
       job.rows <= kMicrokernel.rows ? job.depth : block_depth(job.depth, run_length, kMaxBlockDepth);
   // A block of weights stays in the second-level cache while the rows pass it, beside the next block.
-  const int64_t columns =
-      round_up(std::max(kLeastBlockFloats, second_level_floats() / 8) / (depth + 1) + 1, width());
+  const int64_t block_floats =
+      std::max(kLeastBlockFloats, second_level_floats() / 8) / kMicrokernel.block_parts;
+  const int64_t columns = round_up(block_floats / (depth + 1) + 1, width());
   const auto block_at = [&](int64_t column, int64_t start) HWY_ATTR {
     const int64_t end = depth < run_length ? (start / run_length + 1) * run_length : job.depth;
     return Block{column, std::min(column + columns, job.columns), start,

@@ -20,10 +20,13 @@ struct Microkernel {
   int unrolled;
   /// The cache lines that a turn may ask for, which are enough to hide memory behind 24 rows.
   int fetches;
+  /// Its blocks of weights are so many times smaller than the cache allows. A block is fetched beside the one
+  /// before, and only a small one is sure to be as wide as that, where a task has few wide panels.
+  int block_parts = 1;
 };
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-constexpr Microkernel kMicrokernel{.rows = 12, .unrolled = 4, .fetches = 4};
+constexpr Microkernel kMicrokernel{.rows = 12, .unrolled = 4, .fetches = 4, .block_parts = 4};
 #elif HWY_ARCH_ARM_A64
 constexpr Microkernel kMicrokernel{.rows = 12, .unrolled = 4, .fetches = 1};
 #else

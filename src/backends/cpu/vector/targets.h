@@ -13,7 +13,7 @@ std::vector<std::string> vector_targets();
 /// loaded before must not run again.
 void force_vector_target(const std::string& name);
 
-/// Whether the paired product is faster than the plain one on this processor and target.
+/// Whether large weights are packed for the paired product. By default they are where that is faster.
 bool pairs_terms();
 
 /// For tests and benchmarks: whether weights that are packed from now on may be paired. With nothing, the

@@ -57,11 +57,12 @@ def test_products_and_their_epilogues(body, x, w, draw):
 
 
 def test_tied_embeddings_keep_their_bits(draw):
-    w = draw(DEPTH, COLUMNS) * np.exp(3 * draw(COLUMNS))
-    feed = {"x": draw(50, DEPTH), "ids": np.arange(COLUMNS)}
+    words = 33_000  # A smaller table would be folded, and not read from the panels.
+    w = draw(DEPTH, words) * np.exp(draw(words))
+    feed = {"x": draw(1, DEPTH), "ids": np.arange(0, words, 97)}
     body = "table = Transpose(w)  y = Gather(table, ids)  logits = MatMul(x, w)"
     session = skewline.InferenceSession(model_of(body, feed, "y logits", w=w), backend="native")
-    np.testing.assert_array_equal(session.run(None, feed)[0], w.T)
+    np.testing.assert_array_equal(session.run(None, feed)[0], w.T[::97])
 
 
 def test_a_result_depends_on_no_other_row_nor_on_the_threads(draw):
@@ -103,6 +104,33 @@ def test_large_weights_for_small_features(size, draw):
     x[:, 5:9] /= size
     w[5:9] *= size
     assert rounding_of(x, w) < 1e-4
+
+
+@pytest.mark.parametrize("size", [10, 80, 160, 480])
+@pytest.mark.parametrize("signs", [[1, 1], [1, 1, 1, 1], [1, 1, 1, -1]], ids=str)
+def test_large_neighbours_that_share_a_pair(size, signs, draw):
+    x, w = draw(60, 3072), draw(3072, COLUMNS) / 50
+    late, later = slice(3054, 3054 + len(signs)), slice(3060, 3060 + len(signs))
+    large_x, small_w = x.copy(), w.copy()
+    large_x[:, late], small_w[late] = size * np.float32(signs), w[late] / size
+    assert rounding_of(large_x, small_w) < 1e-4
+    x[:, later], w[later] = 0, size / 50 * np.float32(signs)[:, None]
+    assert rounding_of(x, w) < 1e-4
+
+
+def test_products_of_whole_numbers_are_exact(draw):
+    x, w = np.round(1000 * draw(60, DEPTH)), np.sign(draw(DEPTH, COLUMNS))
+    np.testing.assert_array_equal(product(x, w), np.int64(x) @ np.int64(w))
+
+
+def test_a_file_that_was_compiled_for_pairs_is_packed_again_elsewhere(draw, tmp_path):
+    feed, w = {"x": draw(60, DEPTH)}, draw(DEPTH, COLUMNS)
+    skewline.compile(model_of("y = MatMul(x, w)", feed, w=w), tmp_path / "model.skw")
+    assert "are those of the compiled file" in skewline.InferenceSession(tmp_path / "model.skw").describe()
+    _native.force_pairing(False)
+    session = skewline.InferenceSession(tmp_path / "model.skw")
+    assert "are those of the compiled file" not in session.describe()
+    assert_same(session.run(None, feed), [feed["x"] @ w])
 
 
 def test_zeros_and_selections_are_exact(draw):

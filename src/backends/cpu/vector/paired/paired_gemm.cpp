@@ -29,13 +29,13 @@ std::vector<RowGroup> group_rows(const Gemm& job) {
   const auto is_even = [&](int64_t row) { return !std::isnan(row_at(row)[kRowCorrection]); };
   int64_t even = 0;
   for (int64_t row = 0; row < job.rows; ++row) even += is_even(row) ? 1 : 0;
-  for (const bool kind : {true, false}) {
-    for (int64_t left = kind ? even : job.rows - even, row = 0; left > 0; left -= groups.back().count) {
+  for (const bool takes_even : {true, false}) {
+    for (int64_t left = takes_even ? even : job.rows - even, row = 0; left > 0; left -= groups.back().count) {
       RowGroup& group = groups.emplace_back();
-      group.is_even = kind;
+      group.is_even = takes_even;
       for (const int64_t size = divide_up(left, divide_up<int64_t>(left, kPairedRows)); group.count < size;
            ++row) {
-        if (is_even(row) != kind) continue;
+        if (is_even(row) != takes_even) continue;
         group.rows[group.count] = row_at(row);
         group.offsets[group.count++] = row * job.c_stride;
       }

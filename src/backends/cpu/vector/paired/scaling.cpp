@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "base/memory.h"
 
@@ -36,8 +37,14 @@ constexpr auto kPairSigns = [] {
 
 struct RowSums {
   float squares;
+  /// Of the products within pairs, and of their squares.
   float pairs;
+  float pair_squares;
 };
+
+/// The sums of a product carry its correction, and each pair's own product. Those of random numbers have a
+/// third of the mean square's square for each term, and may have this many times it.
+constexpr float kMostPairEnergy = 16;
 
 HWY_INLINE RowSums sums_of(const float* row, size_t depth) {
   const size_t paired = depth / kPairedTurn * kPairedTurn;
@@ -47,24 +54,30 @@ HWY_INLINE RowSums sums_of(const float* row, size_t depth) {
     squares = hn::MulAdd(x, x, squares);
   });
   Vec pairs = splat(0);
+  Vec pair_squares = splat(0);
   size_t sign = 0;
   for_each_vector(paired, [&](size_t i, auto io) HWY_ATTR {
     const Vec x = io.load(row + i);
     squares = hn::MulAdd(x, x, squares);
-    pairs = hn::MulAdd(hn::Mul(x, Whole::load(&kPairSigns[sign])), hn::Reverse2(Floats(), x), pairs);
+    const Vec pair = hn::Mul(hn::Mul(x, Whole::load(&kPairSigns[sign])), hn::Reverse2(Floats(), x));
+    pairs = hn::Add(pairs, pair);
+    pair_squares = hn::MulAdd(pair, pair, pair_squares);
     sign = sign + lanes() == kPairSigns.size() ? 0 : sign + lanes();
   });
-  return {hn::ReduceSum(Floats(), squares), hn::ReduceSum(Floats(), pairs)};
+  return {hn::ReduceSum(Floats(), squares), hn::ReduceSum(Floats(), pairs),
+          hn::ReduceSum(Floats(), pair_squares)};
 }
 
-HWY_INLINE void scale_row(const float* row, size_t depth, float mean_square, float pairs, float* scaled) {
+HWY_INLINE void scale_row(const float* row, size_t depth, float mean_square, const RowSums& sums,
+                          float* scaled) {
   // A quarter of an even row pass a sixteenth of its root mean square.
   constexpr size_t kShare = 4;
   constexpr float kSpread = 16;
-  // Beyond these a square may have overflowed or vanished.
-  constexpr float kLeast = 0x1p-80F;
-  constexpr float kMost = 0x1p80F;
-  if (mean_square > kLeast && mean_square < kMost) {
+  // Beyond these a fourth power may have overflowed or vanished.
+  constexpr float kLeast = 0x1p-50F;
+  constexpr float kMost = 0x1p40F;
+  if (mean_square > kLeast && mean_square < kMost &&
+      sums.pairs * sums.pairs + sums.pair_squares <= kMostPairEnergy * sums.squares * mean_square) {
     const float scale = scale_for(mean_square);
     const float inverse = 1 / scale;
     const Vec least_square = splat(mean_square / (kSpread * kSpread));
@@ -75,7 +88,7 @@ HWY_INLINE void scale_row(const float* row, size_t depth, float mean_square, flo
       Whole::store(hn::Mul(x, splat(inverse)), scaled + i);
     });
     scaled[kRowScale] = scale;
-    scaled[kRowCorrection] = pairs * inverse * inverse;
+    scaled[kRowCorrection] = sums.pairs * inverse * inverse;
     if (large * kShare >= depth) return;
   }
   std::copy_n(row, depth, scaled);
@@ -93,23 +106,16 @@ bool scale_columns(float* columns, int64_t depth, ColumnFacts<float> facts) {
   constexpr float kMost = 0x1p10F;
   const auto at = [&](int64_t row) HWY_ATTR { return columns + row * 2 * lanes(); };
   Vec squares = splat(0);
-  Vec pairs = splat(0);
+  Vec other_squares = splat(0);
   Vec bits = splat(0);
-  const auto take = [&](int64_t row, Vec& sum) HWY_ATTR {
+  Vec fractions = splat(0);
+  for (int64_t row = 0; row < depth; ++row) {
     const Vec x = Whole::load(at(row));
-    sum = hn::MulAdd(x, x, sum);
+    squares = std::exchange(other_squares, hn::MulAdd(x, x, squares));
     bits = hn::Or(bits, x);
-    return x;
-  };
-  int64_t summed = 0;
-  for (; summed < depth / kPairedTurn * kPairedTurn; summed += kPairPeriod) {
-    Vec own = splat(0);
-    Vec x[kPairPeriod];
-    HWY_UNROLL(6) for (int step = 0; step < kPairPeriod; ++step) x[step] = take(summed + step, own);
-    squares = hn::Add(squares, own);
-    pairs = hn::Add(pairs, hn::NegMulAdd(x[2], x[3], hn::Mul(x[0], x[1])));
+    fractions = hn::Or(fractions, hn::Sub(x, hn::Round(x)));
   }
-  for (; summed < depth; ++summed) take(summed, squares);
+  squares = hn::Add(squares, other_squares);
   const Vec mean_squares = hn::Div(squares, splat(static_cast<float>(depth)));
   const auto is_ordinary = hn::And(hn::Gt(mean_squares, splat(kLeast)), hn::Lt(mean_squares, splat(kMost)));
   Whole::store(mean_squares, facts.scales);
@@ -122,14 +128,34 @@ bool scale_columns(float* columns, int64_t depth, ColumnFacts<float> facts) {
   const Vec inverse = hn::Div(splat(1), scales);
   const Vec least = hn::Mul(hn::Sqrt(mean_squares), splat(1 / kSpread));
   Vec small = splat(0);
-  for (int64_t row = 0; row < depth; ++row) {
+  const auto scale = [&](int64_t row) HWY_ATTR {
     const Vec x = Whole::load(at(row));
     small = hn::Add(small, hn::IfThenElseZero(hn::Lt(hn::Abs(x), least), splat(1)));
     Whole::store(hn::Mul(x, inverse), at(row));
+    return hn::Mul(x, inverse);
+  };
+  Vec pairs = splat(0);
+  Vec pair_squares = splat(0);
+  int64_t row = 0;
+  for (; row < depth / kPairedTurn * kPairedTurn; row += kPairPeriod) {
+    const Vec added = hn::Mul(scale(row), scale(row + 1));
+    const Vec subtracted = hn::Mul(scale(row + 2), scale(row + 3));
+    scale(row + 4), scale(row + 5);
+    pairs = hn::Add(pairs, hn::Sub(added, subtracted));
+    pair_squares = hn::MulAdd(added, added, hn::MulAdd(subtracted, subtracted, pair_squares));
   }
-  Whole::store(hn::Mul(hn::Mul(pairs, inverse), inverse), facts.corrections);
-  const auto is_even = hn::And(is_ordinary, hn::Le(small, splat(static_cast<float>(depth) / kShare)));
-  return hn::AllTrue(Floats(), hn::Or(is_even, is_zero));
+  for (; row < depth; ++row) scale(row);
+  Whole::store(pairs, facts.corrections);
+
+  const auto count = static_cast<float>(depth);
+  const Vec scaled_squares = hn::Mul(hn::Mul(mean_squares, inverse), inverse);
+  const auto has_small_pairs =
+      hn::Le(hn::MulAdd(pairs, pairs, pair_squares),
+             hn::Mul(hn::Mul(scaled_squares, scaled_squares), splat(kMostPairEnergy * count)));
+  const auto is_even = hn::And(hn::And(is_ordinary, has_small_pairs), hn::Le(small, splat(count / kShare)));
+  // Products of whole numbers are exact term by term, and a model may count on that.
+  const auto is_whole = hn::Eq(fractions, splat(0));
+  return hn::AllTrue(Floats(), hn::Or(hn::AndNot(is_whole, is_even), is_zero));
 }
 
 }  // namespace
@@ -150,7 +176,7 @@ HWY_FLATTEN void scale_all_rows(const float* rows, int64_t stride, int64_t count
   for (int64_t row = 0; row < count; ++row, rows += stride, scaled += scaled_stride) {
     const RowSums own = next;
     if (row + 1 < count) next = sums_of(rows + stride, depth);
-    scale_row(rows, depth, own.squares * share, own.pairs, scaled + kRowHeader);
+    scale_row(rows, depth, own.squares * share, own, scaled + kRowHeader);
   }
 }
 

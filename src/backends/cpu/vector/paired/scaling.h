@@ -1,8 +1,8 @@
 // Prepares the factors of a paired product.
 //
 // A pair adds a row's element to a column's, which loses whichever is much the smaller. So rows and columns
-// are scaled to one size by powers of two, and only *even* ones are paired: those whose size does not come
-// from a few elements. An even row and an even column are both large in at least an eighth of their terms.
+// are scaled to one size by powers of two, and only *even* ones are paired. Many of their elements are near
+// that size, and the products within their own pairs are not much larger than those of random numbers.
 #pragma once
 
 #include <cstdint>
