@@ -15,10 +15,9 @@ constexpr int64_t kLeastBlockRows = 48;
 constexpr int64_t kLeastBlockColumns = 48;
 constexpr int64_t kMinTaskProducts = 1 << 17;
 
-/// With fewer rows, a product waits for its weights, and pairing gains nothing.
-constexpr int64_t kLeastPairedRows = 40;
-/// A thread that has so many rows to itself scales no others, and still hides the time to read all weights.
-constexpr int64_t kOwnPairedRows = 60;
+/// With fewer rows, a product waits for its weights, and pairing gains nothing. A thread that can have so
+/// many to itself scales no others.
+constexpr int64_t kLeastPairedRows = 60;
 /// A worker's copy of its rows stays within the scratch memory that the planner allows it.
 constexpr int64_t kMostScaledFloats = 384 << 10;
 
@@ -120,9 +119,9 @@ void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count, FunctionRef<v
   // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
   const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
   const int64_t most_rows =
-      are_paired ? std::clamp(kMostScaledFloats / depth_, kOwnPairedRows, kMaxBlockRows) : kMaxBlockRows;
+      are_paired ? std::clamp(kMostScaledFloats / depth_, kLeastPairedRows, kMaxBlockRows) : kMaxBlockRows;
   const int64_t least_row_blocks =
-      std::max(divide_up(count, most_rows), are_paired ? std::min(threads, count / kOwnPairedRows) : 1);
+      std::max(divide_up(count, most_rows), are_paired ? std::min(threads, count / kLeastPairedRows) : 1);
   const int64_t row_blocks =
       splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
   const int64_t least_columns = are_paired ? 2 * kLeastBlockColumns : kLeastBlockColumns;

@@ -10,8 +10,8 @@ namespace {
 
 /// A smaller product gains less by pairing than it spends on scaling its rows.
 bool is_worth_pairing(int64_t depth, int64_t columns) {
-  constexpr int64_t kLeastSide = 96;
-  constexpr int64_t kLeastWeights = 32768;
+  constexpr int64_t kLeastSide = 192;
+  constexpr int64_t kLeastWeights = 65536;
   return std::min(depth, columns) >= kLeastSide && depth * columns >= kLeastWeights && pairs_terms();
 }
 

@@ -7,7 +7,7 @@ import skewline
 from helpers import assert_same, model_of, oracle
 from skewline import _native
 
-DEPTH, COLUMNS = 263, 139
+DEPTH, COLUMNS = 263, 267
 
 
 @pytest.fixture(autouse=True)
@@ -36,22 +36,22 @@ def rounding_of(x, w):
 @pytest.mark.parametrize(
     ("body", "x", "w"),
     [
-        ("y = MatMul(x, w)", (41, 263), (263, 139)),
-        ("p = MatMul(x, w)  y = Add(p, b)", (3, 263), (263, 139)),
-        ("p = MatMul(x, w)  s = Add(p, b)  t = Add(s, r)  y = Relu(t)", (2, 67, 2101), (2101, 139)),
-        ("p = MatMul(x, w)  s = Add(p, b)  t = Add(s, r)  y = Relu(t)", (17, 2101), (2101, 139)),
-        ("p = Gemm<transB = 1>(x, w, b)  y = Tanh(p)", (500, 240), (139, 240)),
-        ("p = MatMul(x, w)  q = Neg(r)  y = Concat<axis = 1>(p, q)", (53, 263), (263, 139)),
-        ("y = Conv(x, w, b)", (2, 250, 7, 5), (139, 250, 1, 1)),
-        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 15, 15), (139, 31, 3, 3)),
-        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 41, 41), (139, 31, 3, 3)),
-        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 5, 121), (139, 31, 3, 3)),
-        ("y = Conv(x, w, b)", (1, 50, 900), (139, 50, 5)),
+        ("y = MatMul(x, w)", (61, 263), (263, 267)),
+        ("p = MatMul(x, w)  y = Add(p, b)", (3, 263), (263, 267)),
+        ("p = MatMul(x, w)  s = Add(p, b)  t = Add(s, r)  y = Relu(t)", (2, 67, 2101), (2101, 267)),
+        ("p = MatMul(x, w)  s = Add(p, b)  t = Add(s, r)  y = Relu(t)", (17, 2101), (2101, 267)),
+        ("p = Gemm<transB = 1>(x, w, b)  y = Tanh(p)", (500, 252), (267, 252)),
+        ("p = MatMul(x, w)  q = Neg(r)  y = Concat<axis = 1>(p, q)", (73, 263), (263, 267)),
+        ("y = Conv(x, w, b)", (2, 250, 7, 5), (267, 250, 1, 1)),
+        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 19, 19), (267, 31, 3, 3)),
+        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 41, 41), (267, 31, 3, 3)),
+        ("y = Conv<strides = [2, 2]>(x, w, b)", (1, 31, 5, 121), (267, 31, 3, 3)),
+        ("y = Conv(x, w, b)", (1, 50, 900), (267, 50, 5)),
     ],
 )
 def test_products_and_their_epilogues(body, x, w, draw):
-    feed = {"x": draw(*x), "r": draw(*x[:-1], 139)}
-    weights = {"w": draw(*w) / 16, "b": draw(139)}
+    feed = {"x": draw(*x), "r": draw(*x[:-1], 267)}
+    weights = {"w": draw(*w) / 16, "b": draw(267)}
     want = oracle(model_of(body, feed, **weights)).run(None, feed)
     assert_same([run(body, feed, **weights)], want, 1e-5)
 
