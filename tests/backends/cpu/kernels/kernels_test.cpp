@@ -200,7 +200,11 @@ void expect_close(const std::vector<float>& got, const std::vector<float>& want,
 }
 
 struct KernelsTest : testing::Test {
-  void TearDown() override { cpu::force_vector_target(""); }
+  void SetUp() override { cpu::force_pairing(false); }
+  void TearDown() override {
+    cpu::force_vector_target("");
+    cpu::force_pairing(std::nullopt);
+  }
 
   /// Runs the graph on each vector target, beside ONNX Runtime with its optimizations off.
   void check(const Case& given) {
@@ -274,6 +278,21 @@ TEST_F(KernelsTest, GroupsAndComputedWeightsGoToOneDnn) {
          "c = Conv <group = 3> (x, w, wb)  y = Relu (c)"});
   check({"float[1, 5, 7, 9] x, float[3, 5, 3, 3] k", "y = Conv (x, k)"});
   EXPECT_EQ(formats, std::set<std::string>{"oneDNN"});
+}
+
+TEST_F(KernelsTest, PairedProductsStayWithinTheirOperands) {
+  cpu::force_pairing(true);
+  check({"float[61, 1031] x, float[1031, 195] w, float[195] wb, float[61, 195] r",
+         "p = MatMul (x, w)  s = Add (p, wb)  y = Add (s, r)"});
+  check({"float[3, 341] x, float[341, 209] w, float[209] wb", "p = MatMul (x, w)  y = Add (p, wb)"});
+  EXPECT_EQ(formats, std::set<std::string>{"scaled panels"});
+}
+
+TEST_F(KernelsTest, SlidingWindowsStayWithinTheirRows) {
+  check({"float[1, 19, 3, 9] x, float[19, 1, 5, 5] w", "y = Conv <group = 19, pads = [2, 2, 2, 2]> (x, w)"});
+  check({"float[1, 20, 4, 15] x, float[20, 4, 3, 3] w, float[20] wb",
+         "y = Conv <group = 5, strides = [2, 2], pads = [1, 1, 1, 1]> (x, w, wb)"});
+  EXPECT_EQ(formats, std::set<std::string>{"f32 depthwise"});
 }
 
 TEST_F(KernelsTest, EveryFamilyAndAlgorithmMatchesTheReferenceAtOddSizes) {
