@@ -1,5 +1,7 @@
 #include "runtime/programs.h"
 
+#include <malloc.h>
+
 #include "base/mapped_file.h"
 #include "compiler/assign_backends.h"
 #include "ir/copy.h"
@@ -27,6 +29,15 @@ void borrow_weights(Graph& graph) {
   });
 }
 
+/// Folding and packing leave freed memory between the weights, which no arena fits into. Trimming walks the
+/// whole process's heap, which only a large model is worth.
+void trim_heap_after_loading(const Graph& graph) {
+  constexpr size_t kLeastWeightBytes = size_t{32} << 20;
+  size_t bytes = 0;
+  for (const Value* constant : graph.constants()) bytes += constant->tensor.byte_size();
+  if (bytes >= kLeastWeightBytes) malloc_trim(0);
+}
+
 }  // namespace
 
 Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budget, OwnBackends own)
@@ -47,6 +58,7 @@ Programs::Programs(const ExecutionPlan& plan, std::shared_ptr<MemoryBudget> budg
       for (const Call& call : step.calls) programs.push_back(compile(replica, step, call));
     }
   }
+  trim_heap_after_loading(plan.mapping.graph());
 }
 
 const Backend& Programs::backend_for(const Node& node) const {
