@@ -3,6 +3,7 @@
 #include "autodiff/definition.h"
 #include "base/text.h"
 #include "ir/dtype.h"
+#include "ops/caches.h"
 #include "rewrite/opsets/convert.h"
 
 namespace skewline::train {
@@ -134,9 +135,7 @@ std::vector<size_t> empty_the_cache(Module& module, size_t input_count) {
   std::vector<size_t> others;
   for (size_t index = 0; index < input_count; ++index) {
     Value& input = *inputs[index];
-    const bool is_cache = !others.empty() && input.name.starts_with("past_key_values.") &&
-                          input.name.find(".encoder.") == std::string::npos && input.rank() == 4 &&
-                          !input.dim(2).is_constant();
+    const bool is_cache = !others.empty() && starts_empty(input.name, input);
     for (const Use& use : std::vector(input.uses())) {
       if (is_cache && use.node->type == "GroupQueryAttention") use.node->set_input(use.slot, nullptr);
     }

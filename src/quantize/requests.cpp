@@ -9,6 +9,7 @@
 #include "formats/arrays/array_streams.h"
 #include "ir/dtype.h"
 #include "ir/elements.h"
+#include "ops/caches.h"
 
 namespace skewline::quantizer {
 namespace {
@@ -35,15 +36,12 @@ void check_input(const Datum& input, const std::string& name) {
 /// A decoder's calibration starts from nothing, so its empty caches may be left out. Their batch is that of
 /// the first input, and the width of a head may be known only from the output that continues the cache.
 void add_empty_caches(Feed& feed, const Graph& graph, const NamedSizes& forced) {
-  constexpr std::string_view kPast = "past_key_values.";
   const auto first = feed.find(graph.input_ports().empty() ? "" : graph.input_ports().front().name);
   if (first == feed.end() || first->second.kind() != Datum::Kind::Tensor ||
       first->second.tensor().shape().empty())
     return;
   for (const Port& port : graph.input_ports()) {
-    if (!port.name.starts_with(kPast) || port.declared.rank() != 4 || feed.contains(port.name)) continue;
-    // An encoder's keys and values are never empty, and neither is a cache of fixed length.
-    if (port.name.find(".encoder.") != std::string::npos || port.declared.dim(2).is_constant()) continue;
+    if (!starts_empty(port.name, port.declared) || feed.contains(port.name)) continue;
     Sizes shape{first->second.tensor().shape()[0], -1, 0, -1};
     for (const int axis : {1, 3}) {
       const Dim& size = port.declared.dim(axis);

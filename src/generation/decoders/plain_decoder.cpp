@@ -6,6 +6,7 @@
 #include "generation/decoders/model_runner.h"
 #include "ir/dtype.h"
 #include "ir/elements.h"
+#include "ops/caches.h"
 
 namespace skewline::generation {
 namespace {

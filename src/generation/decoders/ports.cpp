@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "compiler/compile.h"
 #include "ir/dtype.h"
+#include "ops/caches.h"
 #include "ops/calls.h"
 
 namespace skewline::generation {
@@ -88,8 +89,7 @@ Role role_of(std::string_view input) {
   if (input == kIdsPort) return Role::Ids;
   if (input == kMaskPort) return Role::Mask;
   if (input == kPositionsPort || input == "cache_position") return Role::Positions;
-  if (input.starts_with(kPastPrefix))
-    return input.find(".encoder.") == std::string_view::npos ? Role::Past : Role::EncodedPast;
+  if (input.starts_with(kPastPrefix)) return is_encoder_cache(input) ? Role::EncodedPast : Role::Past;
   if (input == "encoder_hidden_states") return Role::Encoded;
   if (input == "encoder_attention_mask") return Role::EncodedMask;
   return input == "use_cache_branch" ? Role::HasPast : Role::Unknown;

@@ -12,9 +12,6 @@ inline constexpr std::string_view kIdsPort = "input_ids";
 inline constexpr std::string_view kMaskPort = "attention_mask";
 inline constexpr std::string_view kPositionsPort = "position_ids";
 inline constexpr std::string_view kLogitsPort = "logits";
-/// The names of a layer's cache start with these, and end alike.
-inline constexpr std::string_view kPastPrefix = "past_key_values.";
-inline constexpr std::string_view kPresentPrefix = "present.";
 
 /// The named size that counts a step's new tokens.
 inline constexpr const char* kTokensSize = "tokens";

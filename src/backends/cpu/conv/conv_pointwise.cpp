@@ -41,11 +41,7 @@ Kernel load_pointwise_conv(const ConvForm& form, KernelWeights& weights) {
       packed.multiply(frame, rows, pixels, epilogue, frame.write<float>(result));
     };
   };
-  const auto takes_strides = [form](const Value* value, const Shapes& shapes) {
-    return value == form.result ||
-           (value == form.data() && is_read_once(*form.conv, 0) && shapes.pitch(value));
-  };
-  return {.plan = plan, .takes_strides = takes_strides};
+  return {.plan = plan, .takes_strides = takes_pitches(*form.conv, form.result)};
 }
 
 }  // namespace skewline::cpu

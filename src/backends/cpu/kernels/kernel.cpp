@@ -90,11 +90,15 @@ bool is_runnable(const Node& node) {
                                       : find_kernel(node) != nullptr || find_dynamic_kernel(node) != nullptr;
 }
 
-bool is_read_once(const Node& member, size_t slot) {
-  const Node* owner = member.graph().owner();
-  const Value* operand = member.input(slot);
-  return owner && owner->is(kFused) ? operand->uses().size() == 1
-                                    : std::ranges::count(member.inputs(), operand) == 1;
+decltype(Kernel::takes_strides) takes_pitches(const Node& product, const Value* result) {
+  // Whatever else reads the rows, such as a residual, needs them dense.
+  const Node* owner = product.graph().owner();
+  const Value* rows = product.input(0);
+  const bool is_read_once =
+      owner && owner->is(kFused) ? rows->uses().size() == 1 : std::ranges::count(product.inputs(), rows) == 1;
+  return [=](const Value* value, const Shapes& shapes) {
+    return value == result || (value == rows && is_read_once && shapes.pitch(value));
+  };
 }
 
 int64_t volume(const Sizes& sizes, size_t begin, size_t end) {

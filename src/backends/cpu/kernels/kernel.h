@@ -159,8 +159,9 @@ inline bool accepts_any(const Node&) { return true; }
 inline bool is_float32(const Value* value) { return value->dtype == DType::Float32; }
 inline bool has_only_float32(const Node& node) { return std::ranges::all_of(node.operands(), is_float32); }
 
-/// Whether no other operand of the node, or of those that are fused with it, is its input at `slot`.
-bool is_read_once(const Node& member, size_t slot);
+/// `Kernel::takes_strides` for a product on packed weights, which reads its rows and writes `result` at any
+/// pitch.
+decltype(Kernel::takes_strides) takes_pitches(const Node& product, const Value* result);
 
 /// Below this many elements, a loop over memory is not worth a second thread.
 inline constexpr int64_t kParallelElements = 8192;

@@ -63,11 +63,7 @@ Kernel load_matmul(Node& node, KernelWeights& weights) {
               .multiply(frame, {frame.read<float>(rows), pitch}, count, epilogue, frame.write<float>(result));
         };
   };
-  const auto takes_strides = [form](const Value* value, const Shapes& shapes) {
-    return value == form.result ||
-           (value == form.first->input(0) && is_read_once(*form.first, 0) && shapes.pitch(value));
-  };
-  return {.plan = plan, .takes_strides = takes_strides};
+  return {.plan = plan, .takes_strides = takes_pitches(*form.first, form.result)};
 }
 
 bool has_wide_type(const Node& node) { return bit_width(node.input(0)->dtype) >= 32; }
