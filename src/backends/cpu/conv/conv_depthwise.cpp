@@ -37,7 +37,7 @@ void DepthwiseRows::convolve(const Frame& frame, const PackedWeight& weights, in
         row, [&](int64_t from, int64_t first_tap) { taps[count++] = {source(from), first_tap}; });
     slide_depthwise(run_of(count, 0, width.output), slide);
   } else {
-    // Pixels near an edge have fewer taps, and so make runs of their own.
+    // Pixels near an edge have fewer taps, and so make other runs.
     for (int64_t x = 0, end = 0; x < width.output; x = end) {
       const auto inside = width.taps_inside(x);
       end = width.end_of_run(x);

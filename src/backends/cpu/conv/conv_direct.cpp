@@ -101,6 +101,7 @@ Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights) {
     // Short rows would each read all the weights for a few pixels.
     constexpr int64_t kLeastWidth = 4 * kTileRows;
     const Window window(*form.conv, shapes);
+    if (form.groups() == 1 && suits_tapwise_conv(window)) return plan_tapwise_conv(form, shapes);
     const Window::Axis& width = window.width();
     const bool is_better_unfolded = (window.output_rows() > 1 && width.output < kLeastWidth) ||
                                     std::max(width.stride, width.dilation) > kWidestGap;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/conv/window.h"
 #include "backends/cpu/kernels/kernel.h"
 
 namespace skewline::cpu {
@@ -53,8 +54,11 @@ Kernel load_line_winograd_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_direct_conv(const ConvForm& form, KernelWeights& weights);
 Kernel load_onednn_conv(const ConvForm& form, KernelWeights& weights);
 
-/// For the weights that `load_direct_conv` has packed.
+// Both are for the weights that `load_direct_conv` has packed, in one group.
 Thunk plan_unfolded_conv(const ConvForm& form, const Shapes& shapes);
+Thunk plan_tapwise_conv(const ConvForm& form, const Shapes& shapes);
+/// Whether so many taps read padding that it pays to leave them out.
+bool suits_tapwise_conv(const Window& window);
 
 /// For the gradient of a convolution's data, and for that of its weights.
 Thunk plan_conv_gradient(const Node& node, const Shapes& shapes);

@@ -25,6 +25,21 @@ constexpr int64_t kSliceChannels = 64;
 /// Up to this many patches are one block, so that the weights are read only once.
 constexpr int64_t kFewPatches = 64;
 
+/// With wider gaps, a phase of a usual map would not fill a patch.
+constexpr int64_t kWidestDilation = 4;
+
+/// Along an axis. A dilated convolution is a plain one in each phase, which is the results that lie a whole
+/// number of dilations apart.
+int64_t patches_along(const Window::Axis& axis, int64_t tile) {
+  const int64_t span = tile * axis.dilation;
+  return axis.output / span * axis.dilation + std::min(axis.output % span, axis.dilation);
+}
+
+int64_t first_result_of(int64_t patch, const Window::Axis& axis, int64_t tile) {
+  return axis.dilation == 1 ? patch * tile
+                            : patch / axis.dilation * tile * axis.dilation + patch % axis.dilation;
+}
+
 /// Some patches, and some bundles of their channels.
 struct Extent {
   int64_t first;
@@ -54,7 +69,9 @@ class Block {
         before_stride_(winograd_stride(extent.count * inputs_)),
         after_stride_(winograd_stride(extent.count * outputs_)),
         before_(room),
-        after_(before_ + weights.points() * before_stride_) {}
+        after_(before_ + weights.points() * before_stride_),
+        across_(patches_along(window.axes[2], weights.tile)),
+        down_(patches_along(window.axes[1], weights.tile)) {}
 
   void transform(int64_t patch) const {
     winograd_input(weights_.form(), pixels_of(patch).data(), inputs_, before_ + patch * inputs_,
@@ -91,9 +108,10 @@ class Block {
                          out))
       convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
     if (epilogue.ends_in_registers()) return;
+    const int adjacent = window_.width().dilation == 1 ? weights_.tile : 1;
     for (const int64_t* row = offsets.data(); row < &offsets[weights_.tile * weights_.tile];
-         row += weights_.tile) {
-      const auto count = std::count_if(row, row + weights_.tile, [](int64_t offset) { return offset >= 0; });
+         row += adjacent) {
+      const auto count = std::count_if(row, row + adjacent, [](int64_t offset) { return offset >= 0; });
       if (count > 0)
         epilogue.complete(frame, *row / pitch * width + first_output_, count, outputs_, width, out + *row);
     }
@@ -105,10 +123,9 @@ class Block {
 
   /// Its image, and its first result's row and column.
   std::array<int64_t, 3> place_of(int64_t patch) const {
-    const int64_t across = divide_up<int64_t>(window_.axes[2].output, weights_.tile);
-    const int64_t down = divide_up<int64_t>(window_.axes[1].output, weights_.tile);
     const int64_t index = extent_.first + patch;
-    return {index / across / down, index / across % down * weights_.tile, index % across * weights_.tile};
+    return {index / across_ / down_, first_result_of(index / across_ % down_, window_.axes[1], weights_.tile),
+            first_result_of(index % across_, window_.axes[2], weights_.tile)};
   }
 
   Pixels pixels_of(int64_t patch) const {
@@ -134,8 +151,8 @@ class Block {
     const auto [image, top, left] = place_of(patch);
     Offsets offsets;
     int64_t* next = offsets.data();
-    for (int64_t y = top; y < top + weights_.tile; ++y) {
-      for (int64_t x = left; x < left + weights_.tile; ++x)
+    for (int64_t y = top; y < top + weights_.tile * height.dilation; y += height.dilation) {
+      for (int64_t x = left; x < left + weights_.tile * width.dilation; x += width.dilation)
         *next++ = y < height.output && x < width.output
                       ? ((image * height.output + y) * width.output + x) * pitch
                       : -1;
@@ -169,12 +186,8 @@ class Block {
     }
     for (int result = 0; result < results; ++result) {
       const int64_t offset = offsets[result];
-      for (int64_t channel = 0; offset >= 0 && channel < outputs_; ++channel) {
-        float sum = sums[channel * results + result];
-        if (finish.bias) sum += finish.bias[channel];
-        if (finish.residual) sum += finish.residual[offset + channel];
-        out[offset + channel] = std::min(std::max(sum, finish.low), finish.high);
-      }
+      for (int64_t channel = 0; offset >= 0 && channel < outputs_; ++channel)
+        out[offset + channel] = finish.of(sums[channel * results + result], offset, channel);
     }
   }
 
@@ -189,6 +202,8 @@ class Block {
   int64_t after_stride_;
   float* before_;
   float* after_;
+  int64_t across_;
+  int64_t down_;
 };
 
 struct WinogradConv {
@@ -203,8 +218,8 @@ struct WinogradConv {
     const auto* images = frame.read<float>(source);
     auto* out = frame.write<float>(result);
     ThreadPool& pool = frame.pool();
-    const int64_t patches = window.batch * divide_up<int64_t>(window.axes[1].output, weights.tile) *
-                            divide_up<int64_t>(window.axes[2].output, weights.tile);
+    const int64_t patches = window.batch * patches_along(window.axes[1], weights.tile) *
+                            patches_along(window.axes[2], weights.tile);
     if (patches <= kFewPatches && weights.bundles == 1) {
       const Extent all{0, patches, 0, 1};
       const Block block(weights, window, images, all,
@@ -237,9 +252,10 @@ struct WinogradConv {
 }  // namespace
 
 bool suits_winograd_conv(const Node& conv, const Sizes& filters) {
-  const auto is_unit = [&](const char* name) { return conv.attributes.integers(name, {1, 1}) == Ints{1, 1}; };
-  const bool is_plain_3x3 =
-      filters.size() == 4 && filters[2] == 3 && filters[3] == 3 && is_unit("strides") && is_unit("dilations");
+  const Ints dilations = conv.attributes.integers("dilations", {1, 1});
+  const bool is_plain_3x3 = filters.size() == 4 && filters[2] == 3 && filters[3] == 3 &&
+                            conv.attributes.integers("strides", {1, 1}) == Ints{1, 1} &&
+                            dilations.size() == 2 && std::ranges::max(dilations) <= kWidestDilation;
   const int64_t groups = conv.attributes.integer("group", 1);
   if (!is_plain_3x3 || groups < 1 || filters[0] % groups != 0 || filters[0] * filters[1] > kMostPairs)
     return false;
@@ -256,7 +272,9 @@ Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
 
   const Value& map = *form.conv->output();
   const auto is_short = [&](int axis) {
-    return map.rank() == 4 && map.dim(axis).is_constant() && map.dim(axis).value() < kLeastSideForLargeTiles;
+    const int64_t dilation = form.conv->attributes.integers("dilations", {1, 1})[axis - 1];
+    return map.rank() == 4 && map.dim(axis).is_constant() &&
+           map.dim(axis).value() < kLeastSideForLargeTiles * dilation;
   };
   const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
   const WeightLayout layout = WinogradFilters::layout_of(sizes, form.groups(), tile);

@@ -18,6 +18,18 @@ std::pair<int64_t, int64_t> Window::Axis::taps_within(int64_t position, int64_t 
   return {first_at(low), first_at(high)};
 }
 
+int64_t Window::Axis::end_of_run(int64_t position) const {
+  const auto [first, last] = taps_inside(position);
+  const auto reaching = [&](int64_t tap, int64_t bound) {
+    return position + divide_up(bound - source(position, tap), stride);
+  };
+  // Either the tap before the first comes in, or the last one leaves.
+  int64_t end = output;
+  if (first > 0) end = std::min(end, reaching(first - 1, 0));
+  if (last > first) end = std::min(end, reaching(last - 1, input));
+  return end;
+}
+
 Window::Window(const Node& node, const Shapes& shapes)
     : spatial_rank(shapes.facts(node.input(0)).rank() - 2),
       batch(shapes.sizes(node.input(0)).front()),

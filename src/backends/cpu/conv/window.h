@@ -27,11 +27,8 @@ struct Window {
     std::pair<int64_t, int64_t> taps_inside(int64_t position) const {
       return taps_within(position, 0, input);
     }
-    /// Results whose windows lie wholly inside make one run, and each of the others a run of its own.
-    int64_t end_of_run(int64_t position) const {
-      if (source(position, 0) < 0 || source(position, kernel - 1) >= input) return position + 1;
-      return std::min(output, position + 1 + (input - 1 - source(position, kernel - 1)) / stride);
-    }
+    /// The end of the results, from `position` on, that have the same taps inside the input.
+    int64_t end_of_run(int64_t position) const;
   };
 
   Window(const Node& node, const Shapes& shapes);

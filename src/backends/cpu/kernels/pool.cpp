@@ -51,9 +51,9 @@ struct Pool {
       for (const float* from : rows) {
         for (int64_t tap = first; tap < end; ++tap) pixels.push_back(from + width.source(x, tap) * channels);
       }
-      const auto divisor =
-          static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels));
       for (const int64_t run_end = width.end_of_run(x); x < run_end;) {
+        const auto divisor =
+            static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels));
         const int64_t done =
             visit((row * width.output + x) * channels, divisor, width.stride == 1 ? run_end - x : 1);
         for (const float*& pixel : pixels) pixel += done * width.stride * channels;

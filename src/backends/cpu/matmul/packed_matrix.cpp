@@ -80,6 +80,35 @@ void PackedMatrix::multiply_rows(const Frame& frame, const float* rows, int64_t 
     multiply_block(frame, {rows, depth_}, block, epilogue, result);
 }
 
+void PackedMatrix::multiply_slice(const float* rows, int64_t start, int64_t depth, const Block& block,
+                                  float* result) const {
+  const int64_t width = panel_width();
+  const int64_t first_element = block.column * depth_ + start * width;
+  Gemm job{.a = rows,
+           .a_stride = depth,
+           .panels = nullptr,
+           .c = result,
+           .c_stride = block.columns,
+           .rows = block.rows,
+           .columns = block.columns,
+           .depth = depth};
+  if (kept_ == DType::Float32) {
+    job.panels = floats() + first_element;
+    job.panel_depth = depth_;
+    if (is_scaled_) job.column_scales = facts_from(block.column, floats(), depth_, columns_).scales;
+    gemm(job);
+    return;
+  }
+  float* panel = room_for_panels(depth);
+  job.panels = panel;
+  for (int64_t first = 0; first < block.columns; first += width, job.c += width) {
+    widen_halves(kept_, panels_ + (first_element + first * depth_) * element_size(kept_), depth * width,
+                 panel);
+    job.columns = std::min(width, block.columns - first);
+    gemm(job);
+  }
+}
+
 const float* PackedMatrix::scale(const Frame& frame, const Rows& rows, int64_t count, int worker) const {
   float* scaled = frame.device().product_scratch(worker, count * scaled_row_floats(depth_));
   scale_rows(rows.first, rows.stride, count, depth_, scaled);

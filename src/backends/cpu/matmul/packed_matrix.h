@@ -43,6 +43,10 @@ class PackedMatrix {
   /// The same for all columns of `count` dense rows, of which the first is row `first` of the result.
   void multiply_rows(const Frame& frame, const float* rows, int64_t first, int64_t count,
                      const Epilogue& epilogue, float* result, int worker) const;
+  /// The bare product of dense rows with `depth` of the weights' rows, from row `start` on. `rows` and the
+  /// dense `result` start where the block does.
+  void multiply_slice(const float* rows, int64_t start, int64_t depth, const Block& block,
+                      float* result) const;
 
  private:
   const float* floats() const { return reinterpret_cast<const float*>(panels_); }

@@ -1,27 +1,42 @@
 #include <cstring>
 
-#include "backends/cpu/kernels/indices.h"
+#include "backends/cpu/movement/indexed_elements.h"
 #include "ir/elements.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
 namespace {
 
-/// Copies pieces of `length` elements. `locate(piece, indices)` gives the element at which one starts in the
-/// data.
-template <class Locate>
-Thunk gather_pieces(const Node& node, const Shapes& shapes, int64_t length, Locate locate) {
+/// Calls visit(bytes). The sizes of single elements come as constants, with which a copy is one instruction.
+template <class Visit>
+void visit_piece_size(size_t bytes, Visit visit) {
+  if (bytes == 4) return visit(std::integral_constant<size_t, 4>());
+  if (bytes == 8) return visit(std::integral_constant<size_t, 8>());
+  visit(bytes);
+}
+
+/// Copies pieces of `length` elements, which lie in lines of `per_line`. `locate_line(line)` gives a function
+/// of a piece's place in that line and of the indices, which tells where in the data the piece starts.
+template <class LocateLine>
+Thunk gather_pieces(const Node& node, const Shapes& shapes, int64_t length, int64_t per_line,
+                    LocateLine locate_line) {
   const size_t width = element_size(node.output()->dtype);
   return [=, data = shapes.slot(node.input(0)), index_slot = shapes.slot(node.input(1)),
           index_type = node.input(1)->dtype, result = shapes.slot(node.output()),
           pieces = shapes.count(node.output()) / length](const Frame& frame) {
-    const Indices indices(frame, index_slot, index_type);
-    const std::byte* from = frame.bytes(data);
     frame.pool().run_ranges(pieces, rows_per_task(length), [&](int64_t begin, int64_t end, int) {
-      for (int64_t piece = begin; piece < end; ++piece) {
-        std::memcpy(frame.write(result) + piece * length * width, from + locate(piece, indices) * width,
-                    length * width);
-      }
+      visit_piece_size(length * width, [&](auto bytes) {
+        const Indices indices(frame, index_slot, index_type);
+        const std::byte* from = frame.bytes(data);
+        std::byte* to = frame.write(result) + begin * bytes;
+        const size_t step = width;
+        for (int64_t line = begin / per_line; line * per_line < end; ++line) {
+          const auto locate = locate_line(line);
+          const int64_t last = std::min(end - line * per_line, per_line);
+          for (int64_t at = std::max<int64_t>(begin - line * per_line, 0); at < last; ++at, to += bytes)
+            std::memcpy(to, from + locate(at, indices) * step, bytes);
+        }
+      });
     });
   };
 }
@@ -31,9 +46,9 @@ Thunk plan_gather(const Node& node, const Shapes& shapes) {
   const int64_t axis = resolve_axis(node.attributes.integer("axis", 0), std::ssize(data));
   const int64_t length = volume(data, axis + 1);
   return gather_pieces(
-      node, shapes, length,
-      [=, size = data[axis], count = shapes.count(node.input(1))](int64_t piece, const Indices& indices) {
-        return (piece / count * size + indices.at(piece % count, size)) * length;
+      node, shapes, length, shapes.count(node.input(1)), [=, size = data[axis]](int64_t line) {
+        return
+            [=](int64_t at, const Indices& indices) { return (line * size + indices.at(at, size)) * length; };
       });
 }
 
@@ -57,17 +72,9 @@ Kernel load_gather(Node& node, KernelWeights&) {
 }
 
 Thunk plan_gather_elements(const Node& node, const Shapes& shapes) {
-  const Sizes data = shapes.sizes(node.input(0));
-  const auto axis = static_cast<size_t>(resolve_axis(node.attributes.integer("axis", 0), std::ssize(data)));
-  return gather_pieces(node, shapes, 1,
-                       [=, strides = dense_strides(data), sizes = shapes.sizes(node.output())](
-                           int64_t piece, const Indices& indices) {
-                         int64_t offset = indices.at(piece, data[axis]) * strides[axis];
-                         for (size_t other = sizes.size(); other-- > 0; piece /= sizes[other]) {
-                           if (other != axis) offset += piece % sizes[other] * strides[other];
-                         }
-                         return offset;
-                       });
+  const IndexedElements elements(node, shapes);
+  return gather_pieces(node, shapes, 1, elements.per_line(),
+                       [=](int64_t line) { return elements.line(line); });
 }
 
 Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
@@ -77,11 +84,13 @@ Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
   const int64_t depth = index_sizes.back();
   const int64_t length = volume(data, batch_rank + depth);
   const int64_t per_batch = volume(index_sizes, batch_rank, index_sizes.size() - 1);
-  return gather_pieces(node, shapes, length, [=](int64_t piece, const Indices& indices) {
-    int64_t offset = piece / per_batch;
-    for (int64_t i = 0; i < depth; ++i)
-      offset = offset * data[batch_rank + i] + indices.at(piece * depth + i, data[batch_rank + i]);
-    return offset * length;
+  return gather_pieces(node, shapes, length, per_batch, [=](int64_t batch) {
+    return [=, sizes = data.data() + batch_rank](int64_t at, const Indices& indices) {
+      int64_t offset = batch;
+      for (int64_t i = 0; i < depth; ++i)
+        offset = offset * sizes[i] + indices.at((batch * per_batch + at) * depth + i, sizes[i]);
+      return offset * length;
+    };
   });
 }
 

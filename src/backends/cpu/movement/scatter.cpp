@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/element_types.h"
-#include "backends/cpu/kernels/indices.h"
+#include "backends/cpu/movement/indexed_elements.h"
 #include "ops/axes.h"
 
 // These run on one thread, since indices may repeat.
@@ -69,24 +69,19 @@ Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
   for (size_t other = 0; fits && other < data.size(); ++other)
     fits = other == axis || sizes[other] <= data[other];
   if (!fits) refuse_indices(node, shapes);
-  return scatter_into_data(
-      node, shapes,
-      [=, strides = dense_strides(data)](auto* result, const Indices& indices, const auto* updates,
-                                         auto combine) {
-        const int64_t length = sizes.back();
-        const int64_t step = axis + 1 == sizes.size() ? 0 : 1;
-        for (int64_t first = 0, count = element_count(sizes); first < count; first += length) {
-          auto* line = result;
-          for (int64_t other = std::ssize(sizes) - 1, rest = first / length; other-- > 0;
-               rest /= sizes[other]) {
-            if (other != axis) line += rest % sizes[other] * strides[other];
-          }
-          for (int64_t i = 0; i < length; ++i) {
-            auto& element = line[i * step + indices.at(first + i, data[axis]) * strides[axis]];
-            element = combine(element, updates[first + i]);
-          }
-        }
-      });
+  return scatter_into_data(node, shapes,
+                           [elements = IndexedElements(node, shapes)](auto* result, const Indices& indices,
+                                                                      const auto* updates, auto combine) {
+                             const int64_t length = elements.per_line();
+                             for (int64_t line = 0, lines = length > 0 ? elements.lines() : 0; line < lines;
+                                  ++line, updates += length) {
+                               const auto locate = elements.line(line);
+                               for (int64_t at = 0; at < length; ++at) {
+                                 auto& element = result[locate(at, indices)];
+                                 element = combine(element, updates[at]);
+                               }
+                             }
+                           });
 }
 
 Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {

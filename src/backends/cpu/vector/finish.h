@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
 
 namespace skewline::cpu {
 
@@ -12,6 +14,13 @@ struct Finish {
   const float* residual = nullptr;
   float low = -INFINITY;
   float high = INFINITY;
+
+  /// For a sum that is no longer in a register. `offset` is that of its pixel or row.
+  float of(float sum, int64_t offset, int64_t column) const {
+    if (bias) sum += bias[column];
+    if (residual) sum += residual[offset + column];
+    return std::min(std::max(sum, low), high);
+  }
 };
 
 }  // namespace skewline::cpu

@@ -79,6 +79,39 @@ def test_wide_rows_are_read_in_place(window, draw):
     check(f"c = Conv<{window}>(x, w, b) y = Sigmoid(c)", inputs, w=draw(19, 5, 3, 4), b=draw(19))
 
 
+@pytest.mark.parametrize("dilations", [(2, 2), (1, 3), (4, 2)])
+@pytest.mark.parametrize("after", ["y = Add(c, x)", "y = Mul(c, gain)"])
+def test_winograds_patches_follow_a_dilation(dilations, after, draw):
+    maps = [draw(batch, 19, height, width) for batch, height, width in [(1, 1, 3), (2, 9, 14), (1, 37, 50)]]
+    maps[2][0, 1, 5, 8], maps[2][0, -1, 30, 49] = np.inf, np.nan
+    body = f"c = Conv<dilations={list(dilations)}, pads={2 * list(dilations)}>(x, w, b)  {after}"
+    check(body, maps, w=draw(19, 19, 3, 3), b=draw(19), gain=draw(19, 1, 1))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    ("window", "taps", "sizes"),
+    [
+        ("dilations=[6,12], pads=[6,12,6,12]", (3, 3), [(1, 5, 7), (3, 17, 23), (0, 5, 7)]),
+        ("dilations=[5,7], strides=[2,3], pads=[11,9,8,20]", (3, 4), [(2, 3, 2), (1, 13, 20)]),
+        ("dilations=[40], pads=[160,0]", (5,), [(1, 1), (2, 131)]),
+        ("pads=[1,1,1,1,1,1]", (3, 3, 3), [(1, 1, 1, 1), (2, 2, 3, 5)]),
+    ],
+)
+def test_taps_in_the_padding_are_left_out(window, taps, sizes, threads, draw):
+    maps = [draw(batch, 67, *rest) for batch, *rest in sizes]
+    body = f"c = Conv<{window}>(x, w, b)  r = Conv<{window}>(x, v)  s = Add(c, r)  t = Relu(s)  y = Neg(t)"
+    check(body, maps, threads, w=draw(109, 67, *taps), v=draw(109, 67, *taps), b=draw(109))
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("dilation", [2, 5, 16])
+def test_edge_pixels_with_the_same_taps_make_one_run(stride, dilation, draw):
+    maps = [draw(1, 19, 3, width) for width in (2, 9, 20, 47)]
+    window = f"strides=[1,{stride}], dilations=[1,{dilation}], pads=[0,{3 * dilation + 1},1,{2 * dilation}]"
+    check(f"y = Conv<group=19, {window}>(x, w, b)", maps, w=draw(19, 1, 2, 3), b=draw(19))
+
+
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (4, 2), (7, 3), (11, 5)])
 def test_a_long_line(taps, dilation, draw):
     reach = (taps - 1) * dilation

@@ -336,6 +336,20 @@ def test_data_movement(body, weights, dtype, draw):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.int64])
+@pytest.mark.parametrize(
+    ("body", "sizes"),
+    [
+        *((f"y = GatherElements<axis={axis}>(x, i)", (17, 41, 37)) for axis in range(3)),
+        ("y = Gather<axis=2>(x, i)", (5, 7)),
+        ("y = GatherND<batch_dims=1>(x, i)", (17, 1001, 2)),
+    ],
+)
+def test_gathers_of_single_elements_are_shared_out_within_lines(body, sizes, dtype, draw):
+    indices = np.random.default_rng(0).integers(-17, 17, sizes)
+    check(body, [{"x": (30 * draw(17, 43, 39)).astype(dtype)}], i=indices)
+
+
 @pytest.mark.parametrize(
     "body", ["y = Pad(x, pads, fill)", "y = Trilu<upper=0>(x, one)", "y = CumSum<reverse=1>(x, one)"]
 )

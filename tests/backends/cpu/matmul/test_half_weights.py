@@ -17,6 +17,7 @@ from helpers import assert_same, model_of, oracle
         ("y = Gemm<transB = 1>(x, w, b)", (29, 301), (275, 301)),
         ("y = Conv(x, w, b)", (1, 130, 3, 5), (275, 130, 1, 1)),
         ("y = Conv<pads = [1, 1, 1, 1]>(x, w, b)", (1, 213, 3, 4), (275, 213, 3, 3)),
+        ("y = Conv<pads = [1, 1, 1, 1]>(x, w, b)", (1, 71, 13, 14), (275, 71, 3, 3)),
         ("y = ConvTranspose<strides = [2]>(x, w, b)", (1, 3, 5), (3, 275, 3)),
     ],
 )
