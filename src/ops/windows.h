@@ -7,14 +7,15 @@
 
 namespace skewline {
 
-// Conv, MaxPool and AveragePool on data whose channels are its last axis. Attributes and weights are as in
-// ONNX. Each equals the standard operator between two Transposes.
+// Conv, MaxPool, AveragePool and GridSample on data whose channels are its last axis. Attributes and weights
+// are as in ONNX. Each equals the standard operator between two Transposes.
 inline constexpr std::string_view kChannelsLastConv = "skewline.ChannelsLastConv";
 inline constexpr std::string_view kChannelsLastMaxPool = "skewline.ChannelsLastMaxPool";
 inline constexpr std::string_view kChannelsLastAveragePool = "skewline.ChannelsLastAveragePool";
+inline constexpr std::string_view kChannelsLastGridSample = "skewline.ChannelsLastGridSample";
 
-// Their gradients. Each takes the operator's data and weights, and last the gradient of its result. The
-// rules in train/ spell each in standard ONNX too.
+// The gradients of the first three. Each takes the operator's data and weights, and last the gradient of its
+// result. The rules in train/ spell each in standard ONNX too.
 inline constexpr std::string_view kConvDataGradient = "skewline.ConvDataGradient";
 inline constexpr std::string_view kConvWeightGradient = "skewline.ConvWeightGradient";
 inline constexpr std::string_view kMaxPoolGradient = "skewline.MaxPoolGradient";

@@ -5,6 +5,7 @@
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/lower/concats.h"
 #include "backends/cpu/lower/fusion.h"
+#include "backends/cpu/lower/group_norm.h"
 #include "backends/cpu/lower/lowering.h"
 #include "backends/cpu/lower/one_hot.h"
 #include "backends/cpu/program/loop.h"
@@ -145,8 +146,8 @@ class CpuBackend final : public Backend {
     }
     // Patterns are recognized before layout changes can come between their nodes.
     apply_rules(module,
-                concatenate({activation_rules(), swish_rules(), normalization_rules(), one_hot_rules(),
-                             cache_rules()}),
+                concatenate({activation_rules(), swish_rules(), normalization_rules(), group_norm_rules(),
+                             one_hot_rules(), cache_rules()}),
                 options);
     apply_rules(module,
                 concatenate({quantized_layout_rules(), layout_rules(), idle_rules(), folding_rules(),

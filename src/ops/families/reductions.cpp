@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "ops/axes.h"
+#include "ops/families/moments.h"
 
 namespace skewline {
 namespace {
@@ -47,6 +48,17 @@ void normalization(const OpView& op, std::span<Facts> out) {
 
 void like_data(const OpView& op, std::span<Facts> out) { out[0] = {{op[0].dtype, op[0].shape}}; }
 
+void group_moments(const OpView& op, std::span<Facts> out) {
+  Facts moment{{op[0].dtype, op[0].shape}};
+  if (op[0].shape) {
+    const int64_t axis = resolve_axis(op.node.attributes.integer("axis", 1), op[0].rank());
+    for (int other = 1; other < op[0].rank(); ++other) {
+      if (other != axis) (*moment.shape)[other] = 1;
+    }
+  }
+  std::ranges::fill(out, moment);
+}
+
 void position_of_extreme(const OpView& op, std::span<Facts> out) {
   out[0] = {{DType::Int64, op[0].shape}};
   if (!op[0].shape) return;
@@ -80,6 +92,7 @@ std::vector<OpInfo> reduction_ops() {
       {"RMSNormalization", normalization},
       {"InstanceNormalization", like_data},
       {"GroupNormalization", like_data},
+      {kGroupMoments, group_moments},
       {"MeanVarianceNormalization", like_data},
       {"CumSum", like_data},
       {"CumProd", like_data},

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/elements.h"
 #include "ops/axes.h"
+#include "ops/windows.h"
 
 namespace skewline {
 namespace {
@@ -99,8 +100,10 @@ void grid_sample(const OpView& op, std::span<Facts> out) {
   if (data.rank() < 3 || grid.rank() != data.rank() || grid.dim(0).differs_from(data.dim(0)) ||
       grid.dim(-1).differs_from(data.rank() - 2))
     fail("the grid {} does not fit {}", grid.to_string(), data.to_string());
-  out[0].shape = {data.dim(0), data.dim(1)};
+  const int channel_axis = op.node.is(kChannelsLastGridSample) ? data.rank() - 1 : 1;
+  out[0].shape = {data.dim(0)};
   out[0].shape->insert(out[0].shape->end(), grid.shape->begin() + 1, grid.shape->end() - 1);
+  out[0].shape->insert(out[0].shape->begin() + channel_axis, data.dim(channel_axis));
 }
 
 }  // namespace
@@ -124,7 +127,8 @@ std::vector<ResizeAxis> resize_axes(const OpView& op) {
 std::vector<OpInfo> resize_ops() {
   return {{"Resize", resize, Trait::None, slots(1, 2, 3)},
           {"Upsample", resize, Trait::None, slots(1)},
-          {"GridSample", grid_sample}};
+          {"GridSample", grid_sample},
+          {kChannelsLastGridSample, grid_sample}};
 }
 
 }  // namespace skewline

@@ -17,6 +17,7 @@ std::vector<KernelInfo> gather_kernels();
 std::vector<KernelInfo> generator_kernels();
 std::vector<KernelInfo> reduction_kernels();
 std::vector<KernelInfo> normalization_kernels();
+std::vector<KernelInfo> moment_kernels();
 std::vector<KernelInfo> matmul_kernels();
 std::vector<KernelInfo> conv_kernels();
 std::vector<KernelInfo> gradient_kernels();
@@ -61,7 +62,7 @@ std::vector<KernelInfo> all_kernels() {
         row_kernels,         resize_kernels,      selection_kernels,     fourier_kernels,
         scatter_kernels,     grid_sample_kernels, roi_align_kernels,     deformed_window_kernels,
         overlap_add_kernels, determinant_kernels, recode_kernels,        random_kernels,
-        recurrent_kernels}) {
+        recurrent_kernels,   moment_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

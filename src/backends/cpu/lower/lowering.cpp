@@ -60,10 +60,15 @@ Value* without_dead_channels(Value* bias, Builder& b) {
   return std::ranges::equal(flushed.bytes(), bias->tensor.bytes()) ? bias : b.constant(flushed);
 }
 
-Replacement to_channels_last(Node& node, Builder& b) {
-  Ints order = axes_between(1, image_rank(node) + 1);
+Ints channels_last_order(int rank) {
+  Ints order = axes_between(1, rank + 1);
   order.front() = 0;
   order.back() = 1;
+  return order;
+}
+
+Replacement to_channels_last(Node& node, Builder& b) {
+  const Ints order = channels_last_order(image_rank(node));
   std::vector<Value*> inputs = node.inputs();
   inputs[0] = b.transpose(inputs[0], order);
   if (inputs.size() > 2) inputs[2] = without_dead_channels(inputs[2], b);
@@ -71,6 +76,21 @@ Replacement to_channels_last(Node& node, Builder& b) {
                                 : node.is("MaxPool") ? kChannelsLastMaxPool
                                                      : kChannelsLastAveragePool;
   return b.transpose(b.op(type, inputs, node.attributes), inverse_permutation(order));
+}
+
+/// With channels last, each tap is a row of vectors.
+bool samples_many_channels(const Node& node) {
+  constexpr int64_t kLeastChannels = 8;
+  const Value& data = *node.input(0);
+  return has_only_float32(node) && is_runnable(node) && data.rank() > 2 && data.dim(1).is_constant() &&
+         data.dim(1).value() >= kLeastChannels;
+}
+
+Replacement sample_channels_last(Node& node, Builder& b) {
+  const Ints order = channels_last_order(node.input(0)->rank());
+  return b.transpose(
+      b.op(kChannelsLastGridSample, {b.transpose(node.input(0), order), node.input(1)}, node.attributes),
+      inverse_permutation(order));
 }
 
 bool is_phased(const Node& node) {
@@ -98,6 +118,7 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
 
 std::vector<Lowering> window_lowerings() {
   return {{"channels-last", {"Conv", "MaxPool", "AveragePool"}, is_window, to_channels_last},
+          {"sample-channels-last", {"GridSample"}, samples_many_channels, sample_channels_last},
           {"convolve-phases", {"ConvTranspose"}, is_phased, convolve_phases}};
 }
 

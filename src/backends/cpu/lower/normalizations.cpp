@@ -2,6 +2,7 @@
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/lower/definitions.h"
 #include "ops/axes.h"
+#include "ops/families/moments.h"
 
 namespace skewline::cpu {
 namespace {
@@ -72,7 +73,19 @@ Replacement spell_out_training_norm(Node& node, Builder& b) {
 
 bool has_positions(const Node& node) { return has_channels(node) && node.input(0)->rank() > 2; }
 
+/// The data keeps its shape, so it can stay in the layout of the convolutions around it.
+Value* normalize_by_moments(const Node& norm, Attributes grouping, Builder& b) {
+  grouping.set("axis", int64_t{1});
+  Value* x = norm.input(0);
+  const Node& moments =
+      b.node({.type = std::string(kGroupMoments), .attributes = std::move(grouping)}, {x}, 2);
+  Value* scale =
+      b.op("Div", {along_channels(norm.input(1), x->rank(), b), deviation_of(norm, moments.output(1), b)});
+  return scaled_and_shifted(norm, b.op("Sub", {x, moments.output(0)}), scale, b);
+}
+
 Replacement spell_out_instance_norm(Node& node, Builder& b) {
+  if (has_only_float32(node)) return normalize_by_moments(node, {}, b);
   const int rank = node.input(0)->rank();
   const Moments moments(node.input(0), axes_between(2, rank), true, b);
   Value* scale =
@@ -85,6 +98,8 @@ bool has_groups(const Node& node) {
 }
 
 Replacement spell_out_group_norm(Node& node, Builder& b) {
+  if (has_only_float32(node))
+    return normalize_by_moments(node, {{"groups", node.attributes.integer("num_groups", 0)}}, b);
   Value* x = node.input(0);
   Value* groups = b.integers({node.attributes.integer("num_groups", 0)});
   Value* members = b.op("Div", {size_of(x, 1, b), groups});

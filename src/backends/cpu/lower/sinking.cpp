@@ -2,6 +2,7 @@
 
 #include "ir/tensor_storage.h"
 #include "ops/axes.h"
+#include "ops/families/moments.h"
 
 namespace skewline::cpu {
 namespace {
@@ -55,10 +56,12 @@ Replacement sink_through_pad(Node& node, const Transposed& input, Builder& b) {
   return node.input(1) ? sink_by_axes(node, input, input.rank(), node.attributes, b) : Replacement();
 }
 
-Replacement sink_through_split(Node& node, const Transposed& input, Builder& b) {
-  if (!input.is_from_channels_last()) return {};
+Replacement sink_by_axis(Node& node, const Transposed& input, Builder& b) {
+  // Moments keep their channels second or last.
+  const int64_t axis = node.attributes.integer("axis", 0);
+  if (!input.is_from_channels_last() || (node.is(kGroupMoments) && axis != 1)) return {};
   Operator moved = node;
-  moved.attributes.set("axis", input.source_axes({node.attributes.integer("axis", 0)})[0]);
+  moved.attributes.set("axis", input.source_axes({axis})[0]);
   std::vector<Value*> inputs = node.inputs();
   inputs[0] = input.source;
   std::vector<Value*> pieces;
@@ -82,7 +85,7 @@ RuleSet transpose_sinking_rules() {
   return {sinking("sink-transpose-resize", {"Resize", "Upsample"}, sink_through_resize),
           sinking("sink-transpose-slice", {"Slice"}, sink_through_slice),
           sinking("sink-transpose-computed-pad", {"Pad"}, sink_through_pad),
-          sinking("sink-transpose-split", {"Split"}, sink_through_split)};
+          sinking("sink-transpose-axis", {"Split", kGroupMoments}, sink_by_axis)};
 }
 
 }  // namespace skewline::cpu

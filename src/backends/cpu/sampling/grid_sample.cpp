@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/sampling/resample.h"
 #include "base/fail.h"
+#include "ops/windows.h"
 
 namespace skewline::cpu {
 namespace {
@@ -36,12 +37,16 @@ class GridSample {
         grid_(shapes.slot(node.input(1))),
         result_(shapes.slot(node.output())),
         sizes_(shapes.sizes(node.input(0))),
-        positions_(volume(shapes.sizes(node.output()), 2)) {}
+        positions_(shapes.count(node.input(1)) / sizes_[0] / (std::ssize(sizes_) - 2)),
+        has_channels_last_(node.is(kChannelsLastGridSample)) {
+    if (has_channels_last_) std::rotate(sizes_.begin() + 1, sizes_.end() - 1, sizes_.end());
+  }
 
   /// Each task finds the taps of a few positions of one image, which then serve all its channels.
   void operator()(const Frame& frame) const {
     constexpr int64_t kPositions = 256;
     const int64_t blocks = divide_up(positions_, kPositions);
+    const int64_t image_size = volume(sizes_, 1);
     frame.pool().run(sizes_[0] * blocks, [&](int64_t task, int) {
       const int64_t image = task / blocks;
       const int64_t first = task % blocks * kPositions;
@@ -55,9 +60,14 @@ class GridSample {
           // The grid lists the last axis first.
           for (int64_t axis = 0; axis < rank; ++axis)
             refine(taps, points[(position + 1) * rank - 1 - axis], sizes_[2 + axis]);
-          sampling.add_result(taps);
+          if (has_channels_last_)
+            blend_rows(frame.read<float>(source_) + image * image_size, sizes_[1], taps,
+                       frame.write<float>(result_) + (image * positions_ + position) * sizes_[1]);
+          else
+            sampling.add_result(taps);
         }
       });
+      if (has_channels_last_) return;
       visit_among<float, double>(dtype_, [&]<class T>(T) { sample<T>(frame, sampling, image, first); });
     });
   }
@@ -115,8 +125,10 @@ class GridSample {
   Slot source_;
   Slot grid_;
   Slot result_;
+  /// Of the data, with its channels second.
   Sizes sizes_;
   int64_t positions_;
+  bool has_channels_last_;
 };
 
 Thunk plan_grid_sample(const Node& node, const Shapes& shapes) {
@@ -125,6 +137,7 @@ Thunk plan_grid_sample(const Node& node, const Shapes& shapes) {
 }
 
 bool samples_floats(const Node& node) {
+  if (node.is(kChannelsLastGridSample) && !has_only_float32(node)) return false;
   return has_wide_float_data(node) && is_wide_float(node.input(1)->dtype) && curve_of(node) &&
          border_of(node);
 }
@@ -132,7 +145,7 @@ bool samples_floats(const Node& node) {
 }  // namespace
 
 std::vector<KernelInfo> grid_sample_kernels() {
-  return {{{"GridSample"}, samples_floats, load_nothing<plan_grid_sample>}};
+  return {{{"GridSample", kChannelsLastGridSample}, samples_floats, load_nothing<plan_grid_sample>}};
 }
 
 }  // namespace skewline::cpu

@@ -152,15 +152,49 @@ void log_softmax(const float* row, size_t count, float* out) {
   });
 }
 
+float squares_about(const float* row, size_t count, float mean) {
+  return sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
+    const Vec deviation = hn::Sub(io.load(row + i), splat(mean));
+    return hn::Mul(deviation, deviation);
+  });
+}
+
+// A few rows at a time get two passes, and are then merged into those before by Chan's formula.
+void moments(const float* block, size_t rows, size_t count, float* means, float* squares) {
+  constexpr size_t kStripRows = 8;
+  std::fill_n(means, count, 0.0F);
+  std::fill_n(squares, count, 0.0F);
+  for (size_t done = 0; done < rows; done += kStripRows) {
+    const size_t fresh = std::min(kStripRows, rows - done);
+    const float* strip = block + done * count;
+    const Vec inverse = splat(1 / static_cast<float>(fresh));
+    const float share = static_cast<float>(fresh) / static_cast<float>(done + fresh);
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+      const Vec origin = io.load(block + i);
+      const auto term = [&](size_t row)
+                            HWY_ATTR { return hn::Sub(io.load(strip + row * count + i), origin); };
+      Vec mean = splat(0);
+      for (size_t row = 0; row < fresh; ++row) mean = hn::Add(mean, term(row));
+      mean = hn::Mul(mean, inverse);
+      const Vec before = io.load(means + i);
+      const Vec gap = hn::Sub(mean, before);
+      Vec total = hn::Mul(hn::Mul(gap, splat(share * static_cast<float>(done))), gap);
+      for (size_t row = 0; row < fresh; ++row) {
+        const Vec deviation = hn::Sub(term(row), mean);
+        total = hn::MulAdd(deviation, deviation, total);
+      }
+      io.store(hn::MulAdd(gap, splat(share), before), means + i);
+      io.store(hn::Add(io.load(squares + i), total), squares + i);
+    });
+  }
+}
+
 // Two passes, since the mean of squares less the square of the mean cancels badly.
 void normalize(const RowNorm& norm, const float* row, size_t count, float* out) {
   const auto length = static_cast<float>(count);
-  const Vec mean = splat(norm.subtracts_mean ? sum(row, count) / length : 0);
-  const float squares = sum_terms(count, [&](size_t i, auto io) HWY_ATTR {
-    const Vec deviation = hn::Sub(io.load(row + i), mean);
-    return hn::Mul(deviation, deviation);
-  });
-  const Vec inverse = splat(1 / std::sqrt(squares / length + norm.epsilon));
+  const float centre = norm.subtracts_mean ? sum(row, count) / length : 0;
+  const Vec mean = splat(centre);
+  const Vec inverse = splat(1 / std::sqrt(squares_about(row, count, centre) / length + norm.epsilon));
   const float* scale = norm.scale;
   const float* bias = norm.bias;
   for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
@@ -182,6 +216,8 @@ HWY_EXPORT(softmax);
 HWY_EXPORT(exponentiate);
 HWY_EXPORT(divide);
 HWY_EXPORT(log_softmax);
+HWY_EXPORT(squares_about);
+HWY_EXPORT(moments);
 HWY_EXPORT(normalize);
 
 float reduce_row(Combine combine, const float* row, size_t count) {
@@ -209,6 +245,14 @@ void divide_rows(float* block, size_t rows, size_t count, size_t stride, const f
 }
 void log_softmax_row(const float* row, size_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(log_softmax)(row, count, out);
+}
+
+float squared_distance(const float* row, size_t count, float mean) {
+  return HWY_DYNAMIC_DISPATCH(squares_about)(row, count, mean);
+}
+
+void column_moments(const float* block, size_t rows, size_t count, float* means, float* squares) {
+  HWY_DYNAMIC_DISPATCH(moments)(block, rows, count, means, squares);
 }
 
 void normalize_row(const RowNorm& norm, const float* row, size_t count, float* out) {

@@ -30,6 +30,13 @@ void exponentiate_rows(float* block, size_t rows, size_t count, float* sums);
 void divide_rows(float* block, size_t rows, size_t count, size_t stride, const float* sums);
 void log_softmax_row(const float* row, size_t count, float* out);
 
+/// The sum of the squares of each element's distance from `mean`.
+float squared_distance(const float* row, size_t count, float mean);
+
+/// For each column of dense rows: how far its mean is from its first element, and its `squared_distance` from
+/// that mean. The rows are read once.
+void column_moments(const float* block, size_t rows, size_t count, float* means, float* squares);
+
 struct RowNorm {
   const float* scale;
   /// May be null.
