@@ -324,9 +324,10 @@ def test_resizes_that_differ_only_in_their_regions_share_no_plan():
 @pytest.mark.parametrize("curve", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("border", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("aligned", [0, 1])
-def test_grid_sample(curve, border, aligned):
+@pytest.mark.parametrize("channels", [2, 19])
+def test_grid_sample(curve, border, aligned, channels):
     body = f'y = GridSample<mode="{curve}", padding_mode="{border}", align_corners={aligned}>(x, grid)'
-    feed, want = {"x": draw(2, 2, 3, 4), "grid": 2 * draw(2, 2, 5, 2)}, None
+    feed, want = {"x": draw(2, channels, 3, 4), "grid": 2 * draw(2, 2, 5, 2)}, None
     if (curve, border) == ("cubic", "border"):
         # The reference clamps the coordinate, where PyTorch samples the image with its border repeated.
         extent = floats(4, 3) - aligned

@@ -40,6 +40,9 @@ int64_t first_result_of(int64_t patch, const Window::Axis& axis, int64_t tile) {
                             : patch / axis.dilation * tile * axis.dilation + patch % axis.dilation;
 }
 
+int64_t planes_of(const Sizes& filters) { return volume(filters, 2, filters.size() - 2); }
+int64_t pairs_of(const Sizes& filters) { return filters[0] * filters[1] * planes_of(filters); }
+
 /// Some patches, and some bundles of their channels.
 struct Extent {
   int64_t first;
@@ -74,8 +77,10 @@ class Block {
         down_(patches_along(window.axes[1], weights.tile)) {}
 
   void transform(int64_t patch) const {
-    winograd_input(weights_.form(), pixels_of(patch).data(), inputs_, before_ + patch * inputs_,
-                   before_stride_);
+    const int64_t channels = inputs_ / planes();
+    for (int64_t plane = 0; plane < planes(); ++plane)
+      winograd_input(weights_.form(), pixels_of(patch, plane).data(), channels,
+                     before_ + patch * inputs_ + plane * channels, before_stride_);
   }
 
   void multiply(int64_t point) const {
@@ -106,7 +111,7 @@ class Block {
     if (!winograd_output(weights_.form(), after_ + patch * outputs_, after_stride_, outputs_,
                          weights_.floats + weights_.gains_offset() + first_output_, offsets.data(), finish,
                          out))
-      convolve_directly(frame.read<float>(filters), pixels_of(patch), offsets, finish, out);
+      convolve_directly(frame.read<float>(filters), patch, offsets, finish, out);
     if (epilogue.ends_in_registers()) return;
     const int adjacent = window_.width().dilation == 1 ? weights_.tile : 1;
     for (const int64_t* row = offsets.data(); row < &offsets[weights_.tile * weights_.tile];
@@ -121,24 +126,30 @@ class Block {
   using Pixels = std::array<const float*, kMostWinogradPoints>;
   using Offsets = std::array<int64_t, kMostWinogradPoints>;
 
-  /// Its image, and its first result's row and column.
+  /// Of the window, which has several only in a volume.
+  int64_t planes() const { return window_.axes[0].kernel; }
+
+  /// Its plane among all of the result, and its first result's row and column.
   std::array<int64_t, 3> place_of(int64_t patch) const {
     const int64_t index = extent_.first + patch;
     return {index / across_ / down_, first_result_of(index / across_ % down_, window_.axes[1], weights_.tile),
             first_result_of(index % across_, window_.axes[2], weights_.tile)};
   }
 
-  Pixels pixels_of(int64_t patch) const {
-    const auto& [unused, height, width] = window_.axes;
-    const auto [image, top, left] = place_of(patch);
+  Pixels pixels_of(int64_t patch, int64_t plane) const {
+    const auto& [depth, height, width] = window_.axes;
+    const auto [own, top, left] = place_of(patch);
+    const int64_t z = depth.source(own % depth.output, plane);
+    const int64_t image = own / depth.output * depth.input + z;
+    const bool has_plane = z >= 0 && z < depth.input;
     Pixels pixels;
     for (int row = 0; row < weights_.side(); ++row) {
       for (int column = 0; column < weights_.side(); ++column) {
         const int64_t y = height.source(top, row);
         const int64_t x = width.source(left, column);
-        const bool is_inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
+        const bool is_inside = has_plane && y >= 0 && y < height.input && x >= 0 && x < width.input;
         pixels[row * weights_.side() + column] =
-            is_inside ? images_ + ((image * height.input + y) * width.input + x) * weights_.inputs
+            is_inside ? images_ + ((image * height.input + y) * width.input + x) * window_.input_channels
                       : weights_.floats + weights_.zeros_offset();
       }
     }
@@ -161,8 +172,8 @@ class Block {
   }
 
   /// The filters are the left factor, so they need no packing. Each result's window is a column of the right.
-  void convolve_directly(const float* filters, const Pixels& pixels, const Offsets& offsets,
-                         const Finish& finish, float* out) const {
+  void convolve_directly(const float* filters, int64_t patch, const Offsets& offsets, const Finish& finish,
+                         float* out) const {
     const int tile = weights_.tile;
     const int results = tile * tile;
     const int64_t inputs = weights_.inputs / weights_.groups;
@@ -173,12 +184,16 @@ class Block {
     const Buffer windows(depth * round_up<int64_t>(results, width) * sizeof(float));
     std::fill_n(windows.data(), windows.size(), std::byte{});
     for (int64_t group = 0; group < outputs_ / outputs; ++group) {
-      for (int result = 0; result < results; ++result) {
-        float* column = windows.as<float>() + result / width * width * depth + result % width;
-        for (int tap = 0; tap < 9; ++tap) {
-          const float* pixel = pixels[(result / tile + tap / 3) * weights_.side() + result % tile + tap % 3];
-          for (int64_t input = 0; input < inputs; ++input)
-            column[(input * 9 + tap) * width] = pixel[group * inputs + input];
+      for (int64_t plane = 0; plane < planes(); ++plane) {
+        const Pixels pixels = pixels_of(patch, plane);
+        for (int result = 0; result < results; ++result) {
+          float* column = windows.as<float>() + result / width * width * depth + result % width;
+          for (int tap = 0; tap < 9; ++tap) {
+            const float* pixel =
+                pixels[(result / tile + tap / 3) * weights_.side() + result % tile + tap % 3];
+            for (int64_t input = 0; input < inputs / planes(); ++input)
+              column[((input * planes() + plane) * 9 + tap) * width] = pixel[group * inputs + input];
+          }
         }
       }
       gemm({filters + (first_output_ + group * outputs) * depth, depth, windows.as<float>(),
@@ -218,7 +233,8 @@ struct WinogradConv {
     const auto* images = frame.read<float>(source);
     auto* out = frame.write<float>(result);
     ThreadPool& pool = frame.pool();
-    const int64_t patches = window.batch * patches_along(window.axes[1], weights.tile) *
+    const int64_t patches = window.batch * window.axes[0].output *
+                            patches_along(window.axes[1], weights.tile) *
                             patches_along(window.axes[2], weights.tile);
     if (patches <= kFewPatches && weights.bundles == 1) {
       const Extent all{0, patches, 0, 1};
@@ -252,12 +268,17 @@ struct WinogradConv {
 }  // namespace
 
 bool suits_winograd_conv(const Node& conv, const Sizes& filters) {
-  const Ints dilations = conv.attributes.integers("dilations", {1, 1});
-  const bool is_plain_3x3 = filters.size() == 4 && filters[2] == 3 && filters[3] == 3 &&
-                            conv.attributes.integers("strides", {1, 1}) == Ints{1, 1} &&
-                            dilations.size() == 2 && std::ranges::max(dilations) <= kWidestDilation;
+  if (filters.size() != 4 && filters.size() != 5) return false;
+  const size_t rank = filters.size() - 2;
+  const Ints strides = conv.attributes.integers("strides", Ints(rank, 1));
+  const Ints dilations = conv.attributes.integers("dilations", Ints(rank, 1));
+  if (strides.size() != rank || dilations.size() != rank) return false;
+  for (size_t axis = rank - 2; axis < rank; ++axis) {
+    if (filters[2 + axis] != 3 || strides[axis] != 1 || dilations[axis] > kWidestDilation) return false;
+  }
   const int64_t groups = conv.attributes.integer("group", 1);
-  if (!is_plain_3x3 || groups < 1 || filters[0] % groups != 0 || filters[0] * filters[1] > kMostPairs)
+  if (groups < 1 || filters[0] % groups != 0 || pairs_of(filters) > kMostPairs ||
+      (groups > 1 && planes_of(filters) > 1))
     return false;
   if (groups == 1) return std::min(filters[0], filters[1]) >= kLeastChannels;
   const WinogradFilters bundled({WinogradFilters::layout_of(filters, groups, 2)});
@@ -271,15 +292,17 @@ Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
   if (!suits_winograd_conv(*form.conv, sizes)) return {};
 
   const Value& map = *form.conv->output();
-  const auto is_short = [&](int axis) {
-    const int64_t dilation = form.conv->attributes.integers("dilations", {1, 1})[axis - 1];
-    return map.rank() == 4 && map.dim(axis).is_constant() &&
-           map.dim(axis).value() < kLeastSideForLargeTiles * dilation;
+  const Ints dilations = form.conv->attributes.integers("dilations", {1, 1});
+  const auto is_short = [&](int from_end) {
+    if (map.rank() != std::ssize(sizes)) return false;
+    const Dim& side = map.dim(-1 - from_end);
+    return side.is_constant() && side.value() < kLeastSideForLargeTiles * dilations.end()[-from_end];
   };
-  const int tile = sizes[0] * sizes[1] > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
+  const int tile = pairs_of(sizes) > kMostPairsForLargeTiles || is_short(1) || is_short(2) ? 2 : 4;
   const WeightLayout layout = WinogradFilters::layout_of(sizes, form.groups(), tile);
   weights.add(plain, layout, [&](const Tensor& elements, std::byte* packed) {
-    WinogradFilters({layout}).pack(elements.bytes().data(), reinterpret_cast<float*>(packed), weights.pool());
+    WinogradFilters({layout}).pack(elements.bytes().data(), planes_of(sizes),
+                                   reinterpret_cast<float*>(packed), weights.pool());
   });
   const auto plan = [form](const Shapes& shapes) -> Thunk {
     return WinogradConv{Window(*form.conv, shapes),

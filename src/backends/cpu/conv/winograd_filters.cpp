@@ -26,7 +26,7 @@ void pack_diagonal(const std::byte* filters, int64_t groups, int64_t depth, int6
 
 WeightLayout WinogradFilters::layout_of(const Sizes& filters, int64_t groups, int tile) {
   WeightLayout layout{tile == 2 ? kSmallTiles : kLargeTiles,
-                      {groups, groups * filters[1], filters[0], panel_width()}};
+                      {groups, groups * volume(filters, 1, filters.size() - 2), filters[0], panel_width()}};
   const WinogradFilters sizes({layout});
   layout.size = (sizes.zeros_offset() + sizes.inputs) * sizeof(float);
   return layout;
@@ -44,7 +44,7 @@ WinogradFilters::WinogradFilters(const PackedWeight& packed)
       floats_per_bundle(bundle_inputs * round_up(bundle_outputs, packed.layout.parameters[3])),
       floats(packed.as<float>()) {}
 
-void WinogradFilters::pack(const std::byte* filters, float* packed, ThreadPool& pool) const {
+void WinogradFilters::pack(const std::byte* filters, int64_t planes, float* packed, ThreadPool& pool) const {
   const int64_t depth = 9 * inputs / groups;
   const int64_t width = panel_width();
   const int64_t panels = divide_up(bundle_outputs, width);
@@ -62,9 +62,11 @@ void WinogradFilters::pack(const std::byte* filters, float* packed, ThreadPool& 
         pack_diagonal(own, groups / bundles, depth, outputs / groups, taps);
       winograd_gains(taps, 9 * bundle_inputs, width, count, packed + gains_offset() + first);
       float* first_point = packed + panels_offset(0, panel / panels) + column * bundle_inputs;
-      for (int64_t input = 0; input < bundle_inputs; ++input)
-        winograd_weights(form(), taps + input * 9 * width, width, width, first_point + input * width,
+      for (int64_t input = 0; input < bundle_inputs; ++input) {
+        const int64_t row = input % planes * (bundle_inputs / planes) + input / planes;
+        winograd_weights(form(), taps + input * 9 * width, width, width, first_point + row * width,
                          panels_offset(1, 0));
+      }
     }
   });
   std::fill_n(packed + zeros_offset(), inputs, 0.0F);

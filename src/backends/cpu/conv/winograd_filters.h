@@ -7,14 +7,15 @@ namespace skewline::cpu {
 
 /// A view of 3x3 filters that are packed for Winograd's convolution: the panels of each point, then the gain
 /// of each output, then a pixel of zeros. A bundle is one product: a group, or as many narrow ones as fill a
-/// panel, with zeros between them.
+/// panel, with zeros between them. Filters of a volume count as flat ones that have the inputs of each plane
+/// in turn.
 struct WinogradFilters {
   static WeightLayout layout_of(const Sizes& filters, int64_t groups, int tile);
 
   explicit WinogradFilters(const PackedWeight& packed);
 
-  /// `filters` are as the model has them.
-  void pack(const std::byte* filters, float* packed, ThreadPool& pool) const;
+  /// `filters` are as the model has them. With several `planes`, there is one group.
+  void pack(const std::byte* filters, int64_t planes, float* packed, ThreadPool& pool) const;
 
   WinogradForm form() const { return tile == 2 ? WinogradForm::Square2 : WinogradForm::Square4; }
   int side() const { return tile + 2; }

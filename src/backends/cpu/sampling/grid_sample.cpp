@@ -103,11 +103,12 @@ class GridSample {
     if (curve_ == Curve::Nearest) x = std::nearbyint(x);
     const size_t old_count = taps.size();
     const int reach = curve_ == Curve::Cubic ? 2 : 1;
-    const double fraction = std::isinf(x) ? 0 : x - std::floor(x);
+    const double below = std::floor(x);
+    const double fraction = std::isinf(x) ? 0 : x - below;
     for (int step = 1 - reach; step <= reach; ++step) {
       const double distance = std::abs(step - fraction);
       const double weight = curve_ == Curve::Cubic ? cubic_weight(distance, kSharpness) : 1 - distance;
-      const double place = inside(std::floor(x) + step, last);
+      const double place = inside(below + step, last);
       if (weight == 0 || place < 0 || place > last) continue;
       // A coordinate that is NaN gives a result that is.
       const Tap added = std::isnan(place) ? Tap{0, place} : Tap{static_cast<int64_t>(place), weight};

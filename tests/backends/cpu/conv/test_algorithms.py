@@ -88,6 +88,21 @@ def test_winograds_patches_follow_a_dilation(dilations, after, draw):
     check(body, maps, w=draw(19, 19, 3, 3), b=draw(19), gain=draw(19, 1, 1))
 
 
+@pytest.mark.parametrize(
+    ("window", "planes", "groups"),
+    [
+        ("pads=[1,1,1,1,1,1]", 3, 1),
+        ("strides=[2,1,1], dilations=[2,1,2], pads=[3,0,1,0,2,2]", 2, 1),
+        ("pads=[1,1,1,0,1,1]", 1, 2),
+    ],
+)
+def test_winograds_patches_in_a_volume(window, planes, groups, draw):
+    volumes = [draw(batch, 19 * groups, *sizes) for batch, *sizes in [(1, 1, 2, 3), (2, 5, 13, 18)]]
+    volumes[1][1, 3, 1, 6, 7], volumes[1][0, -1, 3, 0, 17] = np.inf, np.nan
+    weights = {"w": draw(34, 19, planes, 3, 3), "b": draw(34), "gain": draw(34, 1, 1, 1)}
+    check(f"c = Conv<group={groups}, {window}>(x, w, b)  y = Mul(c, gain)", volumes, **weights)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
     ("window", "taps", "sizes"),
@@ -95,7 +110,7 @@ def test_winograds_patches_follow_a_dilation(dilations, after, draw):
         ("dilations=[6,12], pads=[6,12,6,12]", (3, 3), [(1, 5, 7), (3, 17, 23), (0, 5, 7)]),
         ("dilations=[5,7], strides=[2,3], pads=[11,9,8,20]", (3, 4), [(2, 3, 2), (1, 13, 20)]),
         ("dilations=[40], pads=[160,0]", (5,), [(1, 1), (2, 131)]),
-        ("pads=[1,1,1,1,1,1]", (3, 3, 3), [(1, 1, 1, 1), (2, 2, 3, 5)]),
+        ("pads=[1,1,1,1,1,1]", (3, 2, 3), [(1, 1, 1, 1), (2, 2, 3, 5)]),
     ],
 )
 def test_taps_in_the_padding_are_left_out(window, taps, sizes, threads, draw):

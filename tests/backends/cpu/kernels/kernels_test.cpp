@@ -115,6 +115,14 @@ const std::vector<Case> kOthers{
      "m, at = MaxPool <kernel_shape = [2, 3], strides = [2, 3]> (x)  s = Shape (x)"
      "  y = MaxUnpool <kernel_shape = [2, 3], strides = [2, 3]> (m, at, s)"},
     {"float[2, 3, 5, 7] x, float[2, 19, 17, 2] grid", R"(y = GridSample <mode = "cubic"> (x, grid))"},
+    {"float[2, 19, 3, 5, 7] x, float[2, 5, 7, 9, 3] grid", "y = GridSample (x, grid)"},
+    {"float[2, 19, 5, 7] x, float[19] w",
+     "n = InstanceNormalization (x, w, w)  p = MaxPool <kernel_shape = [2, 1]> (n)  y = "
+     "InstanceNormalization (p, w, w)"},
+    {"float[2, 67, 5, 7] x, float[19, 67, 3, 3] w",
+     "y = Conv <dilations = [5, 5], pads = [5, 5, 5, 5]> (x, w)"},
+    {"float[2, 17, 3, 5, 7] x, float[19, 17, 3, 3, 3] w",
+     "y = Conv <dilations = [1, 2, 3], pads = [1, 2, 3, 1, 2, 3]> (x, w)"},
     {"float[3, 5, 37] a", R"(y = Pad <mode = "reflect"> (a, pads))", "int64[6] pads = {0, 3, 2, 1, 0, 3}"},
     {"float[2, 15, 1] a", "y = DFT (a)"},
     {"float[1, 37, 1] a, float[9] w", "y = STFT (a, hop, w)", "int64 hop = {5}"},
