@@ -67,3 +67,14 @@ def command(*words, status=0):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def kernels_of(model, feed, folder):
+    """What a request runs, without sizes."""
+    (folder / "m.onnx").write_bytes(model.SerializeToString())
+    np.savez(folder / "m.npz", **feed)
+    report = command(
+        "bench", folder / "m.onnx", "--input", folder / "m.npz", "--kernels", "--seconds", 0
+    ).stdout
+    rows = [line.split(" -> ")[0].split() for line in report.splitlines() if " -> " in line]
+    return sorted(row[-1].split("[")[0] for row in rows for _ in range(int(row[1])))

@@ -82,8 +82,8 @@ Replacement to_channels_last(Node& node, Builder& b) {
 bool samples_many_channels(const Node& node) {
   constexpr int64_t kLeastChannels = 8;
   const Value& data = *node.input(0);
-  return has_only_float32(node) && is_runnable(node) && data.rank() > 2 && data.dim(1).is_constant() &&
-         data.dim(1).value() >= kLeastChannels;
+  return has_only_float32(node) && is_runnable(node) && data.rank() > 2 &&
+         (!data.dim(1).is_constant() || data.dim(1).value() >= kLeastChannels);
 }
 
 Replacement sample_channels_last(Node& node, Builder& b) {

@@ -26,6 +26,8 @@ struct Transposed {
 };
 
 Replacement sink_through_resize(Node& node, const Transposed& input, Builder& b) {
+  // A segmenter's last step enlarges its classes, which are cheaper to transpose beforehand.
+  if (node.output()->is_graph_output() && node.output()->uses().size() == 1) return {};
   Operator moved = node;
   moved.attributes.set("axes",
                        input.source_axes(node.attributes.integers("axes", axes_between(0, input.rank()))));
@@ -70,6 +72,25 @@ Replacement sink_by_axis(Node& node, const Transposed& input, Builder& b) {
   return pieces;
 }
 
+/// For one that only regroups positions, as between the tokens and the maps of a vision transformer.
+Replacement sink_through_reshape(Node& node, const Transposed& input, Builder& b) {
+  const Value& from = *node.input(0);
+  const Value& to = *node.output();
+  Value* target = node.input(1);
+  if (!input.is_from_channels_last() || !target || !from.shape || to.rank() < 3 || to.dim(0) != from.dim(0) ||
+      to.dim(1) != from.dim(1) || !to.dim(1).is_constant() || to.dim(1) == 0)
+    return {};
+  // A zero among the positions copies a size by its place, and both move by one.
+  Value* moved = b.op("Concat",
+                      {b.slice(target, {0}, {1}, {0}), b.slice(target, {2}, {to.rank()}, {0}),
+                       b.integers({to.dim(1).value()})},
+                      {{"axis", int64_t{0}}});
+  Ints order = axes_between(-1, to.rank() - 1);
+  order[0] = 0;
+  order[1] = to.rank() - 1;
+  return b.transpose(b.like(node, {input.source, moved}), order);
+}
+
 Rule sinking(const char* name, const std::vector<std::string_view>& types,
              Replacement (*sink)(Node&, const Transposed&, Builder&)) {
   return Rule(name, "").on(types).replace([sink](Node& node, Builder& b) {
@@ -83,6 +104,7 @@ Rule sinking(const char* name, const std::vector<std::string_view>& types,
 
 RuleSet transpose_sinking_rules() {
   return {sinking("sink-transpose-resize", {"Resize", "Upsample"}, sink_through_resize),
+          sinking("sink-transpose-reshape", {"Reshape"}, sink_through_reshape),
           sinking("sink-transpose-slice", {"Slice"}, sink_through_slice),
           sinking("sink-transpose-computed-pad", {"Pad"}, sink_through_pad),
           sinking("sink-transpose-axis", {"Split", kGroupMoments}, sink_by_axis)};

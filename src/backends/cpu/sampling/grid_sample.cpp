@@ -42,46 +42,50 @@ class GridSample {
     if (has_channels_last_) std::rotate(sizes_.begin() + 1, sizes_.end() - 1, sizes_.end());
   }
 
-  /// Each task finds the taps of a few positions of one image, which then serve all its channels.
   void operator()(const Frame& frame) const {
-    constexpr int64_t kPositions = 256;
-    const int64_t blocks = divide_up(positions_, kPositions);
-    const int64_t image_size = volume(sizes_, 1);
-    frame.pool().run(sizes_[0] * blocks, [&](int64_t task, int) {
-      const int64_t image = task / blocks;
-      const int64_t first = task % blocks * kPositions;
-      AxisSampling sampling(0);
-      std::vector<Tap> taps;
-      visit_among<float, double>(grid_type_, [&]<class T>(T) {
-        const int64_t rank = std::ssize(sizes_) - 2;
-        const T* points = frame.read<T>(grid_) + image * positions_ * rank;
-        for (int64_t position = first; position < std::min(positions_, first + kPositions); ++position) {
-          taps.assign(1, {0});
-          // The grid lists the last axis first.
-          for (int64_t axis = 0; axis < rank; ++axis)
-            refine(taps, points[(position + 1) * rank - 1 - axis], sizes_[2 + axis]);
-          if (has_channels_last_)
-            blend_rows(frame.read<float>(source_) + image * image_size, sizes_[1], taps,
-                       frame.write<float>(result_) + (image * positions_ + position) * sizes_[1]);
-          else
-            sampling.add_result(taps);
-        }
+    constexpr int64_t kLeastPositions = 256;
+    frame.pool().run_ranges(sizes_[0] * positions_, kLeastPositions, [&](int64_t begin, int64_t end, int) {
+      visit_among<float, double>(grid_type_, [&]<class Coordinate>(Coordinate) {
+        visit_among<float, double>(dtype_, [&]<class T>(T) {
+          if (curve_ == Curve::Nearest) sample<T, Coordinate, Curve::Nearest>(frame, begin, end);
+          if (curve_ == Curve::Linear) sample<T, Coordinate, Curve::Linear>(frame, begin, end);
+          if (curve_ == Curve::Cubic) sample<T, Coordinate, Curve::Cubic>(frame, begin, end);
+        });
       });
-      if (has_channels_last_) return;
-      visit_among<float, double>(dtype_, [&]<class T>(T) { sample<T>(frame, sampling, image, first); });
     });
   }
 
  private:
-  template <class T>
-  void sample(const Frame& frame, const AxisSampling& sampling, int64_t image, int64_t first) const {
-    for (int64_t plane = image * sizes_[1]; plane < (image + 1) * sizes_[1]; ++plane) {
-      const T* data = frame.read<T>(source_) + plane * volume(sizes_, 2);
-      T* out = frame.write<T>(result_) + plane * positions_ + first;
-      for (int64_t place = 0; place < sampling.size(); ++place) {
+  /// The taps of each position serve all its channels.
+  template <class T, class Coordinate, Curve kCurve>
+  void sample(const Frame& frame, int64_t begin, int64_t end) const {
+    const int64_t rank = std::ssize(sizes_) - 2;
+    const int64_t channels = sizes_[1];
+    const int64_t plane = volume(sizes_, 2);
+    const auto* points = frame.read<Coordinate>(grid_);
+    const T* images = frame.read<T>(source_);
+    T* result = frame.write<T>(result_);
+    std::vector<Tap> room(1);
+    for (int64_t position = begin, image = begin / positions_; position < end; ++position) {
+      if (position == (image + 1) * positions_) ++image;
+      room[0] = {0};
+      size_t count = 1;
+      // The grid lists the last axis first.
+      for (int64_t axis = 0; axis < rank; ++axis)
+        count = refine<kCurve>(room, count, points[(position + 1) * rank - 1 - axis], sizes_[2 + axis]);
+      const std::span taps(room.data(), count);
+      const T* data = images + image * channels * plane;
+      if constexpr (std::is_same_v<T, float>) {
+        if (has_channels_last_) {
+          blend_rows(data, channels, taps, result + position * channels);
+          continue;
+        }
+      }
+      T* out = result + image * (channels - 1) * positions_ + position;
+      for (int64_t channel = 0; channel < channels; ++channel, data += plane) {
         double sum = 0;
-        for (const Tap& tap : sampling.taps_of(place)) sum += tap.weight * data[tap.source];
-        out[place] = static_cast<T>(sum);
+        for (const Tap& tap : taps) sum += tap.weight * data[tap.source];
+        out[channel * positions_] = static_cast<T>(sum);
       }
     }
   }
@@ -94,28 +98,36 @@ class GridSample {
     return std::clamp(std::abs(std::remainder(x + margin, 2 * (last + 2 * margin))) - margin, 0.0, last);
   }
 
-  /// Replaces each tap by those around the coordinate, along one more axis.
-  void refine(std::vector<Tap>& taps, double coordinate, int64_t length) const {
+  /// Replaces each of the first `count` taps by those around the coordinate, along one more axis. Returns how
+  /// many there are then.
+  template <Curve kCurve>
+  size_t refine(std::vector<Tap>& taps, size_t count, double coordinate, int64_t length) const {
     constexpr double kSharpness = -0.75;
+    constexpr int kReach = kCurve == Curve::Cubic ? 2 : 1;
     const auto last = static_cast<double>(length - 1);
     double x = aligns_corners_ ? (coordinate + 1) / 2 * last : ((coordinate + 1) * (last + 1) - 1) / 2;
-    if (curve_ != Curve::Cubic) x = inside(x, last);
-    if (curve_ == Curve::Nearest) x = std::nearbyint(x);
-    const size_t old_count = taps.size();
-    const int reach = curve_ == Curve::Cubic ? 2 : 1;
+    if (kCurve != Curve::Cubic) x = inside(x, last);
+    if (kCurve == Curve::Nearest) x = std::nearbyint(x);
     const double below = std::floor(x);
     const double fraction = std::isinf(x) ? 0 : x - below;
-    for (int step = 1 - reach; step <= reach; ++step) {
+    std::array<Tap, 2 * kReach> around{};
+    size_t added = 0;
+    for (int step = 1 - kReach; step <= kReach; ++step) {
       const double distance = std::abs(step - fraction);
-      const double weight = curve_ == Curve::Cubic ? cubic_weight(distance, kSharpness) : 1 - distance;
+      const double weight = kCurve == Curve::Cubic ? cubic_weight(distance, kSharpness) : 1 - distance;
       const double place = inside(below + step, last);
       if (weight == 0 || place < 0 || place > last) continue;
       // A coordinate that is NaN gives a result that is.
-      const Tap added = std::isnan(place) ? Tap{0, place} : Tap{static_cast<int64_t>(place), weight};
-      for (size_t index = 0; index < old_count; ++index)
-        taps.push_back({taps[index].source * length + added.source, taps[index].weight * added.weight});
+      around[added++] = std::isnan(place) ? Tap{0, place} : Tap{static_cast<int64_t>(place), weight};
     }
-    taps.erase(taps.begin(), taps.begin() + static_cast<int64_t>(old_count));
+    if (taps.size() < count * added) taps.resize(count * added);
+    for (size_t index = count; index-- > 0;) {
+      const Tap old = taps[index];
+      for (size_t step = 0; step < added; ++step)
+        taps[index * added + step] = {old.source * length + around[step].source,
+                                      old.weight * around[step].weight};
+    }
+    return count * added;
   }
 
   Curve curve_;

@@ -96,6 +96,6 @@ def test_other_reshapes_are_no_groups_of_channels(grouped, back, draw):
 
 
 def test_groups_must_divide_the_channels(draw):
+    body = "y = GroupNormalization<num_groups=5>(x, scale, scale)"
     with pytest.raises(skewline.Error, match="36 channels do not make 5 groups"):
-        body = "y = GroupNormalization<num_groups=5>(x, scale, scale)"
         session_of(body, scale=draw(CHANNELS))[0].run(None, {"x": draw(1, CHANNELS, 5, 1)})

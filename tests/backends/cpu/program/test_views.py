@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import skewline
-from helpers import Draw, assert_same, command, model_of, oracle
+from helpers import Draw, assert_same, kernels_of, model_of, oracle
 
 SIZES = [1, 2, 3, 4, 6, 16, 48, 128]
 
@@ -125,17 +125,6 @@ def test_random_movements_give_the_oracles_results(first):
     for seed in range(first, first + 100):
         graph = RandomGraph(seed)
         check(graph.model(), graph.feed, 2e-3)
-
-
-def kernels_of(model, feed, folder):
-    """What a request runs, without sizes."""
-    (folder / "m.onnx").write_bytes(model.SerializeToString())
-    np.savez(folder / "m.npz", **feed)
-    report = command(
-        "bench", folder / "m.onnx", "--input", folder / "m.npz", "--kernels", "--seconds", 0
-    ).stdout
-    rows = [line.split(" -> ")[0].split() for line in report.splitlines() if " -> " in line]
-    return sorted(row[-1].split("[")[0] for row in rows for _ in range(int(row[1])))
 
 
 @pytest.mark.parametrize(
