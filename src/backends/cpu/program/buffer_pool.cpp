@@ -34,20 +34,20 @@ Tensor BufferPool::take_result(int key, DType dtype, const Sizes& sizes) {
   const size_t bytes = byte_count(dtype, element_count(sizes));
   if (bytes < kAlwaysMapped) return {dtype, sizes};
   std::unique_lock lock(free_lists_->mutex);
-  const auto [spare, is_first] = free_lists_->results.try_emplace(key);
+  const auto [spares, is_first] = free_lists_->results.try_emplace(key);
   // A program may run only once, as one that folds a constant does.
   if (is_first) return {dtype, sizes};
-  Buffer buffer = std::exchange(spare->second, {});
+  Buffer buffer = std::exchange(*std::ranges::max_element(spares->second, {}, &Buffer::size), {});
   lock.unlock();
   if (buffer.size() > 2 * bytes) buffer = {};
   buffer.reserve(bytes);
-  return TensorStorage::borrowing(dtype, sizes, std::move(buffer),
-                                  [key, pool = std::weak_ptr(free_lists_)](Buffer returned) {
-                                    const std::shared_ptr<FreeLists> lists = pool.lock();
-                                    if (!lists) return;
-                                    const std::scoped_lock lock(lists->mutex);
-                                    std::swap(lists->results[key], returned);
-                                  });
+  return TensorStorage::borrowing(
+      dtype, sizes, std::move(buffer), [key, pool = std::weak_ptr(free_lists_)](Buffer returned) {
+        const std::shared_ptr<FreeLists> lists = pool.lock();
+        if (!lists) return;
+        const std::scoped_lock lock(lists->mutex);
+        std::swap(*std::ranges::min_element(lists->results[key], {}, &Buffer::size), returned);
+      });
 }
 
 }  // namespace skewline::cpu

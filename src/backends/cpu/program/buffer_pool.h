@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,18 +15,21 @@ namespace skewline::cpu {
 /// that is as deep as its tensors overlap in time, and pays for fresh pages only once.
 class BufferPool {
  public:
+  /// Enough for a caller who holds the last results while the next ones are computed.
+  static constexpr size_t kSpareResults = 4;
+
   /// Its elements are unset. The budget may be null.
   Tensor take(int key, DType dtype, const Sizes& sizes, const std::shared_ptr<MemoryBudget>& budget);
 
-  /// For a tensor that may pass to the caller, who can keep any number of them. So one spare is kept for each
-  /// key, and only where the allocator would map fresh pages each time.
+  /// For a tensor that may pass to the caller, who can keep any number of them. So only a few spares are kept
+  /// for each key, and only where the allocator would map fresh pages each time.
   Tensor take_result(int key, DType dtype, const Sizes& sizes);
 
  private:
   struct FreeLists {
     std::mutex mutex;
     std::map<int, std::vector<ChargedBuffer>> buffers;
-    std::map<int, Buffer> results;
+    std::map<int, std::array<Buffer, kSpareResults>> results;
   };
   struct Lease;
 
