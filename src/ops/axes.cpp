@@ -105,6 +105,13 @@ std::optional<Ints> permutation_of(const OpView& transpose) {
   return reversed;
 }
 
+Ints channels_last_order(int64_t rank) {
+  Ints order = axes_between(1, rank + 1);
+  order.front() = 0;
+  order.back() = 1;
+  return order;
+}
+
 Ints inverse_permutation(const Ints& permutation) {
   Ints inverse(permutation.size());
   for (size_t axis = 0; axis < permutation.size(); ++axis)

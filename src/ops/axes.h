@@ -26,6 +26,8 @@ bool broadcasts_into(const Type& from, const Type& to);
 /// A Transpose's `perm`, checked, with the default filled in. Nothing if that needs a rank that is not known.
 std::optional<Ints> permutation_of(const OpView& transpose);
 Ints inverse_permutation(const Ints& permutation);
+/// The permutation that moves the second axis to the end.
+Ints channels_last_order(int64_t rank);
 
 template <class T>
 std::vector<T> permuted(const std::vector<T>& items, const Ints& permutation) {

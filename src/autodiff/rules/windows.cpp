@@ -87,10 +87,7 @@ Term weight_gradient(const Geometry& window, int64_t groups, Term data, Term wei
 /// Our own kernels want channels last. The Transposes cancel against those of the forward pass.
 class OnOurKernels {
  public:
-  explicit OnOurKernels(const Backward& g) : g_(g), order_(axes_between(1, g.x()->rank() + 1)) {
-    order_.front() = 0;
-    order_.back() = 1;
-  }
+  explicit OnOurKernels(const Backward& g) : g_(g), order_(channels_last_order(g.x()->rank())) {}
 
   bool suits() const {
     constexpr size_t kMostAxes = 5;

@@ -1,19 +1,13 @@
 #include <algorithm>
 
-#include "backends/cpu/conv/conv_form.h"
-#include "backends/cpu/conv/window.h"
+#include "backends/cpu/conv/planned_conv.h"
 #include "backends/cpu/matmul/packed_matrix.h"
 
 namespace skewline::cpu {
 namespace {
 
 /// Each tap is a product of its own, of only those pixels for which it reads no padding.
-struct TapwiseConv {
-  Window window;
-  Epilogue epilogue;
-  Slot source;
-  Slot result;
-
+struct TapwiseConv : PlannedConv {
   void operator()(const Frame& frame) const {
     const PackedMatrix weights(frame.weights()[0]);
     weights.for_each_block(
@@ -95,10 +89,6 @@ bool suits_tapwise_conv(const Window& window) {
   return share <= kMostInside;
 }
 
-Thunk plan_tapwise_conv(const ConvForm& form, const Shapes& shapes) {
-  return TapwiseConv{Window(*form.conv, shapes),
-                     Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
-                     shapes.slot(form.data()), shapes.slot(form.result)};
-}
+Thunk plan_tapwise_conv(const ConvForm& form, const Shapes& shapes) { return TapwiseConv{{form, shapes}}; }
 
 }  // namespace skewline::cpu

@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "backends/cpu/conv/conv_form.h"
-#include "backends/cpu/conv/window.h"
+#include "backends/cpu/conv/planned_conv.h"
 #include "backends/cpu/matmul/packed_matrix.h"
 
 namespace skewline::cpu {
@@ -9,13 +8,8 @@ namespace {
 
 /// Each pixel's window is copied into a row, and the rows are multiplied with the weights. Where there are
 /// many, each task unfolds its own, which then stay in its cache.
-struct UnfoldedConv {
+struct UnfoldedConv : PlannedConv {
   static constexpr int64_t kBlockFloats = 32768;
-
-  Window window;
-  Epilogue epilogue;
-  Slot source;
-  Slot result;
 
   void operator()(const Frame& frame) const {
     const PackedMatrix weights(frame.weights()[0]);
@@ -76,10 +70,6 @@ struct UnfoldedConv {
 
 }  // namespace
 
-Thunk plan_unfolded_conv(const ConvForm& form, const Shapes& shapes) {
-  return UnfoldedConv{Window(*form.conv, shapes),
-                      Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
-                      shapes.slot(form.data()), shapes.slot(form.result)};
-}
+Thunk plan_unfolded_conv(const ConvForm& form, const Shapes& shapes) { return UnfoldedConv{{form, shapes}}; }
 
 }  // namespace skewline::cpu

@@ -1,9 +1,7 @@
 #include <algorithm>
 
-#include "backends/cpu/conv/conv_form.h"
-#include "backends/cpu/conv/window.h"
+#include "backends/cpu/conv/planned_conv.h"
 #include "backends/cpu/conv/winograd_filters.h"
-#include "backends/cpu/elementwise/epilogue.h"
 #include "backends/cpu/vector/gemm.h"
 #include "backends/cpu/vector/winograd.h"
 
@@ -221,12 +219,8 @@ class Block {
   int64_t down_;
 };
 
-struct WinogradConv {
-  Window window;
-  Epilogue epilogue;
-  Slot source;
+struct WinogradConv : PlannedConv {
   Slot filters;
-  Slot result;
 
   void operator()(const Frame& frame) const {
     const WinogradFilters weights(frame.weights()[0]);
@@ -305,9 +299,7 @@ Kernel load_winograd_conv(const ConvForm& form, KernelWeights& weights) {
                                    reinterpret_cast<float*>(packed), weights.pool());
   });
   const auto plan = [form](const Shapes& shapes) -> Thunk {
-    return WinogradConv{Window(*form.conv, shapes),
-                        Epilogue(form.epilogue, form.conv->output(), form.bias(), shapes),
-                        shapes.slot(form.data()), shapes.slot(form.weights()), shapes.slot(form.result)};
+    return WinogradConv{{form, shapes}, shapes.slot(form.weights())};
   };
   return form.writing_at_any_pitch(plan);
 }

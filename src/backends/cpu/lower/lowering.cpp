@@ -60,13 +60,6 @@ Value* without_dead_channels(Value* bias, Builder& b) {
   return std::ranges::equal(flushed.bytes(), bias->tensor.bytes()) ? bias : b.constant(flushed);
 }
 
-Ints channels_last_order(int rank) {
-  Ints order = axes_between(1, rank + 1);
-  order.front() = 0;
-  order.back() = 1;
-  return order;
-}
-
 Replacement to_channels_last(Node& node, Builder& b) {
   const Ints order = channels_last_order(image_rank(node));
   std::vector<Value*> inputs = node.inputs();

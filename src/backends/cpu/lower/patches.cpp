@@ -24,12 +24,7 @@ Attributes with_kernel(const Node& node) {
   return attributes;
 }
 
-Ints channels_to_end(const Node& node) {
-  Ints order = axes_between(1, node.input(1)->rank() + 1);
-  order.front() = 0;
-  order.back() = 1;
-  return order;
-}
+Ints channels_to_end(const Node& node) { return channels_last_order(node.input(1)->rank()); }
 
 bool has_known_kernel(const Node& node) {
   return has_wide_float_data(node) && has_one_type(node) && !kernel_of(node).empty() &&

@@ -85,10 +85,8 @@ Replacement sink_through_reshape(Node& node, const Transposed& input, Builder& b
                       {b.slice(target, {0}, {1}, {0}), b.slice(target, {2}, {to.rank()}, {0}),
                        b.integers({to.dim(1).value()})},
                       {{"axis", int64_t{0}}});
-  Ints order = axes_between(-1, to.rank() - 1);
-  order[0] = 0;
-  order[1] = to.rank() - 1;
-  return b.transpose(b.like(node, {input.source, moved}), order);
+  return b.transpose(b.like(node, {input.source, moved}),
+                     inverse_permutation(channels_last_order(to.rank())));
 }
 
 Rule sinking(const char* name, const std::vector<std::string_view>& types,

@@ -94,7 +94,6 @@ Replacement convolve_phases(Node& node, Builder& b) {
   Ints spatial;
   Ints starts;
   Ints ends;
-  Ints channels_last{0};
   for (size_t index = 0; index < count; ++index) {
     const Axis& axis = axes[index];
     phases *= axis.stride;
@@ -106,9 +105,8 @@ Replacement convolve_phases(Node& node, Builder& b) {
     spatial.push_back(std::ssize(spatial) + 1);
     starts.push_back(axis.cut_before - before * axis.stride);
     ends.push_back(axis.cut_after == after * axis.stride ? INT64_MAX : after * axis.stride - axis.cut_after);
-    channels_last.push_back(spatial.back() + 1);
   }
-  channels_last.push_back(1);
+  const Ints channels_last = channels_last_order(std::ssize(axes) + 2);
   std::vector<Value*> inputs{b.transpose(node.input(0), channels_last),
                              weights_by_phase(node.input(1), axes, b)};
   if (node.input(2)) inputs.push_back(b.op("Tile", {node.input(2), b.integers({phases})}));

@@ -26,6 +26,7 @@ Thunk gather_pieces(const Node& node, const Shapes& shapes, int64_t length, int6
           pieces = shapes.count(node.output()) / length](const Frame& frame) {
     frame.pool().run_ranges(pieces, rows_per_task(length), [&](int64_t begin, int64_t end, int) {
       visit_piece_size(length * width, [&](auto bytes) {
+        // These are local, since a store of bytes would make the compiler read captures again.
         const Indices indices(frame, index_slot, index_type);
         const std::byte* from = frame.bytes(data);
         std::byte* to = frame.write(result) + begin * bytes;

@@ -101,9 +101,7 @@ Value* convolve(Factor data, Factor weights, Value* integer_bias, Value* bias, B
   Attributes attributes = b.root().attributes;
   const bool is_last = attributes.integer("channels_last", 0) != 0;
   attributes.erase("channels_last");
-  Ints order = axes_between(1, weights.codes->rank() + 1);
-  order.front() = 0;
-  order.back() = 1;
+  const Ints order = channels_last_order(weights.codes->rank());
   data = as_unsigned(data, b);
   Value* image = is_last ? data.codes : b.transpose(data.codes, order);
   Value* result = scaled(b.op(kQuantizedConv, {image, weights.codes, data.zero, weights.zero}, attributes),

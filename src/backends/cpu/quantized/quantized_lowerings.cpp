@@ -199,11 +199,9 @@ Replacement linear_operator(Node& node, Builder& b) {
   if (plain.type == "Softmax") plain.attributes.set("axis", node.attributes.integer("axis", -1));
   if (!plain.type.ends_with("Pool") || node.attributes.integer("channels_last", 0) == 0)
     return quantized(b.node(std::move(plain), operands).output(), slots.result, b);
-  Ints order = axes_between(-1, operands[0]->rank() - 1);
-  order[0] = 0;
-  order[1] = std::ssize(order) - 1;
-  Value* pooled = b.node(std::move(plain), {b.transpose(operands[0], order)}).output();
-  return quantized(b.transpose(pooled, inverse_permutation(order)), slots.result, b);
+  const Ints order = channels_last_order(operands[0]->rank());
+  Value* pooled = b.node(std::move(plain), {b.transpose(operands[0], inverse_permutation(order))}).output();
+  return quantized(b.transpose(pooled, order), slots.result, b);
 }
 
 Replacement standard_quantizer(Node& node, Builder& b) {
