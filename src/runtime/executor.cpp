@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "device/cores.h"
-#include "runtime/waiting.h"
 #include "skewline/error.h"
 
 namespace skewline {
@@ -99,7 +98,7 @@ std::future<Values> Executor::submit(Values values, int64_t number, const std::e
   Values given = timetable_.is_speculative ? values : Values();
 
   std::unique_lock lock(mutex_);
-  await(has_room_, lock, [&] { return is_closed_ || queue_.size() < queue_depth_; });
+  submitters_.wait(has_room_, lock, [&] { return is_closed_ || queue_.size() < queue_depth_; });
   if (is_closed_) throw Error(kClosed);
   if (spare_.empty()) spare_.emplace_back(Values(), 0);
   queue_.splice(queue_.end(), spare_, spare_.begin());
@@ -153,9 +152,13 @@ std::optional<size_t> Executor::await_step(LaneState& lane, std::unique_lock<std
   // The rest of a burst is worth this wait, beside a cost that is worth sharing.
   constexpr std::chrono::milliseconds kLinger(2);
   const Replica& replica = replicas_[lane.replica];
+  // A core that sleeps between the requests of a stream wakes late, and in a virtual machine often as the
+  // sibling of another lane's.
+  const auto stays_awake = [&] { return !lane.lane.cores.empty() && !is_idle(); };
   for (size_t queued_before = 0;; lane.has_work.wait_for(lock, kLinger)) {
     std::optional<size_t> step;
-    await(lane.has_work, lock, [&] { return is_closed_ || (step = first_ready_step(lane)); });
+    lane.waiter.wait(
+        lane.has_work, lock, [&] { return is_closed_ || (step = first_ready_step(lane)); }, stays_awake);
     if (!step || replica.ended[*step] < replica.admitted() || queue_.size() >= timetable_.group ||
         std::exchange(queued_before, queue_.size()) == queue_.size())
       return step;
@@ -246,6 +249,7 @@ void Executor::take_step(const LaneState& lane, size_t step, std::unique_lock<st
 
 void Executor::serve(LaneState& lane) {
   pin_this_thread(lane.lane.cores);
+  if (!lane.lane.cores.empty()) let_brief_threads_go_first();
   std::unique_lock lock(mutex_);
   while (const std::optional<size_t> step = await_step(lane, lock)) take_step(lane, *step, lock);
 }

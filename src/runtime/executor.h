@@ -8,6 +8,7 @@
 #include "device/thread.h"
 #include "planner/timetable.h"
 #include "runtime/request.h"
+#include "runtime/waiting.h"
 
 namespace skewline {
 
@@ -61,6 +62,7 @@ class Executor {
     /// It is held while a step of this lane works, on whichever thread.
     std::mutex busy{};
     std::condition_variable has_work{};
+    Waiter waiter{};
     std::optional<Thread> thread{};
   };
   struct Replica {
@@ -108,6 +110,7 @@ class Executor {
   int running_steps_ = 0;
   bool is_replaying_ = false;
   std::condition_variable has_room_;
+  Waiter submitters_;
   std::condition_variable has_drained_;
   std::atomic<int64_t> unfinished_ = 0;
   std::atomic<bool> is_closed_ = false;

@@ -17,14 +17,14 @@ class Channel {
 
   void push(Pending pending) {
     std::unique_lock lock(mutex_);
-    await(changed_, lock, [&] { return waiting_.size() < depth_; });
+    reader_.wait(changed_, lock, [&] { return waiting_.size() < depth_; });
     waiting_.push(std::move(pending));
     changed_.notify_all();
   }
 
   Pending pop() {
     std::unique_lock lock(mutex_);
-    await(changed_, lock, [&] { return !waiting_.empty(); });
+    writer_.wait(changed_, lock, [&] { return !waiting_.empty(); });
     changed_.notify_all();
     Pending pending = std::move(waiting_.front());
     waiting_.pop();
@@ -36,6 +36,8 @@ class Channel {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::queue<Pending> waiting_;
+  Waiter reader_;
+  Waiter writer_;
 };
 
 Pending failed(const std::exception_ptr& failure) {
@@ -60,8 +62,10 @@ void stream(const std::function<std::optional<Pending>()>& submit_next,
     channel.push({});
   });
   try {
+    Waiter writer;
     for (Pending pending; (pending = channel.pop()).valid();) {
-      yield_until([&] { return pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+      writer.wait([&] { return pending.wait_for(std::chrono::seconds(0)) == std::future_status::ready; },
+                  [&] { pending.wait(); });
       deliver(std::move(pending));
     }
   } catch (...) {
