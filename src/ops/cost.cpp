@@ -11,7 +11,7 @@ double Cost::seconds() const {
   constexpr double kFlopsPerSecond = 80e9;
   constexpr double kBytesPerSecond = 20e9;
   constexpr double kSecondsPerNode = 0.2e-6;
-  return std::max(flops / kFlopsPerSecond, bytes / kBytesPerSecond) + kSecondsPerNode;
+  return std::max((flops + idle_flops) / kFlopsPerSecond, bytes / kBytesPerSecond) + kSecondsPerNode;
 }
 
 CostModel CostModel::following(const Graph& graph, const Evaluator& evaluator,
@@ -66,7 +66,13 @@ Cost CostModel::arithmetic_of(const Node& node) const {
     for (const Value* input : node.inputs()) operands.push_back(input ? &facts_of(*input) : nullptr);
     try {
       const Dim flops = info->flops(OpView(node, std::move(operands)), facts_of(*node.output()));
-      return {.flops = estimate(flops), .is_guess = !follows_from_names(flops)};
+      // A depthwise 3x3 convolution takes as long as a product whose sums have 24 terms.
+      constexpr double kLeastFlopsForEachResult = 48;
+      const double useful = estimate(flops);
+      const double least = kLeastFlopsForEachResult * elements(facts_of(*node.output()));
+      return {.flops = useful,
+              .is_guess = !follows_from_names(flops),
+              .idle_flops = std::max(least - useful, 0.0)};
     } catch (const Error&) {
       // The sizes do not suit the node.
       return {.is_guess = true};
@@ -86,10 +92,13 @@ Cost CostModel::cost_inside(const Node& node) const {
     Cost once;
     for (const Node* member : inner.graph->nodes()) {
       const Cost cost = of(*member);
-      once = {once.flops + cost.flops, once.bytes + cost.bytes, once.is_guess || cost.is_guess};
+      once = {once.flops + cost.flops, once.bytes + cost.bytes, once.is_guess || cost.is_guess,
+              once.idle_flops + cost.idle_flops};
     }
     const bool is_guess = total.is_guess || once.is_guess || (!runs && !node.is("If") && !fused_body(node));
-    const Cost all{once.flops * runs.value_or(1), once.bytes * runs.value_or(1)};
+    const double trips = runs.value_or(1);
+    const Cost all{
+        .flops = once.flops * trips, .bytes = once.bytes * trips, .idle_flops = once.idle_flops * trips};
     if (all.seconds() >= total.seconds()) total = all;
     total.is_guess = is_guess;
   }

@@ -18,6 +18,8 @@ struct Cost {
   double bytes = 0;
   /// Whether the flops rest on a size, a number of trips or an operator that is not known.
   bool is_guess = false;
+  /// What the core could have done meanwhile, where sums are too short to keep it busy.
+  double idle_flops = 0;
 
   /// On one ordinary core. Only ratios of these mean much.
   double seconds() const;

@@ -218,3 +218,15 @@ def test_a_quantized_product_is_as_much_work_as_one_of_floats(plan, body):
         scales=Draw(3)(WIDTH * 2),
     )
     assert_work(plan, model, 9 * PRODUCT, {"n": 9})
+
+
+def test_a_depthwise_convolution_weighs_more_than_its_few_operations():
+    depthwise, pointwise = "Conv<group = 48, pads = [1, 1, 1, 1]>(x{}, thin)", "Conv(x{}, square)"
+    layers = " ".join(f"x{i + 1} = {(depthwise if i < 8 else pointwise).format(i)}" for i in range(12))
+    model = parse(
+        f"g (float[1, 48, 16, 16] x0) => (float[1, 48, 16, 16] x12) {{ {layers} }}",
+        thin=Draw(1)(48, 1, 3, 3),
+        square=Draw(2)(48, 48, 1, 1),
+    )
+    parts = skewline.split(model, stages=2, estimate=True)["parts"]
+    assert [part["flops"] / (48 * 16 * 16) for part in parts] == [8 * 18, 4 * 96]
