@@ -20,6 +20,13 @@ std::optional<NodeSeconds> NodeTimer::medians() const {
   return seconds;
 }
 
+void NodeTimer::restart() {
+  for (Stage& stage : stages_) {
+    stage.samples.clear();
+    stage.requests = 0;
+  }
+}
+
 NodeSeconds time_nodes(const ExecutionPlan& plan, const Values& inputs) {
   Trace trace;
   const auto timer = std::make_shared<NodeTimer>(plan.mapping.stages.size());

@@ -9,7 +9,7 @@
 
 namespace skewline {
 
-/// Times the kernels of each stage on its first few requests.
+/// Times the kernels of each stage on a few requests.
 class NodeTimer final : public KernelObserver {
  public:
   explicit NodeTimer(size_t stages) : stages_(stages) {}
@@ -22,6 +22,8 @@ class NodeTimer final : public KernelObserver {
 
   /// Gives nothing while a stage wants more. Any thread may ask.
   std::optional<NodeSeconds> medians() const;
+  /// Forgets the times, and takes new ones. No stage may want more.
+  void restart();
 
  private:
   static constexpr int kRequests = 9;

@@ -132,8 +132,8 @@ ExecutionPlan for_throughput(const ExecutionPlan& plan, const SessionOptions& op
   return schedule_stages(std::move(mapping));
 }
 
-std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds& seconds) {
-  constexpr double kWorthwhile = 0.97;
+std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds& seconds, double least_gain) {
+  constexpr double kClearGain = 0.03;
   const std::vector<Node*> nodes = plan.mapping.graph().nodes();
   const CostModel costs = plan.mapping.costs();
   Dataflow flow = GraphFlow(nodes, costs).flow;
@@ -143,11 +143,12 @@ std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds&
   const std::vector<double> speeds = plan.mapping.layout.speeds();
   std::vector<int> stages = balance(flow, {speeds}, Effort::Quick);
   if (heaviest_load(flow, stages, speeds) >=
-      kWorthwhile * heaviest_load(flow, plan.mapping.stage_of_node, speeds))
+      (1 - std::max(least_gain, kClearGain)) * heaviest_load(flow, plan.mapping.stage_of_node, speeds))
     return std::nullopt;
   Mapping mapping = plan.mapping;
   mapping.assign(std::move(stages));
-  mapping.reason += "; the cuts follow measured times";
+  constexpr std::string_view kMeasured = "; the cuts follow measured times";
+  if (!mapping.reason.ends_with(kMeasured)) mapping.reason += kMeasured;
   return schedule_stages(std::move(mapping));
 }
 

@@ -25,7 +25,9 @@ ExecutionPlan make_plan(const Prepared& prepared, const SessionOptions& options,
 /// and they pay.
 ExecutionPlan for_throughput(const ExecutionPlan& plan, const SessionOptions& options);
 
-/// The same kernels with other cuts, if by these times that makes the slowest stage clearly faster.
-std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds& seconds);
+/// The same kernels with other cuts, if by these times that makes the slowest stage clearly faster, and saves
+/// at least the share `least_gain` of its time.
+std::optional<ExecutionPlan> recut(const ExecutionPlan& plan, const NodeSeconds& seconds,
+                                   double least_gain = 0);
 
 }  // namespace skewline

@@ -3,9 +3,9 @@
 #include "backends/runner/runner_backend.h"
 #include "base/fail.h"
 #include "base/fork.h"
+#include "measure/cut_review.h"
 #include "measure/device_speed.h"
 #include "measure/measured_plan.h"
-#include "measure/node_timer.h"
 #include "planner/plan_summary.h"
 #include "runtime/executable.h"
 #include "session/adapted_module.h"
@@ -114,15 +114,18 @@ class LocalDispatcher final : public Dispatcher {
   }
 
   std::shared_ptr<Executable> start(const ExecutionPlan& plan) {
-    return make_threaded<Executable>(
-        plan, trace_, Bindings{.state = state_, .observer = timer_, .budget = budget_, .backends = runners_});
+    return make_threaded<Executable>(plan, trace_,
+                                     Bindings{.state = state_,
+                                              .observer = review_ ? review_->timer() : nullptr,
+                                              .budget = budget_,
+                                              .backends = runners_});
   }
 
   /// The child starts the same plan on threads of its own. It shares the packed weights with its parent.
   void restart_after_fork() {
     if (main_ && !main_->plan().mapping.carries.empty() && !main_->is_idle())
       fail("the process was forked while a request was changing the session's carried state");
-    timer_.reset();
+    review_.reset();
     budget_ = fresh_budget();
     if (main_) main_ = start(main_->plan());
     for_streams_.reset();
@@ -177,7 +180,7 @@ class LocalDispatcher final : public Dispatcher {
     const bool may_recut = mapping.layout.devices.size() > mapping.layout.replicas &&
                            given_stages(prepared_.module) == 0 && mapping.carries.empty() &&
                            !needs_onnx_runtime(mapping) && !has_budget();
-    timer_ = may_recut ? std::make_shared<NodeTimer>(mapping.stages.size()) : nullptr;
+    review_ = may_recut ? std::make_unique<CutReview>(mapping.stages.size()) : nullptr;
     main_ = start(plan);
     if (!has_budget()) prepared_.module = {};
   }
@@ -185,10 +188,8 @@ class LocalDispatcher final : public Dispatcher {
   /// Requests in flight finish on the old cuts. The packed weights are shared, so the change costs little.
   void refine() {
     if (retired_ && retired_.use_count() == 1 && retired_->is_idle()) retired_.reset();
-    const std::optional<NodeSeconds> seconds = timer_ ? timer_->medians() : std::nullopt;
-    if (!seconds) return;
-    timer_.reset();
-    if (const std::optional<ExecutionPlan> better = recut(main_->plan(), *seconds)) {
+    if (retired_ || !review_) return;
+    if (const std::optional<ExecutionPlan> better = review_->before_request(main_->plan())) {
       described_ = better->mapping;
       retired_ = std::exchange(main_, start(*better));
     }
@@ -211,8 +212,8 @@ class LocalDispatcher final : public Dispatcher {
   /// What follows that summary.
   std::string description_;
   bool is_closed_ = false;
-  /// It is set while the main plan is being timed.
-  std::shared_ptr<NodeTimer> timer_;
+  /// It is set if the main plan's cuts may move.
+  std::unique_ptr<CutReview> review_;
   /// It is set only where streams are better off with other replicas or stages than lone requests.
   std::optional<ExecutionPlan> stream_plan_;
   std::shared_ptr<Executable> main_;

@@ -125,3 +125,40 @@ def test_a_stream_keeps_its_results_while_it_is_timed_and_perhaps_cut_anew(draw)
     requests, reference = [{"s0": draw(64, 64)} for _ in range(40)], oracle(model)
     session = skewline.InferenceSession(model, stages=2, threads=2)
     assert_same(list(session.map(requests)), [reference.run(None, request) for request in requests])
+
+
+def kernels_by_stage(session):
+    return [int(line.split()[3]) for line in session.describe().splitlines()[1:3]]
+
+
+def test_the_cuts_follow_the_requests_that_come_after_a_warm_up(draw):
+    chains = " ".join(f"{x}{i + 1} = Softmax({x}{i})" for x in "ab" for i in range(4))
+    ports = "(float[n, 64] a0, float[m, 64] b0) => (float[n, 64] a4, float[m, 64] y)"
+    model = parse(f"g {ports} {{ {chains} s = ReduceSum(a4)  c = Add(b4, s)  y = Softmax(c) }}")
+    warm_up, request = {"a0": draw(4000, 64), "b0": draw(1, 64)}, {"a0": draw(1, 64), "b0": draw(4000, 64)}
+    session = skewline.InferenceSession(model, stages=2, threads=2)
+    for _ in range(12):
+        session.run(None, warm_up)
+    first_cut = kernels_by_stage(session)
+    expected = oracle(model).run(None, request)
+    for results in session.map([request] * 250):
+        assert_same(results, expected)
+    assert kernels_by_stage(session) != first_cut
+    assert session.describe().count("the cuts follow measured times") == 1
+
+
+@pytest.mark.parametrize(
+    ("chosen", "policy"), [(os.SCHED_OTHER, os.SCHED_BATCH), (os.SCHED_IDLE, os.SCHED_IDLE)]
+)
+def test_a_lane_on_its_own_core_lets_the_reader_go_first_unless_the_user_chose_a_policy(chosen, policy):
+    def policies_of_new_threads():
+        os.sched_setscheduler(0, chosen, os.sched_param(0))
+        os.nice(1)
+        before = set(os.listdir("/proc/self/task"))
+        with skewline.InferenceSession(MODEL, devices="cpu:0") as session:
+            session.run(None, next(feeds()))
+            (lane,) = map(int, set(os.listdir("/proc/self/task")) - before)
+            return os.sched_getscheduler(lane), os.getpriority(os.PRIO_PROCESS, lane) - os.nice(0)
+
+    with ThreadPoolExecutor(1) as apart:
+        assert apart.submit(policies_of_new_threads).result() == (policy, 0)

@@ -61,8 +61,8 @@ class Balancer {
       fail<OptionError>("the model cannot be cut into {} stages: it has only {} pieces that can be parted",
                         stages, units_.size());
     ChainCutter::Cuts best = cut_first_order(limits);
-    // A small graph has few orders.
-    const int64_t patience = 200 * int64_t{units_.size()};
+    // A graph that is small, or nearly a chain, has few orders.
+    const int64_t patience = 200 * free_neighbours();
     for (int64_t idle = 0; stages > 1 && idle < patience && cutter_.work() < budget_; ++idle) {
       std::vector<int> order = draw_order();
       const int first_free = below(stages);
@@ -86,6 +86,14 @@ class Balancer {
     for (const int unit : units_.unit_of) stages.push_back(by_unit[unit]);
     return stages;
   }
+  /// How many units could change places with the next. With none, there is only one order.
+  int64_t free_neighbours() const {
+    int64_t count = 0;
+    for (size_t place = 1; place < order_.size(); ++place)
+      count += std::ranges::count(units_.predecessors[order_[place]], order_[place - 1]) == 0 ? 1 : 0;
+    return count;
+  }
+
   int below(size_t bound) { return static_cast<int>(random_() % bound); }
 
   /// A low bound makes cutting quick, so it is raised only as far as it must be.
