@@ -74,8 +74,13 @@ Kernel load_gather(Node& node, KernelWeights&) {
 
 Thunk plan_gather_elements(const Node& node, const Shapes& shapes) {
   const IndexedElements elements(node, shapes);
-  return gather_pieces(node, shapes, 1, elements.per_line(),
+  return gather_pieces(node, shapes, elements.piece_length(), elements.per_line(),
                        [=](int64_t line) { return elements.line(line); });
+}
+
+Kernel load_gather_elements(Node& node, KernelWeights& weights) {
+  return {.plan = load_nothing<plan_gather_elements>(node, weights).plan,
+          .takes_strides = IndexedElements::takes_strides(node)};
 }
 
 Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
@@ -100,7 +105,7 @@ Thunk plan_gather_nd(const Node& node, const Shapes& shapes) {
 std::vector<KernelInfo> gather_kernels() {
   return {
       {{"Gather"}, has_indices, load_gather},
-      {{"GatherElements"}, has_indices, load_nothing<plan_gather_elements>},
+      {{"GatherElements"}, has_indices, load_gather_elements},
       {{"GatherND"}, has_indices, load_nothing<plan_gather_nd>},
   };
 }

@@ -41,6 +41,18 @@ void visit_update(Update update, DType dtype, Visit visit) {
   });
 }
 
+template <class T, class Combine>
+void update_piece(T* __restrict piece, const T* __restrict updates, int64_t length, Combine combine) {
+  // The compiler makes vectors only of a loop whose length it knows.
+  constexpr int64_t kBlock = 16;
+  int64_t first = 0;
+  for (; first + kBlock <= length; first += kBlock) {
+    for (int64_t at = 0; at < kBlock; ++at)
+      piece[first + at] = combine(piece[first + at], updates[first + at]);
+  }
+  for (; first < length; ++first) piece[first] = combine(piece[first], updates[first]);
+}
+
 /// Makes the step that starts from the data and calls scatter(result, indices, updates, combine).
 template <class Scatter>
 Thunk scatter_into_data(const Node& node, const Shapes& shapes, Scatter scatter) {
@@ -69,19 +81,17 @@ Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
   for (size_t other = 0; fits && other < data.size(); ++other)
     fits = other == axis || sizes[other] <= data[other];
   if (!fits) refuse_indices(node, shapes);
-  return scatter_into_data(node, shapes,
-                           [elements = IndexedElements(node, shapes)](auto* result, const Indices& indices,
-                                                                      const auto* updates, auto combine) {
-                             const int64_t length = elements.per_line();
-                             for (int64_t line = 0, lines = length > 0 ? elements.lines() : 0; line < lines;
-                                  ++line, updates += length) {
-                               const auto locate = elements.line(line);
-                               for (int64_t at = 0; at < length; ++at) {
-                                 auto& element = result[locate(at, indices)];
-                                 element = combine(element, updates[at]);
-                               }
-                             }
-                           });
+  const IndexedElements elements(node, shapes);
+  return scatter_into_data(
+      node, shapes, [=](auto* result, const Indices& indices, const auto* updates, auto combine) {
+        const int64_t pieces = elements.per_line();
+        const int64_t length = elements.piece_length();
+        for (int64_t line = 0, lines = pieces > 0 ? elements.lines() : 0; line < lines; ++line) {
+          const auto locate = elements.line(line);
+          for (int64_t at = 0; at < pieces; ++at, updates += length)
+            update_piece(result + locate(at, indices), updates, length, combine);
+        }
+      });
 }
 
 Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
@@ -100,8 +110,7 @@ Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
                                int64_t offset = 0;
                                for (int64_t axis = 0; axis < depth; ++axis)
                                  offset = offset * data[axis] + indices.at(piece * depth + axis, data[axis]);
-                               auto* first = result + offset * length;
-                               std::transform(first, first + length, updates, first, combine);
+                               update_piece(result + offset * length, updates, length, combine);
                              }
                            });
 }
@@ -144,6 +153,12 @@ Kernel load_over_data(Node& node, KernelWeights& weights) {
   return {.plan = load_nothing<plan>(node, weights).plan, .overwrites = node.input(0)};
 }
 
+Kernel load_scatter_elements(Node& node, KernelWeights& weights) {
+  Kernel kernel = load_over_data<plan_scatter_elements>(node, weights);
+  kernel.takes_strides = IndexedElements::takes_strides(node);
+  return kernel;
+}
+
 bool has_known_update(const Node& node) {
   const auto update = update_of(node);
   return has_indices(node) && update &&
@@ -167,7 +182,7 @@ Thunk plan_max_unpool(const Node& node, const Shapes& shapes) {
 }  // namespace
 
 std::vector<KernelInfo> scatter_kernels() {
-  return {{{"ScatterElements"}, has_known_update, load_over_data<plan_scatter_elements>},
+  return {{{"ScatterElements"}, has_known_update, load_scatter_elements},
           {{"ScatterND"}, has_known_update, load_over_data<plan_scatter_nd>},
           {{"TensorScatter"}, has_known_mode, load_over_data<plan_tensor_scatter>},
           {{"MaxUnpool"}, has_indices, load_nothing<plan_max_unpool>}};

@@ -24,6 +24,7 @@ class RandomGraph:
         self.values = [(name, list(array.shape)) for name, array in self.feed.items()]
         steps = [self.transpose, self.slice, self.split, self.gather, self.expand, self.reshape, self.concat]
         steps += [self.concat, self.add, self.activate, self.project, self.multiply, self.softmax]
+        steps += [self.index_elements]
         for _ in range(24):
             name, shape = self.pick(self.values[-4:] if self.choice.random() < 0.7 else self.values)
             if np.prod(shape) < 20_000:
@@ -41,6 +42,20 @@ class RandomGraph:
         made = [(f"v{len(self.values) + index}", shape) for index, shape in enumerate(shapes)]
         self.lines.append(f"{', '.join(name for name, _ in made)} = {call}")
         self.values += made
+
+    def index_elements(self, x, shape, axis):
+        """The indices repeat along some axes, and leave out the end of others."""
+        sizes = [size if self.choice.random() < 0.8 else self.choice.randint(1, size) for size in shape]
+        sizes[axis] = self.choice.randint(1, 5)
+        given = [self.pick([1, 1, size]) if other != axis else size for other, size in enumerate(sizes)]
+        numbers = (self.draw(*given) * 99).astype(np.int64) % (2 * shape[axis]) - shape[axis]
+        indices = f"i{len(self.values)}"
+        self.feed[f"{indices}_given"] = numbers
+        self.lines.append(f"{indices} = Expand({indices}_given, {self.constant(sizes)})")
+        self.emit(f"GatherElements<axis = {axis}>({x}, {indices})", sizes)
+        if self.choice.random() < 0.6:
+            how = f'axis = {axis}, reduction = "{self.pick(["add", "max"])}"'
+            self.emit(f"ScatterElements<{how}>({x}, {indices}, {self.values[-1][0]})", shape)
 
     def transpose(self, x, shape, _):
         order = self.choice.sample(range(len(shape)), len(shape))
