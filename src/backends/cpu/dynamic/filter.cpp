@@ -28,14 +28,19 @@ std::vector<Tensor> non_zero(const Node&, std::span<const Tensor> inputs, Device
   visit_elements(inputs[0], [&](auto elements) {
     const int64_t count = std::ranges::count_if(elements, [](auto x) { return x != 0; });
     result = charged_tensor(DType::Int64, {last + 1, count}, device.budget());
+    if (result.size() == 0) return;
     const std::span<int64_t> coordinates = result.mutable_data<int64_t>();
-    Sizes place(sizes.size());
-    for (int64_t column = 0; const auto x : elements) {
-      if (x != 0) {
-        for (int64_t axis = 0; axis <= last; ++axis) coordinates[axis * count + column] = place[axis];
-        ++column;
+    const std::span<int64_t> places = coordinates.last(count);
+    // Each place is written, and kept only if it counts, since a branch on the data is often mispredicted.
+    for (int64_t place = 0, column = 0; column < count; ++place) {
+      places[column] = place;
+      column += elements[place] != 0 ? 1 : 0;
+    }
+    for (int64_t axis = last; axis > 0; --axis) {
+      for (int64_t column = axis * count; column < (axis + 1) * count; ++column) {
+        coordinates[column - count] = coordinates[column] / sizes[axis];
+        coordinates[column] %= sizes[axis];
       }
-      for (int64_t axis = last; axis >= 0 && ++place[axis] == sizes[axis]; --axis) place[axis] = 0;
     }
   });
   return {result};

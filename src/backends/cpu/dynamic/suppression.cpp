@@ -3,33 +3,22 @@
 
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/program/charged_tensor.h"
+#include "backends/cpu/vector/boxes.h"
 #include "base/text.h"
 
 namespace skewline::cpu {
 namespace {
 
-struct Box {
-  Box(const float* given, bool is_centred) {
-    for (const size_t axis : {0, 1}) {
-      const float a = given[axis];
-      const float b = given[axis + 2];
-      low[axis] = is_centred ? a - b / 2 : std::min(a, b);
-      high[axis] = is_centred ? a + b / 2 : std::max(a, b);
-    }
+Box box_from(const float* given, bool is_centred) {
+  Box box{};
+  for (const size_t axis : {0, 1}) {
+    const float a = given[axis];
+    const float b = given[axis + 2];
+    box.low[axis] = is_centred ? a - b / 2 : std::min(a, b);
+    box.high[axis] = is_centred ? a + b / 2 : std::max(a, b);
   }
-
-  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-
-  float intersection_over_union(const Box& other) const {
-    float shared = 1;
-    for (const size_t axis : {0, 1})
-      shared *= std::max(std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]), 0.0F);
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
-  }
-
-  std::array<float, 2> low{};
-  std::array<float, 2> high{};
-};
+  return box;
+}
 
 struct Limits {
   int64_t most_boxes;
@@ -40,26 +29,25 @@ struct Limits {
 
 /// The best first. Of equal scores, the earlier box wins. A score that is NaN never does.
 std::vector<int64_t> select_boxes(const float* boxes, std::span<const float> scores, const Limits& limits) {
-  std::vector<int64_t> candidates;
+  // Places are negated, so that the largest pair wins.
+  std::vector<std::pair<float, int64_t>> candidates;
   for (int64_t index = 0; index < std::ssize(scores); ++index) {
     if (limits.score ? scores[index] > *limits.score : !std::isnan(scores[index]))
-      candidates.push_back(index);
+      candidates.emplace_back(scores[index], -index);
   }
-  const auto is_worse = [&](int64_t a, int64_t b) {
-    return std::pair(scores[a], b) < std::pair(scores[b], a);
+  const auto is_worse = [](const auto& a, const auto& b) {
+    return a.first == b.first ? a.second < b.second : a.first < b.first;
   };
   std::ranges::make_heap(candidates, is_worse);
   std::vector<int64_t> selected;
-  std::vector<Box> kept;
+  BoxList kept;
   for (; !candidates.empty() && std::ssize(selected) < limits.most_boxes; candidates.pop_back()) {
     std::ranges::pop_heap(candidates, is_worse);
-    const Box box(boxes + candidates.back() * 4, limits.is_centred);
-    const auto hides = [&](const Box& better) {
-      return box.intersection_over_union(better) > limits.overlap;
-    };
-    if (std::ranges::any_of(kept, hides)) continue;
-    kept.push_back(box);
-    selected.push_back(candidates.back());
+    const int64_t index = -candidates.back().second;
+    const Box box = box_from(boxes + index * 4, limits.is_centred);
+    if (kept.hides(box, limits.overlap)) continue;
+    kept.add(box);
+    selected.push_back(index);
   }
   return selected;
 }

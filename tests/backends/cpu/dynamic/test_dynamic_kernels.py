@@ -41,3 +41,16 @@ def test_suppression_breaks_ties_by_place(centred, limits, draw):
         overlap=np.float32([0.3]),
         least=np.float32([0.1]),
     )
+
+
+@pytest.mark.parametrize("overlap", [0, 0.25, 1 / 3, 0.5, 1])
+def test_suppression_of_many_boxes_is_exact_at_the_threshold(overlap, draw):
+    """Whole corners give ratios that equal the threshold, and boxes that are empty or only touch."""
+    corners = (draw(1, 700, 2) * 9).round()
+    boxes = np.concatenate([corners, corners + (draw(1, 700, 2) * 3).round()], axis=2)
+    check(
+        "y = NonMaxSuppression(boxes, scores, most, overlap)",
+        [{"boxes": boxes, "scores": draw(1, 2, 700)}],
+        most=np.array([2**62]),
+        overlap=np.float32([overlap]),
+    )
