@@ -12,6 +12,7 @@ namespace skewline {
 inline constexpr std::string_view kChannelsLastConv = "skewline.ChannelsLastConv";
 inline constexpr std::string_view kChannelsLastMaxPool = "skewline.ChannelsLastMaxPool";
 inline constexpr std::string_view kChannelsLastAveragePool = "skewline.ChannelsLastAveragePool";
+inline constexpr std::string_view kChannelsLastRoiAlign = "skewline.ChannelsLastRoiAlign";
 inline constexpr std::string_view kChannelsLastGridSample = "skewline.ChannelsLastGridSample";
 
 // The gradients of the first three. Each takes the operator's data and weights, and last the gradient of its

@@ -71,9 +71,11 @@ void roi_align(const OpView& op, std::span<Facts> out) {
   require_shape(op, 1, "boxes", {any, 4});
   const Dim boxes = op[1].shape ? op[1].dim(0) : any;
   require_shape(op, 2, "batch indices", {boxes});
-  out[0] = {{op[0].dtype,
-             Shape{boxes, op[0].shape ? op[0].dim(1) : any, op.node.attributes.integer("output_height", 1),
-                   op.node.attributes.integer("output_width", 1)}}};
+  const int channel_axis = op.node.is(kChannelsLastRoiAlign) ? 3 : 1;
+  Shape shape{boxes, op.node.attributes.integer("output_height", 1),
+              op.node.attributes.integer("output_width", 1)};
+  shape.insert(shape.begin() + channel_axis, op[0].shape ? op[0].dim(channel_axis) : any);
+  out[0] = {{op[0].dtype, shape}};
 }
 
 }  // namespace
@@ -112,7 +114,8 @@ std::vector<OpInfo> sampling_ops() {
   return {{kOverlapAdd, overlap_add},
           {"Col2Im", columns_to_image, Trait::None, slots(1, 2)},
           {kDeformedWindows, deformed_windows},
-          {"RoiAlign", roi_align}};
+          {"RoiAlign", roi_align},
+          {kChannelsLastRoiAlign, roi_align}};
 }
 
 }  // namespace skewline

@@ -72,10 +72,10 @@ Replacement to_channels_last(Node& node, Builder& b) {
 }
 
 /// With channels last, each tap is a row of vectors.
-bool samples_many_channels(const Node& node) {
+bool has_many_float_channels(const Node& node) {
   constexpr int64_t kLeastChannels = 8;
   const Value& data = *node.input(0);
-  return has_only_float32(node) && is_runnable(node) && data.rank() > 2 &&
+  return is_float32(&data) && is_float32(node.input(1)) && is_runnable(node) && data.rank() > 2 &&
          (!data.dim(1).is_constant() || data.dim(1).value() >= kLeastChannels);
 }
 
@@ -84,6 +84,21 @@ Replacement sample_channels_last(Node& node, Builder& b) {
   return b.transpose(
       b.op(kChannelsLastGridSample, {b.transpose(node.input(0), order), node.input(1)}, node.attributes),
       inverse_permutation(order));
+}
+
+bool averages_many_channels(const Node& node) {
+  return node.attributes.string("mode", "avg") == "avg" && node.input(0)->rank() == 4 &&
+         has_many_float_channels(node);
+}
+
+Replacement align_channels_last(Node& node, Builder& b) {
+  constexpr const char* kCentres = "coordinate_transformation_mode";
+  Attributes attributes = node.attributes;
+  if (node.version < 16) attributes.set(kCentres, std::string("output_half_pixel"));
+  const Ints order = channels_last_order(4);
+  Value* pooled = b.op(kChannelsLastRoiAlign,
+                       {b.transpose(node.input(0), order), node.input(1), node.input(2)}, attributes);
+  return b.transpose(pooled, inverse_permutation(order));
 }
 
 bool is_phased(const Node& node) {
@@ -111,7 +126,8 @@ Replacement gemm_to_matmul(Node& node, Builder& b) {
 
 std::vector<Lowering> window_lowerings() {
   return {{"channels-last", {"Conv", "MaxPool", "AveragePool"}, is_window, to_channels_last},
-          {"sample-channels-last", {"GridSample"}, samples_many_channels, sample_channels_last},
+          {"sample-channels-last", {"GridSample"}, has_many_float_channels, sample_channels_last},
+          {"align-channels-last", {"RoiAlign"}, averages_many_channels, align_channels_last},
           {"convolve-phases", {"ConvTranspose"}, is_phased, convolve_phases}};
 }
 

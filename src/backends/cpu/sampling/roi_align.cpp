@@ -2,7 +2,9 @@
 
 #include "backends/cpu/kernels/element_types.h"
 #include "backends/cpu/kernels/kernel.h"
+#include "backends/cpu/vector/rows.h"
 #include "base/fail.h"
+#include "ops/windows.h"
 
 namespace skewline::cpu {
 namespace {
@@ -35,6 +37,22 @@ struct Bin {
     }
   }
 
+  /// The share of each pixel in the mean.
+  std::vector<Tap> taps() const {
+    std::vector<Tap> taps;
+    const auto add = [&](int64_t pixel, double weight) {
+      // Samples come in order, so a pixel that has a tap is among the last.
+      const auto recent = taps.end() - std::min<int64_t>(std::ssize(taps), 3);
+      const auto found = std::ranges::find(recent, taps.end(), pixel, &Tap::source);
+      (found == taps.end() ? taps.emplace_back(pixel, 0) : *found).weight += weight / count;
+    };
+    for (const auto& [low, high, share] : inside) {
+      add(low, 1 - share);
+      add(high, share);
+    }
+    return taps;
+  }
+
   T count;
   std::vector<Sample> inside;
 };
@@ -45,15 +63,20 @@ class RoiAlign {
       : image_(shapes.sizes(node.input(0))),
         sizes_(shapes.sizes(node.output())),
         takes_largest_(node.attributes.string("mode", "avg") == "max"),
-        centres_pixels_(node.attributes.string("coordinate_transformation_mode",
-                                               node.version < 16 ? "" : "half_pixel") == "half_pixel"),
+        centres_pixels_(node.attributes.string(
+                            "coordinate_transformation_mode",
+                            node.is("RoiAlign") && node.version < 16 ? "" : "half_pixel") == "half_pixel"),
         scale_(node.attributes.real("spatial_scale", 1)),
         ratio_(node.attributes.integer("sampling_ratio", 0)),
         dtype_(node.input(0)->dtype),
         source_(shapes.slot(node.input(0))),
         boxes_(shapes.slot(node.input(1))),
         owners_(shapes.slot(node.input(2))),
-        result_(shapes.slot(node.output())) {}
+        result_(shapes.slot(node.output())),
+        has_channels_last_(node.is(kChannelsLastRoiAlign)) {
+    if (!has_channels_last_) return;
+    for (Sizes* sizes : {&image_, &sizes_}) std::rotate(sizes->begin() + 1, sizes->end() - 1, sizes->end());
+  }
 
   void operator()(const Frame& frame) const {
     visit_among<float, double>(dtype_, [&]<class T>(T) {
@@ -72,9 +95,30 @@ class RoiAlign {
     const std::vector<Bin<T>> columns = bins_between(corners[0], corners[2], 3);
     const T* plane = frame.read<T>(source_) + owner * volume(image_, 1);
     T* out = frame.write<T>(result_) + box * volume(sizes_, 1);
+    if constexpr (std::is_same_v<T, float>) {
+      if (has_channels_last_) return blend_bins(plane, rows, columns, out);
+    }
     for (int64_t channel = 0; channel < sizes_[1]; ++channel, plane += image_[2] * image_[3]) {
       for (const Bin<T>& row : rows) {
         for (const Bin<T>& column : columns) *out++ = pool_bin(plane, row, column);
+      }
+    }
+  }
+
+  void blend_bins(const float* pixels, const std::vector<Bin<float>>& rows,
+                  const std::vector<Bin<float>>& columns, float* out) const {
+    std::vector<std::vector<Tap>> taps_of_columns;
+    std::ranges::transform(columns, std::back_inserter(taps_of_columns), &Bin<float>::taps);
+    std::vector<Tap> taps;
+    for (const Bin<float>& row : rows) {
+      const std::vector<Tap> down = row.taps();
+      for (const std::vector<Tap>& across : taps_of_columns) {
+        taps.clear();
+        for (const Tap& y : down) {
+          for (const Tap& x : across) taps.push_back({y.source * image_[3] + x.source, y.weight * x.weight});
+        }
+        blend_rows(pixels, sizes_[1], taps, out);
+        out += sizes_[1];
       }
     }
   }
@@ -112,6 +156,7 @@ class RoiAlign {
     return takes_largest_ ? largest : sum / count;
   }
 
+  /// These two have their channels second.
   Sizes image_;
   Sizes sizes_;
   bool takes_largest_;
@@ -123,6 +168,7 @@ class RoiAlign {
   Slot boxes_;
   Slot owners_;
   Slot result_;
+  bool has_channels_last_;
 };
 
 Thunk plan_roi_align(const Node& node, const Shapes& shapes) {
@@ -135,6 +181,7 @@ Thunk plan_roi_align(const Node& node, const Shapes& shapes) {
 bool has_known_pooling(const Node& node) {
   const std::string mode = node.attributes.string("mode", "avg");
   const std::string centres = node.attributes.string("coordinate_transformation_mode", "half_pixel");
+  if (node.is(kChannelsLastRoiAlign) && (!is_float32(node.input(0)) || mode != "avg")) return false;
   return has_wide_float_data(node) && (mode == "avg" || mode == "max") &&
          (centres == "half_pixel" || centres == "output_half_pixel");
 }
@@ -142,7 +189,7 @@ bool has_known_pooling(const Node& node) {
 }  // namespace
 
 std::vector<KernelInfo> roi_align_kernels() {
-  return {{{"RoiAlign"}, has_known_pooling, load_nothing<plan_roi_align>}};
+  return {{{"RoiAlign", kChannelsLastRoiAlign}, has_known_pooling, load_nothing<plan_roi_align>}};
 }
 
 }  // namespace skewline::cpu

@@ -76,13 +76,28 @@ void combine_all(Combine combine, const float* const* rows, size_t row_count, si
   if (combine == Combine::Min) combine_with<minimum>(rows, row_count, count, scale, out);
 }
 
+HWY_INLINE Vec add_tap(Vec sum, Vec weight, Vec x) { return hn::Add(sum, hn::Mul(weight, x)); }
+
 void blend(const float* rows, size_t count, std::span<const Tap> taps, float* out) {
-  for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+  // Four vectors share each tap's weight, and their sums overlap in time.
+  size_t done = 0;
+  for (; done + 4 * lanes() <= count; done += 4 * lanes()) {
+    std::array sums{splat(0), splat(0), splat(0), splat(0)};
+    for (const Tap& tap : taps) {
+      const Vec weight = splat(static_cast<float>(tap.weight));
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < 4; ++v)
+        sums[v] = add_tap(sums[v], weight, Whole::load(rows + tap.source * count + done + v * lanes()));
+    }
+    HWY_UNROLL(4)
+    for (size_t v = 0; v < 4; ++v) Whole::store(sums[v], out + done + v * lanes());
+  }
+  for_each_vector(count - done, [&](size_t i, auto io) HWY_ATTR {
     Vec sum = splat(0);
     for (const Tap& tap : taps)
-      sum = hn::Add(sum,
-                    hn::Mul(splat(static_cast<float>(tap.weight)), io.load(rows + tap.source * count + i)));
-    io.store(sum, out + i);
+      sum =
+          add_tap(sum, splat(static_cast<float>(tap.weight)), io.load(rows + tap.source * count + done + i));
+    io.store(sum, out + done + i);
   });
 }
 

@@ -44,14 +44,15 @@ def test_columns_must_fit_their_image(draw):
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
 @pytest.mark.parametrize(("opset", "ratio"), [(10, 0), (16, 0), (16, 3)])
-def test_boxes_may_leave_the_image(mode, opset, ratio, draw):
+@pytest.mark.parametrize(("channels", "dynamic"), [(3, False), (3, True), (83, False)])
+def test_boxes_may_leave_the_image(mode, opset, ratio, channels, dynamic, draw):
     boxes = np.float32(
         [[1.3, 2.1, 15.2, 9.7], [-90.1, -7.3, 200.6, 30.2], [4.1, 4.2, 4.4, 4.3], [50, 50, 60, 60]]
     )
-    feed = {"x": draw(2, 3, 7, 9), "boxes": boxes, "owners": np.array([1, 0, 1, 0])}
+    feed = {"x": draw(2, channels, 7, 9), "boxes": boxes, "owners": np.array([1, 0, 1, 0])}
     sizes = f"output_height = 2, output_width = 3, spatial_scale = 0.5, sampling_ratio = {ratio}"
     model = model_of(
-        f'y = RoiAlign<mode = "{mode}", {sizes}>(x, boxes, owners)', feed, opset=opset, dynamic=True
+        f'y = RoiAlign<mode = "{mode}", {sizes}>(x, boxes, owners)', feed, opset=opset, dynamic=dynamic
     )
     session = native(model)
     assert_same(session.run(None, feed), oracle(model).run(None, feed))
