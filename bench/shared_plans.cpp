@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cpu/program/regions.h"
+#include "backends/cpu/program/routines.h"
 #include "backends/cpu/program/specialization.h"
 #include "compiler/compile.h"
 #include "timing.h"
@@ -25,6 +26,7 @@ Times measure(const char* path, bool shares_plans) {
   Module lowered;
   cpu::Region region{};
   std::optional<cpu::KernelSequence> sequence;
+  cpu::PlanTable table;
   const auto inputs_of = [&](int64_t length) {
     const Signature& signature = prepared->signature;
     const Feed feed = sample_inputs(signature, signature.typical_sizes({{"seq", length}}), 0);
@@ -36,16 +38,18 @@ Times measure(const char* path, bool shares_plans) {
     prepared = prepare(path);
     lowered = compile(prepared->module, BackendChoice::Native, CostModel({}));
     region = cpu::cut_into_regions(*lowered.graph).front();
-    sequence.emplace(region, WeightStore(), device.pool());
+    cpu::Routines routines(*lowered.graph);
+    sequence.emplace(region, routines, WeightStore(), device.pool());
     for (int index = 0; !shares_plans && index < std::ssize(sequence->instructions); ++index)
       sequence->instructions[index].routine = index;
-    cpu::Specialization(*sequence, inputs_of(kShapes), device).run(inputs_of(kShapes));
+    cpu::Specialization(*sequence, inputs_of(kShapes), table, device).run(inputs_of(kShapes));
   });
-  for (int length = 1; length <= kShapes; ++length) {
+  for (int length = 1; length < kShapes; ++length) {
     const std::vector<Tensor> inputs = inputs_of(length);
     std::optional<cpu::Specialization> specialization;
-    times.new_shape += seconds_of([&] { specialization.emplace(*sequence, inputs, device); }) / kShapes;
-    times.run += seconds_of([&] { specialization->run(inputs); }) / kShapes;
+    times.new_shape +=
+        seconds_of([&] { specialization.emplace(*sequence, inputs, table, device); }) / (kShapes - 1);
+    times.run += seconds_of([&] { specialization->run(inputs); }) / (kShapes - 1);
   }
   return times;
 }

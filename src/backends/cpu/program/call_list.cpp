@@ -6,8 +6,9 @@
 
 namespace skewline::cpu {
 
-CallList::CallList(const KernelSequence& sequence, Forms& forms, Device& device)
+CallList::CallList(const KernelSequence& sequence, Forms& forms, PlanTable& table, Device& device)
     : forms_(forms),
+      table_(table),
       device_(device),
       makers_(forms.of.size()),
       copies_(makers_.size(), -1),
@@ -58,11 +59,15 @@ void CallList::add_alias(const KernelSequence::Instruction& instruction, ValueId
 
 const RoutinePlan& CallList::plan(const KernelSequence::Instruction& instruction,
                                   std::span<const ValueId> values) {
-  key_.assign({instruction.routine, instruction.pitch});
-  for (const ValueId id : values) key_.push_back(forms_.of[id]);
-  const RoutinePlan*& shared = planned_[key_];
-  if (!shared) shared = &calls_.plans.emplace_back(plan_routine(instruction, values, forms_, device_));
-  return *shared;
+  std::optional<RoutinePlan>* shared =
+      table_.plan_of(instruction, values, forms_, device_.profile != nullptr);
+  if (!shared) {
+    std::vector<int64_t> key{instruction.routine, instruction.pitch};
+    for (const ValueId id : values) key.push_back(forms_.of[id]);
+    shared = &calls_.own_plans[key];
+  }
+  if (!*shared) *shared = plan_routine(instruction, values, forms_, device_);
+  return **shared;
 }
 
 // A view that leaves, or that is a small part of a result, is copied at once. Its home can then go.
@@ -96,13 +101,12 @@ ValueId CallList::add_value(int form, const KernelSequence::Instruction* maker) 
 }
 
 void CallList::add_copy(ValueId from, ValueId to) {
-  key_.assign(1, forms_.of[from]);
-  const RoutinePlan*& shared = planned_[key_];
-  if (!shared) shared = &calls_.plans.emplace_back(plan_dense_copy(from, forms_, device_));
+  std::optional<RoutinePlan>& shared = table_.plan_of_copy(forms_.of[from], device_.profile != nullptr);
+  if (!shared) shared = plan_dense_copy(from, forms_, device_);
   forms_.of[to] = shared->forms[0];
   is_movable_[to] = true;
   const std::span<const ValueId> values = calls_.value_lists.emplace_back(std::vector{from, to});
-  calls_.in_order.push_back({makers_[from], shared, values, values.first(1), values.last(1), true});
+  calls_.in_order.push_back({makers_[from], &*shared, values, values.first(1), values.last(1), true});
 }
 
 bool CallList::fills_its_home(ValueId id) const {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <map>
+
 #include "backends/cpu/program/memory_plan.h"
+#include "backends/cpu/program/plan_table.h"
 
 namespace skewline::cpu {
 
@@ -11,7 +14,8 @@ class CallList {
  public:
   /// What is needed to run them.
   struct Calls {
-    std::deque<RoutinePlan> plans;
+    /// Those that the table cannot hold, by routine, pitch and forms.
+    std::map<std::vector<int64_t>, std::optional<RoutinePlan>> own_plans;
     /// For calls whose values are not just their instruction's.
     std::deque<std::vector<ValueId>> value_lists;
     std::vector<Call> in_order;
@@ -19,7 +23,7 @@ class CallList {
     std::vector<Address> addresses;
   };
 
-  CallList(const KernelSequence& sequence, Forms& forms, Device& device);
+  CallList(const KernelSequence& sequence, Forms& forms, PlanTable& table, Device& device);
 
   void add(const KernelSequence::Instruction& instruction);
   /// Makes a result of the instruction another name for `source`.
@@ -42,10 +46,9 @@ class CallList {
   void order_calls();
 
   Forms& forms_;
+  PlanTable& table_;
   Device& device_;
   Calls calls_;
-  std::map<std::vector<int64_t>, const RoutinePlan*> planned_;
-  std::vector<int64_t> key_;
   /// Homes, each with its place in a Concat's result. Inner Concats come first.
   std::vector<std::pair<ValueId, Address>> pieces_;
   // By value.

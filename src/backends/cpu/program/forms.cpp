@@ -1,23 +1,51 @@
 #include "backends/cpu/program/forms.h"
 
+#include "backends/cpu/program/keys.h"
 #include "ir/dtype.h"
 
 namespace skewline::cpu {
 
-int Forms::shaped(DType dtype, const Sizes& sizes, Sizes strides) {
-  if (!strides.empty() && strides == dense_strides(sizes)) strides.clear();
-  const auto [entry, is_new] = by_shape_.try_emplace({dtype, sizes, strides});
-  if (is_new) entry->second = add({{dtype, shape_from(sizes)}}, std::move(strides));
-  return entry->second;
+Form::Form(Facts known, Sizes given_strides) : facts(std::move(known)), strides(std::move(given_strides)) {
+  const Sizes sizes = facts.sizes().value();
+  count = element_count(sizes);
+  int64_t extent = strides.empty() ? count : 1;
+  for (size_t axis = 0; axis < strides.size(); ++axis) extent += (sizes[axis] - 1) * std::abs(strides[axis]);
+  bytes = byte_count(facts.dtype, extent);
 }
 
-int Forms::add(Facts facts, Sizes strides) {
-  const Sizes sizes = facts.sizes().value();
-  int64_t extent = strides.empty() ? element_count(sizes) : 1;
-  for (size_t axis = 0; axis < strides.size(); ++axis) extent += (sizes[axis] - 1) * std::abs(strides[axis]);
-  const size_t bytes = byte_count(facts.dtype, extent);
-  forms_.push_back({std::move(facts), std::move(strides), element_count(sizes), bytes});
-  return static_cast<int>(forms_.size()) - 1;
+void FormTable::start_key(DType dtype, const Sizes& sizes, bool is_static) {
+  key_.clear();
+  append_to_key(key_, is_static);
+  append_to_key(key_, dtype);
+  append_to_key(key_, sizes.size());
+  append_to_key(key_, std::span(sizes));
+}
+
+int FormTable::number_for_key(FunctionRef<Form()> make) {
+  if (const auto found = numbers_.find(key_); found != numbers_.end()) return found->second;
+  forms_.push_back(make());
+  return numbers_[key_] = static_cast<int>(forms_.size()) - 1;
+}
+
+int FormTable::shaped(DType dtype, const Sizes& sizes, Sizes strides) {
+  if (!strides.empty() && strides == dense_strides(sizes)) strides.clear();
+  start_key(dtype, sizes, false);
+  append_to_key<int64_t>(key_, strides);
+  return number_for_key([&] { return Form({{dtype, shape_from(sizes)}}, std::move(strides)); });
+}
+
+int FormTable::holding(const Tensor& tensor) {
+  start_key(tensor.dtype(), tensor.shape(), true);
+  append_to_key(key_, tensor.bytes());
+  return number_for_key([&] { return Form(Facts::of(tensor), {}); });
+}
+
+int Forms::holding(const Tensor& tensor) {
+  // That is enough for the lists that shapes are computed in.
+  constexpr int64_t kMostElementsInTable = 16;
+  if (tensor.size() <= kMostElementsInTable) return table_.holding(tensor);
+  own_.emplace_back(Facts::of(tensor), Sizes());
+  return kNone - static_cast<int>(own_.size());
 }
 
 Shapes Forms::shapes_of(const KernelSequence::Instruction& instruction, std::span<const ValueId> values,

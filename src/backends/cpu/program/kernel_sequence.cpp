@@ -1,32 +1,14 @@
 #include "backends/cpu/program/kernel_sequence.h"
 
 #include <algorithm>
-#include <map>
-#include <unordered_set>
 
+#include "backends/cpu/program/routines.h"
 #include "base/fail.h"
 #include "ops/fused.h"
-#include "outline/equivalence.h"
 
 namespace skewline::cpu {
-namespace {
 
-std::unordered_set<const Value*> shape_operands_of(
-    const std::vector<KernelSequence::Instruction>& instructions) {
-  std::unordered_set<const Value*> operands;
-  for (const KernelSequence::Instruction& instruction : instructions) {
-    for (const Node* member : instruction.members) {
-      for (size_t slot = 0; slot < member->inputs().size(); ++slot) {
-        if (is_shape_operand(*member, slot)) operands.insert(member->input(slot));
-      }
-    }
-  }
-  return operands;
-}
-
-}  // namespace
-
-KernelSequence::KernelSequence(const Region& region, WeightStore store, ThreadPool& pool)
+KernelSequence::KernelSequence(const Region& region, Routines& routines, WeightStore store, ThreadPool& pool)
     : graph(*region.graph), is_deciding(region.inputs.size()), store_(std::move(store)) {
   for (const Value* input : region.inputs) number(input);
   for (Node* node : region.nodes) add_instruction(*node, pool);
@@ -35,7 +17,7 @@ KernelSequence::KernelSequence(const Region& region, WeightStore store, ThreadPo
   for (const Value* value : region.reusable) is_reusable[ids_.at(value)] = true;
   find_deciding_inputs();
   find_pitches();
-  find_routines();
+  for (Instruction& instruction : instructions) instruction.routine = routines.number_of(instruction);
 }
 
 ValueId KernelSequence::number(const Value* value) {
@@ -124,33 +106,6 @@ void KernelSequence::find_pitches() {
     for (const ValueId id : instruction.reads) {
       if (!joiners[id]) joiners[id] = &instruction;
     }
-  }
-}
-
-void KernelSequence::find_routines() {
-  // A thunk may hold the elements of a constant that decides a shape, or that is as short as a scalar or a
-  // parameter for each axis. Any other is a weight, whatever its type, and is read only through the frame.
-  constexpr int64_t kMostParameters = 8;
-  const std::unordered_set<const Value*> deciding = shape_operands_of(instructions);
-  Equivalence equivalence([&](const Node&, const Value& constant) {
-    return constant.tensor.size() > kMostParameters && !deciding.contains(&constant);
-  });
-  std::map<std::pair<int, std::vector<int>>, int> routines;
-  for (Instruction& instruction : instructions) {
-    // Each random node has a stream of its own.
-    if (instruction.condition || instruction.is_random) {
-      instruction.routine = -1 - static_cast<int>(&instruction - instructions.data());
-      continue;
-    }
-    // Equivalence does not see a value that is read twice, or a result that is not read.
-    std::vector<int> wiring;
-    for (const Node* member : instruction.members) {
-      for (const Value* operand : member->operands()) wiring.push_back(instruction.slots.at(operand));
-      for (const Value* output : member->outputs()) wiring.push_back(output->is_used() ? 1 : 0);
-    }
-    const auto next = static_cast<int>(routines.size());
-    instruction.routine =
-        routines.try_emplace({equivalence.id_of(*instruction.node), std::move(wiring)}, next).first->second;
   }
 }
 

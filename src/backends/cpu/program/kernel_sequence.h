@@ -7,6 +7,8 @@
 
 namespace skewline::cpu {
 
+class Routines;
+
 /// A smaller piece of a Concat costs little to copy. In the result, it would bring much memory to life early.
 inline bool is_worth_placing(int64_t piece, int64_t whole) { return piece >= divide_up<int64_t>(whole, 5); }
 
@@ -43,7 +45,7 @@ struct KernelSequence {
   };
 
   /// Packs the weights that the store lacks. The graph must outlive the sequence.
-  KernelSequence(const Region& region, WeightStore store, ThreadPool& pool);
+  KernelSequence(const Region& region, Routines& routines, WeightStore store, ThreadPool& pool);
   KernelSequence(const KernelSequence&) = delete;
   KernelSequence& operator=(const KernelSequence&) = delete;
 
@@ -62,7 +64,6 @@ struct KernelSequence {
   void add_instruction(Node& node, ThreadPool& pool);
   void find_deciding_inputs();
   void find_pitches();
-  void find_routines();
 
   WeightStore store_;
   std::unordered_map<const Value*, ValueId> ids_;

@@ -35,9 +35,10 @@ Frame::Place place_to_write(const Tensor& tensor) {
 
 }  // namespace
 
-Specialization::Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs, Device& device)
+Specialization::Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs,
+                               PlanTable& table, Device& device)
     : sequence_(sequence), device_(device), tensors_(sequence.constants.size()), places_(tensors_.size()) {
-  Forms forms(sequence);
+  Forms forms(sequence, table.forms());
   for (ValueId id = 0; id < std::ssize(places_); ++id) {
     if (sequence.constants[id]) places_[id] = place_of_constant(sequence.constants[id]->tensor);
   }
@@ -49,7 +50,7 @@ Specialization::Specialization(const KernelSequence& sequence, std::span<const T
         sequence.is_deciding[id] ? forms.holding(tensors_[id]) : forms.shaped(input.dtype(), input.shape());
   }
 
-  CallList calls(sequence, forms, device);
+  CallList calls(sequence, forms, table, device);
   const auto holds = [&](const auto& guard) {
     return is_true(forms.facts(guard.first).tensor) == guard.second;
   };
@@ -59,11 +60,27 @@ Specialization::Specialization(const KernelSequence& sequence, std::span<const T
     if (instruction.condition)
       pass_on_branch(instruction, forms, calls);
     else if (!instruction.is_random && std::ranges::all_of(instruction.reads, is_static))
-      compute_now(instruction, forms);
+      recall_or_compute(instruction, forms, table);
     else
       calls.add(instruction);
   }
   place_values(forms, calls);
+}
+
+void Specialization::recall_or_compute(const Instruction& instruction, Forms& forms, PlanTable& table) {
+  std::vector<int>* known = table.results_of(instruction, forms);
+  if (known && !known->empty()) {
+    for (size_t index = 0; const ValueId id : instruction.writes) {
+      forms.of[id] = (*known)[index++];
+      tensors_[id] = forms.facts(id).tensor;
+      places_[id] = place_of_constant(tensors_[id]);
+    }
+    return;
+  }
+  compute_now(instruction, forms);
+  if (!known || !std::ranges::all_of(instruction.writes, [&](ValueId id) { return forms.is_in_table(id); }))
+    return;
+  for (const ValueId id : instruction.writes) known->push_back(forms.of[id]);
 }
 
 void Specialization::compute_now(const Instruction& instruction, Forms& forms) {
@@ -209,8 +226,8 @@ std::vector<Tensor> Specialization::run(std::span<const Tensor> inputs, BufferPo
 }
 
 size_t Specialization::footprint() const {
-  constexpr size_t kBytesPerThunk = 1024;
-  return static_bytes_ + calls_.plans.size() * kBytesPerThunk + calls_.in_order.size() * sizeof(Call) +
+  return static_bytes_ + calls_.own_plans.size() * PlanTable::kBytesPerPlan +
+         calls_.in_order.size() * sizeof(Call) +
          tensors_.size() * (sizeof(Tensor) + sizeof(Frame::Place) + sizeof(Address));
 }
 

@@ -9,20 +9,21 @@
 namespace skewline::cpu {
 
 /// A sequence for one set of input shapes, on one device: shape arithmetic is done, branches are chosen,
-/// every thunk has its sizes, and every activation its place in the arena. Each routine is planned once for
-/// each set of operand shapes, so a repeated layer costs little more than its first instance.
+/// every thunk has its sizes, and every activation its place in the arena. Only a routine that the table
+/// lacks is planned.
 class Specialization {
  public:
   /// Throws, naming the node, if the shapes do not fit. This and `run` throw OverBudget if the device's
-  /// budget does not suffice. An input or output from a branch that is not taken is no tensor.
-  Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs, Device& device);
+  /// budget does not suffice. An input or output from a branch that is not taken is no tensor. The table must
+  /// outlive this.
+  Specialization(const KernelSequence& sequence, std::span<const Tensor> inputs, PlanTable& table,
+                 Device& device);
 
   /// Reusable outputs come from the `pool`, if there is one.
   std::vector<Tensor> run(std::span<const Tensor> inputs, BufferPool* pool = nullptr);
 
   /// Roughly the memory that keeping this costs.
   size_t footprint() const;
-  size_t plan_count() const { return calls_.plans.size(); }
 
  private:
   struct Result {
@@ -34,6 +35,7 @@ class Specialization {
     bool is_reusable = false;
   };
 
+  void recall_or_compute(const KernelSequence::Instruction& instruction, Forms& forms, PlanTable& table);
   void compute_now(const KernelSequence::Instruction& instruction, Forms& forms);
   void pass_on_branch(const KernelSequence::Instruction& instruction, Forms& forms, CallList& calls);
   void keep(ValueId id, Tensor tensor);

@@ -1,36 +1,45 @@
 #include "backends/cpu/program/specialization_cache.h"
 
+#include "backends/cpu/program/keys.h"
+
 namespace skewline::cpu {
 namespace {
 
 constexpr size_t kMostForEachRegion = 512;
 constexpr size_t kMostBytes = size_t{64} << 20;
+constexpr size_t kMostBytesOfPlans = size_t{16} << 20;
+/// The table grows with the program, so that one request can never overflow it.
+constexpr size_t kPlansForEachInstruction = 8;
 
 }  // namespace
 
 std::vector<Tensor> SpecializationCache::run(const KernelSequence& sequence, std::span<const Tensor> inputs) {
-  BufferPool& buffers = buffers_[&sequence];
-  return specialize(sequence, inputs).run(inputs, &buffers);
+  const auto [buffers, is_new] = buffers_.try_emplace(&sequence);
+  if (is_new) instructions_ += sequence.instructions.size();
+  return specialize(sequence, inputs).run(inputs, &buffers->second);
 }
 
 void SpecializationCache::clear() {
+  forget_plans();
+  buffers_.clear();
+  instructions_ = 0;
+}
+
+void SpecializationCache::forget_plans() {
   index_.clear();
   recent_.clear();
   cached_bytes_ = 0;
-  buffers_.clear();
+  table_ = {};
 }
 
 void SpecializationCache::make_key(const KernelSequence& sequence, std::span<const Tensor> inputs) {
-  const auto append = [&](std::span<const std::byte> bytes) {
-    key_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  };
   key_.assign(1, device_.profile ? 'p' : '-');
-  append(std::as_bytes(std::span<const KernelSequence* const>(std::array{&sequence})));
+  append_to_key(key_, reinterpret_cast<uintptr_t>(&sequence));
   for (size_t slot = 0; slot < inputs.size(); ++slot) {
     const Tensor& input = inputs[slot];
     key_ += static_cast<char>(input ? std::ssize(input.shape()) : -1);
-    append(std::as_bytes(std::span(input.shape())));
-    if (sequence.is_deciding[slot]) append(input.bytes());
+    append_to_key(key_, std::span(input.shape()));
+    if (sequence.is_deciding[slot]) append_to_key(key_, input.bytes());
   }
 }
 
@@ -41,8 +50,11 @@ Specialization& SpecializationCache::specialize(const KernelSequence& sequence,
     recent_.splice(recent_.begin(), recent_, found->second);
     return recent_.front().second;
   }
+  if (table_.footprint() >
+      kMostBytesOfPlans + instructions_ * kPlansForEachInstruction * PlanTable::kBytesPerPlan)
+    forget_plans();
   recent_.emplace_front(std::piecewise_construct, std::forward_as_tuple(key_),
-                        std::forward_as_tuple(sequence, inputs, device_));
+                        std::forward_as_tuple(sequence, inputs, table_, device_));
   index_[recent_.front().first] = recent_.begin();
   const auto bytes_of = [](const Recent::value_type& entry) {
     return entry.first.size() + entry.second.footprint();

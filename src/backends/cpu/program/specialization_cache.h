@@ -21,16 +21,21 @@ class SpecializationCache {
   void clear();
 
   size_t size() const { return recent_.size(); }
+  size_t plan_count() const { return table_.plan_count(); }
 
  private:
   using Recent = std::list<std::pair<std::string, Specialization>>;
 
+  void forget_plans();
   void make_key(const KernelSequence& sequence, std::span<const Tensor> inputs);
   Specialization& specialize(const KernelSequence& sequence, std::span<const Tensor> inputs);
 
   Device& device_;
   /// It has an entry for each sequence that has run.
   std::map<const KernelSequence*, BufferPool> buffers_;
+  /// Of those sequences.
+  size_t instructions_ = 0;
+  PlanTable table_;
   Recent recent_;
   std::unordered_map<std::string_view, Recent::iterator> index_;
   size_t cached_bytes_ = 0;

@@ -6,6 +6,7 @@
 #include "backends/cpu/dynamic/dynamic_kernel.h"
 #include "backends/cpu/program/blame.h"
 #include "backends/cpu/program/loop.h"
+#include "backends/cpu/program/routines.h"
 #include "device/supervision.h"
 
 namespace skewline::cpu {
@@ -29,7 +30,8 @@ struct Subprogram::Step {
 
 Subprogram::Subprogram(const Graph& graph, const WeightStore& store, ThreadPool& pool) : graph_(graph) {
   for (const Value* input : graph.inputs()) inputs_.push_back(number(input));
-  for (const Region& region : cut_into_regions(graph)) add_step(region, store, pool);
+  Routines routines(graph);
+  for (const Region& region : cut_into_regions(graph)) add_step(region, routines, store, pool);
   for (const Value* output : graph.outputs()) outputs_.push_back(number(output));
   for (const Value* capture : captures_) inputs_.push_back(number(capture));
   find_last_uses();
@@ -48,7 +50,8 @@ int Subprogram::number(const Value* value) {
   return entry->second;
 }
 
-void Subprogram::add_step(const Region& region, const WeightStore& store, ThreadPool& pool) {
+void Subprogram::add_step(const Region& region, Routines& routines, const WeightStore& store,
+                          ThreadPool& pool) {
   Step& step = *steps_.emplace_back(std::make_unique<Step>());
   const auto list = [&](const auto& values, std::vector<int>& numbers) {
     for (const Value* value : values) numbers.push_back(number(value));
@@ -56,7 +59,7 @@ void Subprogram::add_step(const Region& region, const WeightStore& store, Thread
   const Node& node = *region.nodes.front();
   step.kernel = region.is_shaped_by_data && node.is("Slice") ? &unplanned_slice() : find_dynamic_kernel(node);
   if (!step.kernel && !is_loop(node)) {
-    step.sequence.emplace(region, store, pool);
+    step.sequence.emplace(region, routines, store, pool);
     list(region.inputs, step.inputs);
     list(region.outputs, step.outputs);
     return;

@@ -28,7 +28,7 @@ class Subprogram {
   struct Step;
 
   int number(const Value* value);
-  void add_step(const Region& region, const WeightStore& store, ThreadPool& pool);
+  void add_step(const Region& region, Routines& routines, const WeightStore& store, ThreadPool& pool);
   void find_last_uses();
   std::vector<Tensor> run_dynamic(Step& step, SpecializationCache& cache);
 

@@ -1,7 +1,6 @@
-#include "backends/cpu/program/specialization.h"
-
+#include "backends/cpu/program/subprogram.h"
+#include "backends/random_model.h"
 #include "device/poison.h"
-#include "support.h"
 
 namespace skewline {
 namespace {
@@ -12,9 +11,10 @@ TEST(Specialization, AChainOfViewsAndRowKernelsNeedsOneBuffer) {
       a = Neg (x)  b = Reshape (a, flat)  c = Softmax (b)  d = Abs (c)  y = ReduceSum (d)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
   const std::vector<Tensor> inputs{Tensor::of<float>({64, 64}, std::vector<float>(4096, -2))};
-  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 32);
+  EXPECT_FLOAT_EQ(program.run(inputs, cache)[0].data<float>()[0], 32);
   EXPECT_EQ(device.arena().size(), 4096 * sizeof(float) + kRedZone);
 }
 
@@ -27,9 +27,10 @@ TEST(Specialization, ThePiecesOfNestedConcatsLiveInTheLast) {
       c = MatMul (x, w)  k = Concat <axis = 1> (j, c)  y = ReduceSum (k)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
   const std::vector<Tensor> inputs{Tensor::of<float>({64, 1}, std::vector<float>(64, 1))};
-  EXPECT_FLOAT_EQ(cpu::Specialization(sequence, inputs, device).run(inputs)[0].data<float>()[0], 64 * 43);
+  EXPECT_FLOAT_EQ(program.run(inputs, cache)[0].data<float>()[0], 64 * 43);
   EXPECT_EQ(device.arena().size(), sizeof(float) * 64 * 48 + kRedZone);
 }
 
@@ -40,12 +41,12 @@ TEST(Specialization, LayersShareAPlanAndKeepTheirOwnWeights) {
       a = MatMul (x, u)  b = Add (a, one)  c = MatMul (b, v)  d = Add (c, two)  e = MatMul (d, u)  y = Add (e, one)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
   const std::vector<Tensor> inputs{Tensor::of<float>({1, 3}, {1, -2, 3})};
-  cpu::Specialization specialization(sequence, inputs, device);
+  const Tensor y = program.run(inputs, cache)[0];
   // A scalar is part of its plan.
-  EXPECT_EQ(specialization.plan_count(), 3U);
-  const Tensor y = specialization.run(inputs)[0];
+  EXPECT_EQ(cache.plan_count(), 3U);
   EXPECT_EQ(std::vector(y.data<float>().begin(), y.data<float>().end()), (std::vector<float>{-56, -7, 25}));
 }
 
@@ -56,12 +57,54 @@ TEST(Specialization, AWeightOfAnyTypeIsNoPartOfAThunkButAShapeOperandIs) {
       a = Gather (u, x)  b = Gather (v, a)  y = Expand (b, wide)  z = Expand (b, tall)
     })");
   Device device({"test"});
-  const cpu::KernelSequence sequence(cpu::cut_into_regions(*module.graph).at(0), {}, device.pool());
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
   const std::vector<Tensor> inputs{Tensor::of<int64_t>({1}, {4})};
-  cpu::Specialization specialization(sequence, inputs, device);
+  EXPECT_EQ(program.run(inputs, cache)[1].data<int64_t>()[1], 8);
   // One Gather, and each Expand with the copy that makes it an output.
-  EXPECT_EQ(specialization.plan_count(), 5U);
-  EXPECT_EQ(specialization.run(inputs)[1].data<int64_t>()[1], 8);
+  EXPECT_EQ(cache.plan_count(), 5U);
+}
+
+TEST(Specialization, ASizeThatDependsOnDataIsPlannedOnceWhereverItComesUp) {
+  const Module module = parse(R"(
+    g (float[3] x, bool[3] p, bool[3] q) => (float[] y, float[] z)
+      <float[1, 9] u = {1, 2, 3, 4, 5, 6, 7, 8, 9}, float[1, 9] v = {-1, 0, 0, 0, 0, 0, 0, 0, -10}, int64[1] one = {1}> {
+      a = Compress (x, p)  n = Shape (a)  s = Concat <axis = 0> (n, one)  b = Reshape (a, s)
+      c = MatMul (b, u)  y = ReduceSum (c)
+      d = Compress (x, q)  m = Shape (d)  t = Concat <axis = 0> (m, one)  e = Reshape (d, t)
+      f = MatMul (e, v)  z = ReduceSum (f)
+    })");
+  Device device({"test"});
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
+  const auto sums = [&](const std::vector<bool>& p, const std::vector<bool>& q) {
+    std::vector<Tensor> inputs{Tensor::of<float>({3}, {1, -20, 300})};
+    for (const auto* mask : {&p, &q})
+      std::ranges::copy(*mask, inputs.emplace_back(DType::Bool, Sizes{3}).mutable_data<bool>().begin());
+    const std::vector<Tensor> results = program.run(inputs, cache);
+    return std::pair(floats_of(results[0])[0], floats_of(results[1])[0]);
+  };
+  EXPECT_EQ(sums({true, false, false}, {false, true, true}), std::pair(45.0F, -11.0F * 280));
+  const size_t plans = cache.plan_count();
+  // Each half now meets the size that the other had.
+  EXPECT_EQ(sums({true, true, false}, {false, false, true}), std::pair(45.0F * -19, -11.0F * 300));
+  EXPECT_EQ(cache.plan_count(), plans);
+  EXPECT_EQ(sums({true, true, true}, {true, true, true}), std::pair(45.0F * 281, -11.0F * 281));
+  EXPECT_EQ(cache.plan_count(), plans + plans / 2);
+}
+
+TEST(Specialization, EverNewSizesDoNotFillTheMemory) {
+  const Module module = parse("g (float[n] x) => (float[] y) { a = Neg (x)  y = ReduceSum (a) }");
+  Device device({"test"});
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
+  constexpr int64_t kSizes = 7000;
+  const std::vector<float> ones(kSizes, 1);
+  for (int64_t size = 1; size <= kSizes; ++size) {
+    const std::vector<Tensor> y = program.run({Tensor::view(DType::Float32, {size}, ones.data())}, cache);
+    ASSERT_EQ(floats_of(y[0])[0], static_cast<float>(-size));
+  }
+  EXPECT_LT(cache.plan_count(), kSizes);
 }
 
 }  // namespace
