@@ -41,9 +41,13 @@ class BodyWriter {
   Copier copier_;
 };
 
+Node& add_fused(const Node& root, const std::string& kind) {
+  return root.graph().add_node(
+      {.type = std::string(kFused), .version = root.version, .attributes = {{"kind", kind}}}, {}, 0);
+}
+
 Replacement fuse(const Node& producer, const Node& consumer, const std::string& kind, Builder& builder) {
-  Node& fused = consumer.graph().add_node(
-      {.type = std::string(kFused), .version = consumer.version, .attributes = {{"kind", kind}}}, {}, 0);
+  Node& fused = add_fused(consumer, kind);
   BodyWriter writer(fused);
   writer.append(producer);
   writer.append(consumer);
@@ -62,6 +66,22 @@ Replacement fuse(const Node& producer, const Node& consumer, const std::string& 
 bool has_control_flow(const Node& node) { return !node.subgraphs().empty() && !node.is(kFused); }
 
 }  // namespace
+
+Replacement fuse_siblings(std::span<Node* const> siblings, const std::string& kind, Builder& builder) {
+  Node& fused = add_fused(builder.root(), kind);
+  BodyWriter writer(fused);
+  Value* for_root = nullptr;
+  for (const Node* sibling : siblings) {
+    writer.append(*sibling);
+    Value* result = writer.expose(sibling->output());
+    if (sibling == &builder.root())
+      for_root = result;
+    else
+      builder.also_replace(sibling->output(), result);
+  }
+  builder.adopt(fused);
+  return for_root;
+}
 
 Rule fusion_rule(std::string name, std::string summary, ChooseFusion choose) {
   return Rule(std::move(name), std::move(summary))

@@ -15,4 +15,7 @@ using ChooseFusion = std::function<std::string(Node& producer, Node& consumer, s
 /// is no output, and they share a placement. The fused node has all other inputs and outputs of both.
 Rule fusion_rule(std::string name, std::string summary, ChooseFusion choose);
 
+/// Makes one node of several with one result each, of which the root is one and none waits for another.
+Replacement fuse_siblings(std::span<Node* const> siblings, const std::string& kind, Builder& builder);
+
 }  // namespace skewline

@@ -177,6 +177,7 @@ int64_t volume(const Sizes& sizes, size_t begin, size_t end = SIZE_MAX);
 // The kinds of fused node.
 inline constexpr std::string_view kChainKind = "chain";
 inline constexpr std::string_view kMatMulKind = "matmul";
+inline constexpr std::string_view kSiblingsKind = "siblings";
 inline constexpr std::string_view kConvKind = "conv";
 inline constexpr std::string_view kRowsKind = "rows";
 

@@ -41,35 +41,51 @@ Thunk plan_unpacked_matmul(const Node& node, const Shapes& shapes) {
   };
 }
 
+Thunk plan_packed_products(const std::vector<MatMulForm>& forms, const Shapes& shapes) {
+  const Value* left = forms.front().first->input(0);
+  std::vector<PackedProduct> products;
+  for (const MatMulForm& form : forms)
+    products.emplace_back(Epilogue(form.epilogue, form.first->output(), nullptr, shapes),
+                          shapes.slot(form.result));
+  const Sizes sizes = shapes.sizes(left);
+  return [products = std::move(products), rows = shapes.slot(left), pitch = shapes.pitch(left).value(),
+          count = volume(sizes, 0, sizes.size() - 1)](const Frame& frame) {
+    PackedMatrix::multiply_all(frame, {frame.read<float>(rows), pitch}, count, products);
+  };
+}
+
+Kernel load_packed_products(Node& node, KernelWeights& weights) {
+  const std::vector<MatMulForm> forms = MatMulForm::all_of(node);
+  for (const MatMulForm& form : forms) {
+    const MatMulForm::Factor right = form.factor(*form.first, 1);
+    const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
+    (is_transposed ? pack_filters : pack_matrix)(weights, right.source->tensor, kept_type(*form.first));
+  }
+  Kernel kernel{[forms](const Shapes& shapes) { return plan_packed_products(forms, shapes); }};
+  const Value* rows = forms.front().first->input(0);
+  if (forms.size() == 1)
+    kernel.takes_strides = takes_pitches(*forms.front().first, forms.front().result);
+  else if (rows->uses().size() == forms.size())
+    kernel.takes_strides = [rows](const Value* value, const Shapes& shapes) {
+      return value == rows && shapes.pitch(value);
+    };
+  return kernel;
+}
+
 Kernel load_matmul(Node& node, KernelWeights& weights) {
   if (!is_float32(node.output())) return load_nothing<plan_unpacked_matmul>(node, weights);
   const MatMulForm form(node);
-  if (!form.has_packed_weights())
-    return has_computed_matrix(form) ? load_computed_matmul(node, form) : load_batched_matmul(form);
-
-  const MatMulForm::Factor right = form.factor(*form.first, 1);
-  const bool is_transposed = right.transpose && permutation_of(OpView(*right.transpose)) == Ints{1, 0};
-  const Tensor& matrix = right.source->tensor;
-  (is_transposed ? pack_filters : pack_matrix)(weights, matrix, kept_type(*form.first));
-  const auto plan = [&node, form,
-                     columns = matrix.shape()[is_transposed ? 0 : 1]](const Shapes& shapes) -> Thunk {
-    const Slot rows = shapes.slot(form.first->input(0));
-    const int64_t pitch = shapes.pitch(form.first->input(0)).value();
-    const Slot result = shapes.slot(node.output());
-    const int64_t count = shapes.count(node.output()) / columns;
-    return
-        [=, epilogue = Epilogue(form.epilogue, form.first->output(), nullptr, shapes)](const Frame& frame) {
-          PackedMatrix(frame.weights()[0])
-              .multiply(frame, {frame.read<float>(rows), pitch}, count, epilogue, frame.write<float>(result));
-        };
-  };
-  return {.plan = plan, .takes_strides = takes_pitches(*form.first, form.result)};
+  if (form.has_packed_weights()) return load_packed_products(node, weights);
+  return has_computed_matrix(form) ? load_computed_matmul(node, form) : load_batched_matmul(form);
 }
 
 bool has_wide_type(const Node& node) { return bit_width(node.input(0)->dtype) >= 32; }
 
 }  // namespace
 
-std::vector<KernelInfo> matmul_kernels() { return {{{"MatMul", kMatMulKind}, has_wide_type, load_matmul}}; }
+std::vector<KernelInfo> matmul_kernels() {
+  return {{{"MatMul", kMatMulKind}, has_wide_type, load_matmul},
+          {{kSiblingsKind}, accepts_any, load_packed_products}};
+}
 
 }  // namespace skewline::cpu

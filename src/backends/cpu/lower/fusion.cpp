@@ -3,6 +3,7 @@
 #include "backends/cpu/blocked/block_rules.h"
 #include "backends/cpu/conv/conv_form.h"
 #include "backends/cpu/elementwise/chain.h"
+#include "backends/cpu/lower/siblings.h"
 #include "backends/cpu/matmul/matmul_form.h"
 #include "backends/cpu/quantized/quantized_rules.h"
 #include "ir/elements.h"
@@ -201,7 +202,8 @@ std::vector<RuleSet> fusion_rounds() {
        fusion_rule("fuse-block", "Depthwise and pointwise convolutions in a row go a few rows at a time",
                    choose_block),
        fusion_rule("fuse-rows", "Sums along the last axis and the chains around them go a few rows at a time",
-                   choose_rows)},
+                   choose_rows),
+       sibling_products_rule()},
   };
 }
 

@@ -1,11 +1,28 @@
 #include "backends/cpu/matmul/matmul_form.h"
 
+#include "backends/cpu/kernels/kernel.h"
 #include "ops/fused.h"
 
 namespace skewline::cpu {
 
-MatMulForm::MatMulForm(Node& node) : result(members_of(node).back()->output()), is_fused_(node.is(kFused)) {
-  for (const Node* member : members_of(node)) {
+MatMulForm::MatMulForm(Node& node) : MatMulForm(members_of(node), node.is(kFused)) {}
+
+std::vector<MatMulForm> MatMulForm::all_of(Node& node) {
+  if (fused_kind(node) != kSiblingsKind) return {MatMulForm(node)};
+  const std::vector<Node*> members = members_of(node);
+  std::vector<MatMulForm> forms;
+  // Each sibling's members stand together, and end with its result.
+  for (auto first = members.begin(); const Value* result : fused_body(node)->outputs()) {
+    const auto end = std::ranges::find(members, result->producer()) + 1;
+    forms.push_back({{first, end}, true});
+    first = end;
+  }
+  return forms;
+}
+
+MatMulForm::MatMulForm(std::span<Node* const> members, bool is_fused)
+    : result(members.back()->output()), is_fused_(is_fused) {
+  for (const Node* member : members) {
     if (member->is("MatMul"))
       (first ? second : first) = member;
     else if (member->is("Softmax"))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -12,6 +13,8 @@ namespace skewline::cpu {
 ///     [transpose]
 struct MatMulForm {
   explicit MatMulForm(Node& node);
+  /// One for each product of a node whose products are siblings, or else the node's own.
+  static std::vector<MatMulForm> all_of(Node& node);
 
   /// A factor as memory holds it, and the Transpose, if any, through which the product sees it.
   struct Factor {
@@ -39,6 +42,8 @@ struct MatMulForm {
   const Value* result;
 
  private:
+  MatMulForm(std::span<Node* const> members, bool is_fused);
+
   bool is_fused_;
 };
 

@@ -21,6 +21,45 @@ constexpr int64_t kLeastPairedRows = 60;
 /// A worker's copy of its rows stays within the scratch memory that the planner allows it.
 constexpr int64_t kMostScaledFloats = 384 << 10;
 
+void share_blocks(ThreadPool& pool, int64_t count, int64_t depth, int64_t columns, bool are_paired,
+                  FunctionRef<void(const PackedMatrix::Block&, int)> visit) {
+  const int64_t threads = pool.size();
+  const int64_t width = panel_width();
+  const int64_t panels = divide_up(columns, width);
+  const int64_t worthwhile = count * columns / divide_up(kMinTaskProducts, depth + 1);
+  const int64_t tasks = std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
+  // As many for each thread, and no smaller than `least` unless a thread would have none.
+  const auto share_out = [&](int64_t wanted, int64_t size, int64_t least) {
+    return wanted == 1 ? 1 : std::max(threads, std::min(wanted, size / least) / threads * threads);
+  };
+  // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
+  const bool splits_rows = count * (depth + columns) > depth * columns && count >= threads * kTileRows;
+  const int64_t most_rows =
+      are_paired ? std::clamp(kMostScaledFloats / depth, kLeastPairedRows, kMaxBlockRows) : kMaxBlockRows;
+  const int64_t least_row_blocks =
+      std::max(divide_up(count, most_rows), are_paired ? std::min(threads, count / kLeastPairedRows) : 1);
+  const int64_t row_blocks =
+      splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
+  const int64_t least_columns = are_paired ? 2 * kLeastBlockColumns : kLeastBlockColumns;
+  const int64_t column_blocks =
+      splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns, least_columns));
+
+  pool.run(row_blocks * column_blocks, [&](int64_t task, int worker) {
+    const auto row_at = [&](int64_t block) {
+      const int64_t nearest = (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
+      return block == row_blocks ? count : std::min(count, nearest);
+    };
+    const auto column_at = [&](int64_t block) {
+      return std::min(columns, panels * block / column_blocks * width);
+    };
+    const int64_t row = row_at(task / column_blocks);
+    const int64_t column = column_at(task % column_blocks);
+    const PackedMatrix::Block block{row, row_at(task / column_blocks + 1) - row, column,
+                                    column_at(task % column_blocks + 1) - column};
+    if (block.rows > 0) visit(block, worker);
+  });
+}
+
 }  // namespace
 
 PackedMatrix::PackedMatrix(const PackedWeight& packed)
@@ -43,32 +82,49 @@ void PackedMatrix::copy_column(int64_t column, float* out) const {
 
 bool PackedMatrix::pairs(int64_t count) const { return is_scaled_ && count >= kLeastPairedRows; }
 
+void PackedMatrix::multiply_share(const Frame& frame, const Rows& rows, int64_t count, const Block& block,
+                                  const Epilogue& epilogue, float* result, ScaledRows& scaled,
+                                  int worker) const {
+  const Rows own{rows.first + block.row * rows.stride, rows.stride};
+  result += block.row * epilogue.pitch(columns_) + block.column;
+  if (!pairs(count)) return multiply_block(frame, own, block, epilogue, result);
+  ScaledCopy& copy = scaled[worker];
+  if (copy.row != block.row) copy = {block.row, scale(frame, own, block.rows, worker)};
+  multiply_scaled(frame, copy.first, block, epilogue, result);
+}
+
 void PackedMatrix::multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,
                             float* result) const {
-  const auto result_of = [&](const Block& block) {
-    return result + block.row * epilogue.pitch(columns_) + block.column;
-  };
-  if (!pairs(count)) {
-    for_each_block(frame.pool(), count, [&](const Block& block, int) {
-      multiply_block(frame, {rows.first + block.row * rows.stride, rows.stride}, block, epilogue,
-                     result_of(block));
-    });
-    return;
+  ScaledRows scaled(pairs(count) ? frame.pool().size() : 0);
+  share_blocks(frame.pool(), count, depth_, columns_, pairs(count), [&](const Block& block, int worker) {
+    multiply_share(frame, rows, count, block, epilogue, result, scaled, worker);
+  });
+}
+
+void PackedMatrix::multiply_all(const Frame& frame, const Rows& rows, int64_t count,
+                                std::span<const PackedProduct> products) {
+  const auto matrix_of = [&](size_t index) { return PackedMatrix(frame.weights()[index]); };
+  const int64_t width = panel_width();
+  int64_t columns = 0;
+  bool are_paired = false;
+  for (size_t index = 0; index < products.size(); ++index) {
+    columns = round_up(columns, width) + matrix_of(index).columns_;
+    are_paired = are_paired || matrix_of(index).pairs(count);
   }
-  // Each worker scales its own copy of the rows, since another core's cache may be as far away as memory.
-  struct Copy {
-    int64_t row = -1;
-    const float* scaled = nullptr;
-  };
-  std::vector<Copy> copies(frame.pool().size());
-  const auto multiply_copy = [&](const Block& block, int worker) {
-    Copy& copy = copies[worker];
-    if (copy.row != block.row)
-      copy = {block.row,
-              scale(frame, {rows.first + block.row * rows.stride, rows.stride}, block.rows, worker)};
-    multiply_scaled(frame, copy.scaled, block, epilogue, result_of(block));
-  };
-  for_each_block(frame.pool(), count, multiply_copy, true);
+  ScaledRows scaled(are_paired ? frame.pool().size() : 0);
+  share_blocks(frame.pool(), count, matrix_of(0).depth_, columns, are_paired,
+               [&](const Block& block, int worker) {
+                 int64_t start = 0;
+                 for (size_t index = 0; const auto& [epilogue, result] : products) {
+                   const PackedMatrix matrix = matrix_of(index++);
+                   const int64_t first = std::max<int64_t>(block.column - start, 0);
+                   const int64_t end = std::min(block.column + block.columns - start, matrix.columns_);
+                   if (first < end)
+                     matrix.multiply_share(frame, rows, count, {block.row, block.rows, first, end - first},
+                                           epilogue, frame.write<float>(result), scaled, worker);
+                   start += round_up(matrix.columns_, width);
+                 }
+               });
 }
 
 void PackedMatrix::multiply_rows(const Frame& frame, const float* rows, int64_t first, int64_t count,
@@ -134,43 +190,9 @@ void PackedMatrix::multiply_scaled(const Frame& frame, const float* scaled, cons
   epilogue.complete(frame, offset, block.rows, block.columns, columns_, result);
 }
 
-void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count, FunctionRef<void(const Block&, int)> visit,
-                                  bool are_paired) const {
-  const int64_t threads = pool.size();
-  const int64_t width = panel_width();
-  const int64_t panels = divide_up(columns_, width);
-  const int64_t worthwhile = count * columns_ / divide_up(kMinTaskProducts, depth_ + 1);
-  const int64_t tasks = std::clamp<int64_t>(worthwhile, 1, threads * kTasksPerThread);
-  // As many for each thread, and no smaller than `least` unless a thread would have none.
-  const auto share_out = [&](int64_t wanted, int64_t size, int64_t least) {
-    return wanted == 1 ? 1 : std::max(threads, std::min(wanted, size / least) / threads * threads);
-  };
-  // Every task reads whatever is not split, and rows that a thread has written are still in its cache.
-  const bool splits_rows = count * (depth_ + columns_) > depth_ * columns_ && count >= threads * kTileRows;
-  const int64_t most_rows =
-      are_paired ? std::clamp(kMostScaledFloats / depth_, kLeastPairedRows, kMaxBlockRows) : kMaxBlockRows;
-  const int64_t least_row_blocks =
-      std::max(divide_up(count, most_rows), are_paired ? std::min(threads, count / kLeastPairedRows) : 1);
-  const int64_t row_blocks =
-      splits_rows ? std::max(share_out(tasks, count, kLeastBlockRows), least_row_blocks) : least_row_blocks;
-  const int64_t least_columns = are_paired ? 2 * kLeastBlockColumns : kLeastBlockColumns;
-  const int64_t column_blocks =
-      splits_rows ? 1 : std::min(panels, share_out(divide_up(tasks, row_blocks), columns_, least_columns));
-
-  pool.run(row_blocks * column_blocks, [&](int64_t task, int worker) {
-    const auto row_at = [&](int64_t block) {
-      const int64_t nearest = (count * block / row_blocks + kTileRows / 2) / kTileRows * kTileRows;
-      return block == row_blocks ? count : std::min(count, nearest);
-    };
-    const auto column_at = [&](int64_t block) {
-      return std::min(columns_, panels * block / column_blocks * width);
-    };
-    const int64_t row = row_at(task / column_blocks);
-    const int64_t column = column_at(task % column_blocks);
-    const Block block{row, row_at(task / column_blocks + 1) - row, column,
-                      column_at(task % column_blocks + 1) - column};
-    if (block.rows > 0) visit(block, worker);
-  });
+void PackedMatrix::for_each_block(ThreadPool& pool, int64_t count,
+                                  FunctionRef<void(const Block&, int)> visit) const {
+  share_blocks(pool, count, depth_, columns_, false, visit);
 }
 
 void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Block& block,

@@ -5,6 +5,12 @@
 
 namespace skewline::cpu {
 
+/// What becomes of the product with one of a node's packed weights.
+struct PackedProduct {
+  Epilogue epilogue;
+  Slot result;
+};
+
 /// A view of a constant right factor that `pack_matrix` or `pack_filters` has packed.
 class PackedMatrix {
  public:
@@ -23,8 +29,8 @@ class PackedMatrix {
     int64_t columns;
   };
   /// Shares a result of `count` rows out among the threads.
-  void for_each_block(ThreadPool& pool, int64_t count, FunctionRef<void(const Block&, int worker)> visit,
-                      bool are_paired = false) const;
+  void for_each_block(ThreadPool& pool, int64_t count,
+                      FunctionRef<void(const Block&, int worker)> visit) const;
 
   /// The left factor, as `Gemm` describes it.
   struct Rows {
@@ -36,6 +42,10 @@ class PackedMatrix {
   /// result = epilogue(rows * weights) for `count` rows, on all threads.
   void multiply(const Frame& frame, const Rows& rows, int64_t count, const Epilogue& epilogue,
                 float* result) const;
+  /// The same for each of the node's packed weights in turn, as one product with all their columns. The
+  /// threads then meet once, and rows are scaled once.
+  static void multiply_all(const Frame& frame, const Rows& rows, int64_t count,
+                           std::span<const PackedProduct> products);
 
   /// Computes one block of the result, on the calling thread. `rows` and `result` start where the block does.
   void multiply_block(const Frame& frame, const Rows& rows, const Block& block, const Epilogue& epilogue,
@@ -49,9 +59,19 @@ class PackedMatrix {
                       float* result) const;
 
  private:
+  /// Each worker scales its own copy of the rows, since another core's cache may be as far away as memory.
+  struct ScaledCopy {
+    int64_t row = -1;
+    const float* first = nullptr;
+  };
+  using ScaledRows = std::vector<ScaledCopy>;
+
   const float* floats() const { return reinterpret_cast<const float*>(panels_); }
   bool pairs(int64_t count) const;
   const float* scale(const Frame& frame, const Rows& rows, int64_t count, int worker) const;
+  /// As `multiply_block`, but `rows` and `result` start where the whole product's do.
+  void multiply_share(const Frame& frame, const Rows& rows, int64_t count, const Block& block,
+                      const Epilogue& epilogue, float* result, ScaledRows& scaled, int worker) const;
   void multiply_scaled(const Frame& frame, const float* scaled, const Block& block, const Epilogue& epilogue,
                        float* result) const;
 

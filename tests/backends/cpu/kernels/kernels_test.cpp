@@ -71,6 +71,8 @@ const std::vector<Case> kOthers{
     {"float[13, 37] a, float[37, 41] w, float[41] wb", "p = MatMul (a, w)  q = Add (p, wb)  y = Gelu (q)"},
     {"float[1, 1031] a, float[19, 1031] w", "y = Gemm <transB = 1> (a, w)"},
     {"float[37, 13] a, float[37, 19] b, float[13, 19] c", "y = Gemm <transA = 1> (a, b, c)"},
+    {"float[13, 37] a, float[37, 41] w, float[37, 5] wk",
+     "p = MatMul (a, w)  q = MatMul (a, wk)  y = Concat <axis = 1> (p, q)"},
     {"float[2, 1, 7, 5] a, float[3, 5, 19] b", "y = MatMul (a, b)"},
     {"float[2, 13, 3, 5] q, float[2, 17, 3, 5] k, float[2, 17, 3, 7] v, float[2, 1, 1, 17] m",
      "a = Transpose <perm = [0, 2, 1, 3]> (q)  b = Transpose <perm = [0, 2, 3, 1]> (k)  c = Transpose <perm "
