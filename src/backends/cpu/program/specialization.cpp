@@ -139,7 +139,9 @@ void Specialization::place_values(const Forms& forms, CallList& calls) {
     Result& output =
         outputs_.emplace_back(forms.exists(id) ? result_for(home, id) : Result{home, DType::Undefined});
     output.is_reusable = sequence_.is_reusable[id];
-    if (forms.exists(id) && forms.is_static(home)) tensors_[home] = forms.facts(home).tensor;
+    // Only a constant has no tensor yet. The table's may be another with the same elements.
+    if (forms.exists(id) && forms.is_static(home) && !tensors_[home])
+      tensors_[home] = forms.facts(home).tensor;
     if (output.producer && !is_output[home]) escaping_.push_back(output);
     is_output[home] = true;
   }
