@@ -8,10 +8,11 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -233,6 +234,22 @@ def compare_on_others(names: list[str], rounds: int) -> None:
         print(f"| {Path(name).name} | {contest.where()} | {figures} |", flush=True)
 
 
+def compare_on_new_data(name: str, rounds: int) -> None:
+    """No request comes twice, so the sizes that depend on data keep changing."""
+    contest = Contest(f"data_dependent/{name}", list(PEERS), rounds)
+    inputs, count = OnnxRuntime(contest.model).session.get_inputs(), len(contest.feeds)
+    feeds = [draw_feed(inputs, 1000 + seed) for seed in range(count * (rounds + 1))]
+
+    def run_next(runtime: Runtime, unseen: Iterator[Feed]) -> None:
+        for feed in islice(unseen, count):
+            runtime.run(feed)
+
+    ours, *peers = (partial(run_next, runtime, iter(feeds)) for runtime in contest.runtimes)
+    total, ratios = race(ours, [[peer] for peer in peers], rounds)
+    figures = f"{total / count * 1e3:.1f} ms | {'; '.join(map(shown, ratios))} | {contest.error:.0e}"
+    print(f"| {name} | {contest.where()} | {figures} |", flush=True)
+
+
 def on_new_shapes(model: Path, draw: Callable[[], list[Feed]], rounds: int) -> str:
     """Each round has fresh sessions, so that nearly every request has a new shape."""
     ratios = []
@@ -285,6 +302,8 @@ def main() -> None:
     if options.chart:
         options.chart.write_text(draw_chart(speeds, list(PEERS.values())))
     compare_on_others([f"families/{name}" for name in models_in("families")], options.rounds)
+    for name in models_in("data_dependent"):
+        compare_on_new_data(name, options.rounds)
     if chosen(["shapes"]):
         compare_on_new_shapes(options.rounds)
 
