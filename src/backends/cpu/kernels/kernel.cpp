@@ -15,6 +15,7 @@ std::vector<KernelInfo> concat_kernels();
 std::vector<KernelInfo> padding_kernels();
 std::vector<KernelInfo> gather_kernels();
 std::vector<KernelInfo> generator_kernels();
+std::vector<KernelInfo> accumulation_kernels();
 std::vector<KernelInfo> reduction_kernels();
 std::vector<KernelInfo> normalization_kernels();
 std::vector<KernelInfo> moment_kernels();
@@ -55,14 +56,14 @@ void Shapes::set_strides(Slot slot, Sizes strides) {
 std::vector<KernelInfo> all_kernels() {
   std::vector<KernelInfo> kernels;
   for (const auto family :
-       {elementwise_kernels, quantized_kernels,   block_kernels,         decoding_kernels,
-        picking_kernels,     concat_kernels,      padding_kernels,       gather_kernels,
-        generator_kernels,   reduction_kernels,   normalization_kernels, matmul_kernels,
-        conv_kernels,        gradient_kernels,    pool_kernels,          planar_pool_kernels,
-        row_kernels,         resize_kernels,      selection_kernels,     fourier_kernels,
-        scatter_kernels,     grid_sample_kernels, roi_align_kernels,     deformed_window_kernels,
-        overlap_add_kernels, determinant_kernels, recode_kernels,        random_kernels,
-        recurrent_kernels,   moment_kernels}) {
+       {elementwise_kernels,     quantized_kernels,    block_kernels,       decoding_kernels,
+        picking_kernels,         concat_kernels,       padding_kernels,     gather_kernels,
+        generator_kernels,       accumulation_kernels, reduction_kernels,   normalization_kernels,
+        matmul_kernels,          conv_kernels,         gradient_kernels,    pool_kernels,
+        planar_pool_kernels,     row_kernels,          resize_kernels,      selection_kernels,
+        fourier_kernels,         scatter_kernels,      grid_sample_kernels, roi_align_kernels,
+        deformed_window_kernels, overlap_add_kernels,  determinant_kernels, recode_kernels,
+        random_kernels,          recurrent_kernels,    moment_kernels}) {
     std::ranges::move(family(), std::back_inserter(kernels));
   }
   return kernels;

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/kernel.h"
 #include "backends/cpu/movement/strided_copy.h"
+#include "backends/cpu/reduction/lines.h"
 #include "backends/cpu/vector/rows.h"
 #include "ops/axes.h"
 
@@ -7,28 +8,35 @@ namespace skewline::cpu {
 namespace {
 
 Thunk plan_softmax(const Node& node, const Shapes& shapes) {
-  const Sizes sizes = shapes.sizes(node.output());
   const auto [first, end] = softmax_axes(shapes.view(node));
-  const int64_t length = volume(sizes, first, end);
-  const int64_t stride = volume(sizes, end);
-  return [=, normalize = node.is("Softmax") ? softmax_row : log_softmax_row,
-          source = shapes.slot(node.input(0)), result = shapes.slot(node.output()),
-          rows = element_count(sizes) / length](const Frame& frame) {
-    frame.pool().run_ranges(rows, rows_per_task(4 * length), [&](int64_t begin, int64_t stop, int worker) {
-      float* line = stride == 1 ? nullptr : frame.device().scratch<float>(worker, length);
-      for (int64_t row = begin; row < stop; ++row) {
-        const int64_t offset = row / stride * length * stride + row % stride;
-        const float* from = frame.read<float>(source) + offset;
-        float* to = frame.write<float>(result) + offset;
-        if (stride == 1) {
-          normalize(from, length, to);
-          continue;
-        }
-        for (int64_t i = 0; i < length; ++i) line[i] = from[i * stride];
-        normalize(line, length, line);
-        for (int64_t i = 0; i < length; ++i) to[i * stride] = line[i];
-      }
-    });
+  const Lines lines(shapes.sizes(node.output()), first, end);
+  const Slot source = shapes.slot(node.input(0));
+  const Slot result = shapes.slot(node.output());
+  if (lines.suit_columns()) {
+    return [=, normalize = node.is("Softmax") ? softmax_columns : log_softmax_columns](const Frame& frame) {
+      lines.for_each_strip(frame, frame.read<float>(source), frame.write<float>(result),
+                           [&](const Columns& columns, int64_t, float* to) { normalize(columns, to); });
+    };
+  }
+  return [=, normalize = node.is("Softmax") ? softmax_row : log_softmax_row](const Frame& frame) {
+    const int64_t length = lines.length;
+    const int64_t stride = lines.stride;
+    frame.pool().run_ranges(
+        lines.count, rows_per_task(4 * length), [&](int64_t begin, int64_t stop, int worker) {
+          float* line = stride == 1 ? nullptr : frame.device().scratch<float>(worker, length);
+          for (int64_t row = begin; row < stop; ++row) {
+            const int64_t offset = lines.start(row, length);
+            const float* from = frame.read<float>(source) + offset;
+            float* to = frame.write<float>(result) + offset;
+            if (stride == 1) {
+              normalize(from, length, to);
+              continue;
+            }
+            for (int64_t i = 0; i < length; ++i) line[i] = from[i * stride];
+            normalize(line, length, line);
+            for (int64_t i = 0; i < length; ++i) to[i * stride] = line[i];
+          }
+        });
   };
 }
 

@@ -1,7 +1,7 @@
 #include "backends/cpu/kernels/element_types.h"
+#include "backends/cpu/reduction/lines.h"
 #include "backends/cpu/reduction/scalar_reduction.h"
 #include "backends/cpu/vector/rows.h"
-#include "base/fail.h"
 #include "ops/axes.h"
 
 namespace skewline::cpu {
@@ -53,14 +53,22 @@ void combine_strip(Combine combine, const float* from, int64_t length, int64_t s
 }
 
 void run_pass(const Pass& pass, Combine combine, float scale, const float* from, float* to,
-              ThreadPool& pool) {
+              const Frame& frame) {
+  // For longer rows, transposing costs more than to reduce the lanes of a vector.
+  constexpr int64_t kLongestTransposed = 8;
+  ThreadPool& pool = frame.pool();
+  if (pass.inner == 1 && pass.length > 0 && pass.length <= kLongestTransposed && pass.outer > 0) {
+    return Lines({pass.outer, pass.length}, 1, 2)
+        .for_each_strip(frame, from, nullptr, [&](const Columns& columns, int64_t first, float*) {
+          combine_strip(combine, columns.from, columns.length, columns.step, columns.lines, scale,
+                        to + first);
+        });
+  }
   if (pass.inner == 1 || pass.length == 0) {
-    pool.run_ranges(pass.outer * pass.inner, rows_per_task(pass.length),
-                    [&](int64_t begin, int64_t end, int) {
-                      for (int64_t row = begin; row < end; ++row)
-                        to[row] = reduce_row(combine, from + row * pass.length, pass.length) * scale;
-                    });
-    return;
+    return pool.run_ranges(
+        pass.outer * pass.inner, rows_per_task(pass.length), [&](int64_t begin, int64_t end, int) {
+          reduce_rows(combine, from + begin * pass.length, end - begin, pass.length, scale, to + begin);
+        });
   }
   const int64_t strips = divide_up(pass.inner, kStrip);
   const int64_t grain = rows_per_task(std::min(pass.length, kChunk) * std::min(pass.inner, kStrip));
@@ -94,41 +102,9 @@ Thunk plan_reduction(const Node& node, const Shapes& shapes) {
     for (size_t index = 0; index < passes.size(); ++index) {
       const bool is_last = index + 1 == passes.size();
       float* to = is_last ? frame.write<float>(result) : partials + index % 2 * partial_size;
-      run_pass(passes[index], combine, is_last ? scale : 1, from, to, frame.pool());
+      run_pass(passes[index], combine, is_last ? scale : 1, from, to, frame);
       from = to;
     }
-  };
-}
-
-template <class Operation, class T>
-void accumulate(const Pass& pass, bool is_exclusive, bool is_reversed, const T* from, T* to) {
-  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
-  for (int64_t line = 0; line < pass.outer * pass.inner; ++line) {
-    Wide total = std::is_same_v<Operation, std::plus<>> ? 0 : 1;
-    for (int64_t step = 0; step < pass.length; ++step) {
-      const int64_t at =
-          (line / pass.inner * pass.length + (is_reversed ? pass.length - 1 - step : step)) * pass.inner +
-          line % pass.inner;
-      const Wide before = std::exchange(total, Operation()(total, static_cast<Wide>(from[at])));
-      to[at] = static_cast<T>(is_exclusive ? before : total);
-    }
-  }
-}
-
-Thunk plan_accumulation(const Node& node, const Shapes& shapes) {
-  if (shapes.count(node.input(1)) != 1)
-    fail("its axis has {} elements, not one", shapes.count(node.input(1)));
-  return [&node, sizes = shapes.sizes(node.output()), source = shapes.slot(node.input(0)),
-          axis_slot = shapes.slot(node.input(1)), result = shapes.slot(node.output())](const Frame& frame) {
-    const int64_t given = node.input(1)->dtype == DType::Int64 ? *frame.read<int64_t>(axis_slot)
-                                                               : *frame.read<int32_t>(axis_slot);
-    const int64_t axis = resolve_axis(given, std::ssize(sizes));
-    visit_numeric(node.output()->dtype, [&]<class T>(T) {
-      const auto run = node.is("CumSum") ? accumulate<std::plus<>, T> : accumulate<std::multiplies<>, T>;
-      run({volume(sizes, 0, axis), sizes[axis], volume(sizes, axis + 1)},
-          node.attributes.integer("exclusive", 0) != 0, node.attributes.integer("reverse", 0) != 0,
-          frame.read<T>(source), frame.write<T>(result));
-    });
   };
 }
 
@@ -141,7 +117,6 @@ std::vector<KernelInfo> reduction_kernels() {
       {{"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"},
        is_reducible,
        load_nothing<plan_reduction>},
-      {{"CumSum", "CumProd"}, has_numeric_data, load_nothing<plan_accumulation>},
   };
 }
 

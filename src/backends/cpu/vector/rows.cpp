@@ -69,6 +69,24 @@ float reduce(Combine combine, const float* row, size_t count) {
   return combine == Combine::Max ? largest(row, count, 1) : -largest(row, count, -1);
 }
 
+HWY_FLATTEN void reduce_each(Combine combine, const float* block, size_t rows, size_t count, float scale,
+                             float* out) {
+  for (size_t row = 0; row < rows; ++row) out[row] = reduce(combine, block + row * count, count) * scale;
+}
+
+void place_largest(const float* block, size_t rows, size_t count, float sign, int64_t* places) {
+  for (size_t row = 0; row < rows; ++row, block += count) {
+    const Vec best = splat(sign * largest(block, count, sign));
+    intptr_t lane = -1;
+    size_t first = 0;
+    for (; first < count; first += lanes()) {
+      const Vec x = Tail{std::min(lanes(), count - first)}.load(block + first, -sign * INFINITY);
+      if ((lane = hn::FindFirstTrue(Floats(), hn::Or(hn::Eq(x, best), hn::IsNaN(x)))) >= 0) break;
+    }
+    places[row] = static_cast<int64_t>(first) + lane;
+  }
+}
+
 void combine_all(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                  float* out) {
   if (combine == Combine::Sum) combine_with<add>(rows, row_count, count, scale, out);
@@ -225,6 +243,8 @@ HWY_AFTER_NAMESPACE();
 namespace skewline::cpu {
 
 HWY_EXPORT(reduce);
+HWY_EXPORT(reduce_each);
+HWY_EXPORT(place_largest);
 HWY_EXPORT(combine_all);
 HWY_EXPORT(blend);
 HWY_EXPORT(softmax);
@@ -237,6 +257,14 @@ HWY_EXPORT(normalize);
 
 float reduce_row(Combine combine, const float* row, size_t count) {
   return HWY_DYNAMIC_DISPATCH(reduce)(combine, row, count);
+}
+
+void reduce_rows(Combine combine, const float* block, size_t rows, size_t count, float scale, float* out) {
+  HWY_DYNAMIC_DISPATCH(reduce_each)(combine, block, rows, count, scale, out);
+}
+
+void place_largest_in_rows(const float* block, size_t rows, size_t count, float sign, int64_t* places) {
+  HWY_DYNAMIC_DISPATCH(place_largest)(block, rows, count, sign, places);
 }
 
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,

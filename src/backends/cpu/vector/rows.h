@@ -12,6 +12,11 @@ enum class Combine : uint8_t { Sum, Max, Min };
 /// NaN wins.
 float reduce_row(Combine combine, const float* row, size_t count);
 
+/// The same for each of some dense rows, times `scale`.
+void reduce_rows(Combine combine, const float* block, size_t rows, size_t count, float scale, float* out);
+/// For each of some dense rows, the place of its first NaN, or else of the first largest of sign * element.
+void place_largest_in_rows(const float* block, size_t rows, size_t count, float sign, int64_t* places);
+
 /// Combines `row_count` rows, at least one, element by element, and multiplies by `scale`.
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                   float* out);
