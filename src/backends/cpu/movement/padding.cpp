@@ -40,6 +40,28 @@ Thunk plan_repeating_pad(const Node& node, const Shapes& shapes, const Sizes& am
   return plan_resampling(node, shapes, std::move(samplings));
 }
 
+/// Copies of one element to all that lies around a box of `kept` sizes, which starts at `corner`.
+std::vector<StridedCopy> border_fills(Sizes sizes, const Sizes& corner, const Sizes& kept, size_t width) {
+  const StridedLayout element{Sizes(sizes.size())};
+  StridedLayout inside{dense_strides(sizes)};
+  if (element_count(kept) == 0) return {{sizes, element, inside, width}};
+  std::vector<StridedCopy> fills;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const int64_t whole = sizes[axis];
+    for (const auto [first, end] :
+         {std::array<int64_t, 2>{0, corner[axis]}, {corner[axis] + kept[axis], whole}}) {
+      sizes[axis] = end - first;
+      if (end > first)
+        fills.emplace_back(sizes, element,
+                           StridedLayout{inside.strides, inside.offset + first * inside.strides[axis]},
+                           width);
+    }
+    sizes[axis] = kept[axis];
+    inside.offset += corner[axis] * inside.strides[axis];
+  }
+  return fills;
+}
+
 Thunk plan_pad(const Node& node, const Shapes& shapes) {
   const Sizes amounts = constants_of(pad_amounts(shapes.view(node)).value()).value();
   if (node.attributes.string("mode", "constant") != "constant")
@@ -47,13 +69,15 @@ Thunk plan_pad(const Node& node, const Shapes& shapes) {
   Sizes kept = shapes.sizes(node.input(0));
   StridedLayout from{dense_strides(kept)};
   StridedLayout to{dense_strides(shapes.sizes(node.output()))};
+  Sizes corner(kept.size());
   for (size_t axis = 0; axis < kept.size(); ++axis) {
     // A negative amount crops.
     const auto cropped = [&](int64_t amount) { return -std::clamp<int64_t>(amount, -kept[axis], 0); };
     const int64_t front = cropped(amounts[axis]);
     kept[axis] = std::max<int64_t>(kept[axis] - front - cropped(amounts[axis + kept.size()]), 0);
     from.offset += front * from.strides[axis];
-    if (kept[axis] > 0) to.offset += std::max<int64_t>(amounts[axis], 0) * to.strides[axis];
+    corner[axis] = kept[axis] > 0 ? std::max<int64_t>(amounts[axis], 0) : 0;
+    to.offset += corner[axis] * to.strides[axis];
   }
   if (node.input(2) && shapes.count(node.input(2)) != 1)
     fail("its value has {} elements, not one", shapes.count(node.input(2)));
@@ -61,12 +85,11 @@ Thunk plan_pad(const Node& node, const Shapes& shapes) {
   const std::array<float, 4> attribute{node.attributes.real("value", 0)};
   return [=, copy = StridedCopy(kept, from, to, width), source = shapes.slot(node.input(0)),
           value = shapes.slot(node.input(2)), result = shapes.slot(node.output()),
-          count = shapes.count(node.output())](const Frame& frame) {
-    fill_elements(
-        frame.write(result),
-        value == kNoSlot ? reinterpret_cast<const std::byte*>(attribute.data()) : frame.bytes(value), width,
-        count);
+          fills = border_fills(shapes.sizes(node.output()), corner, kept, width)](const Frame& frame) {
     copy.run(frame.bytes(source), frame.write(result), frame.pool());
+    const auto* filler =
+        value == kNoSlot ? reinterpret_cast<const std::byte*>(attribute.data()) : frame.bytes(value);
+    for (const StridedCopy& fill : fills) fill.run(filler, frame.write(result), frame.pool());
   };
 }
 

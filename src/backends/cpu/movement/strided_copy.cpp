@@ -10,6 +10,8 @@ namespace {
 
 /// Rows that are copied together, so that a transposition uses all of each cache line that it reads.
 constexpr int64_t kRowsAtOnce = 16;
+/// Longer rows are cut, so that threads can share a plane of few, and a batch stays in the cache.
+constexpr int64_t kLongestRow = 8192;
 
 /// Calls `visit` with the width as a constant, so that memcpy becomes a move.
 template <class Visit>
@@ -33,8 +35,14 @@ void with_width(size_t width, Visit visit) {
 void fill_elements(std::byte* out, const std::byte* element, size_t width, size_t count) {
   with_width(width, [&](auto bytes) {
     std::array<std::byte, 16> value{};
-    std::memcpy(value.data(), element, bytes);
-    for (size_t i = 0; i < count; ++i) std::memcpy(out + i * bytes, value.data(), bytes);
+    for (size_t at = 0; at < value.size(); at += bytes) std::memcpy(&value[at], element, bytes);
+    std::byte* const end = out + count * bytes;
+    std::byte* next = out;
+    for (; end - next >= 2 * std::ssize(value); next += 2 * value.size()) {
+      std::memcpy(next, value.data(), value.size());
+      std::memcpy(next + value.size(), value.data(), value.size());
+    }
+    for (; next < end; next += bytes) std::memcpy(next, value.data(), bytes);
   });
 }
 
@@ -59,11 +67,12 @@ StridedCopy::StridedCopy(const Sizes& sizes, const StridedLayout& from, const St
     std::iter_swap(axes_.begin() + 1, dense);
   // Short rows go in larger batches, so that finding a batch does not cost more than copying it.
   batch_rows_ = round_up(std::max(kRowsAtOnce, 1024 / axes_[0].size), kRowsAtOnce);
-  batches_ = volume(sizes, 0) / (axes_[0].size * axes_[1].size) * divide_up(axes_[1].size, batch_rows_);
+  batches_ = volume(sizes, 0) / (axes_[0].size * axes_[1].size) * divide_up(axes_[1].size, batch_rows_) *
+             divide_up(axes_[0].size, kLongestRow);
 }
 
-void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows) const {
-  const Axis column = axes_[0];
+void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) const {
+  const Axis column{columns, axes_[0].from, axes_[0].to};
   const Axis row = axes_[1];
   if (column.to == width_ && (column.from == width_ || column.from == 0)) {
     for (int64_t r = 0; r < rows; ++r) {
@@ -81,7 +90,8 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows)
   }
   constexpr int64_t kColumnsAtOnce = 64;
   constexpr int64_t kFewColumns = 4;
-  with_width(width_, [&](auto bytes) {
+  // Stores of bytes would make the compiler read references again.
+  with_width(width_, [=](auto bytes) {
     // An image's three channels are too few for an inner loop.
     for (int64_t c = 0; column.size <= kFewColumns && c < column.size; ++c) {
       for (int64_t r = 0; r < rows; ++r)
@@ -99,23 +109,27 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows)
 }
 
 void StridedCopy::copy_batches(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
-  const int64_t per_plane = divide_up(axes_[1].size, batch_rows_);
+  const int64_t per_row = divide_up(axes_[0].size, kLongestRow);
+  const int64_t per_plane = divide_up(axes_[1].size, batch_rows_) * per_row;
   for (int64_t batch = begin; batch < end; ++batch) {
-    const int64_t row = batch % per_plane * batch_rows_;
-    int64_t read = from_offset_ + row * axes_[1].from;
-    int64_t written = to_offset_ + row * axes_[1].to;
+    const int64_t row = batch % per_plane / per_row * batch_rows_;
+    const int64_t column = batch % per_row * kLongestRow;
+    int64_t read = from_offset_ + row * axes_[1].from + column * axes_[0].from;
+    int64_t written = to_offset_ + row * axes_[1].to + column * axes_[0].to;
     int64_t plane = batch / per_plane;
     for (const Axis& axis : std::span(axes_).subspan(2)) {
       read += plane % axis.size * axis.from;
       written += plane % axis.size * axis.to;
       plane /= axis.size;
     }
-    copy_plane(from + read, to + written, std::min(batch_rows_, axes_[1].size - row));
+    copy_plane(from + read, to + written, std::min(batch_rows_, axes_[1].size - row),
+               std::min(kLongestRow, axes_[0].size - column));
   }
 }
 
 void StridedCopy::run(const std::byte* from, std::byte* to, ThreadPool& pool) const {
-  pool.run_ranges(batches_, rows_per_task(axes_[0].size * std::min(batch_rows_, axes_[1].size)),
+  pool.run_ranges(batches_,
+                  rows_per_task(std::min(kLongestRow, axes_[0].size) * std::min(batch_rows_, axes_[1].size)),
                   [&](int64_t begin, int64_t end, int) { copy_batches(from, to, begin, end); });
 }
 

@@ -28,8 +28,8 @@ class StridedCopy {
     int64_t to;
   };
 
-  void copy_plane(const std::byte* from, std::byte* to, int64_t rows) const;
-  /// A batch is a few rows of one plane.
+  void copy_plane(const std::byte* from, std::byte* to, int64_t rows, int64_t columns) const;
+  /// A batch is a few rows of one plane, or a stretch of them.
   void copy_batches(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
   // Innermost first. The first two make a plane, whose rows are split between tasks.

@@ -69,6 +69,23 @@ void interleave_colours(const float* from, int64_t plane_stride, int64_t pixels,
   }
 }
 
+void separate_colours(const float* from, int64_t pixels, float* to, int64_t plane_stride) {
+  const auto vector = static_cast<int64_t>(lanes());
+  const bool is_aligned = reinterpret_cast<uintptr_t>(from) % sizeof(float) == 0;
+  int64_t done = 0;
+  for (; is_aligned && done + vector <= pixels; done += vector) {
+    Vec red, green, blue;
+    hn::LoadInterleaved3(Floats(), from + 3 * done, red, green, blue);
+    Whole::store(red, to + done);
+    Whole::store(green, to + plane_stride + done);
+    Whole::store(blue, to + 2 * plane_stride + done);
+  }
+  for (; done < pixels; ++done) {
+    for (int plane = 0; plane < 3; ++plane)
+      std::memcpy(to + plane * plane_stride + done, from + 3 * done + plane, sizeof(float));
+  }
+}
+
 }  // namespace
 
 int64_t width_of_panels() { return static_cast<int64_t>(2 * lanes()); }
@@ -118,6 +135,7 @@ void flush(float* weights, int64_t count) {
 void turn_over(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                int64_t to_stride) {
   if (rows == 3 && to_stride == 3) return interleave_colours(from, from_stride, columns, to);
+  if (columns == 3 && from_stride == 3) return separate_colours(from, rows, to, to_stride);
   const MatrixView turned{nullptr, columns, rows, 1, from_stride};
   for (int64_t row = 0; row < rows; row += kLineFloats) {
     pack_transposed(turned, reinterpret_cast<const std::byte*>(from + row * from_stride),
