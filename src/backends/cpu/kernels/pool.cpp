@@ -23,26 +23,42 @@ struct Pool {
   void operator()(const Frame& frame) const {
     const int64_t row_work =
         window.width().output * window.input_channels * std::min<int64_t>(window.taps(), 64);
-    frame.pool().run_ranges(window.output_rows(), rows_per_task(row_work),
-                            [&](int64_t begin, int64_t end, int) {
-                              std::vector<const float*> rows;
-                              std::vector<const float*> pixels;
-                              for (int64_t row = begin; row < end; ++row) pool_row(frame, row, rows, pixels);
-                            });
+    frame.pool().run_ranges(
+        window.output_rows(), rows_per_task(row_work), [&](int64_t begin, int64_t end, int worker) {
+          std::vector<const float*> rows;
+          std::vector<const float*> pixels;
+          float* line = is_separable() ? frame.device().scratch<float>(worker, input_row_floats()) : nullptr;
+          for (int64_t row = begin; row < end; ++row) pool_row(frame, row, line, rows, pixels);
+        });
+  }
+
+  int64_t input_row_floats() const { return window.width().input * window.input_channels; }
+
+  /// Whether it is less work to combine the rows of the windows first, and then their columns.
+  bool is_separable() const {
+    const Window::Axis& width = window.width();
+    const auto rows = static_cast<double>(window.taps() / width.kernel);
+    return (rows + 1) * static_cast<double>(width.input) <
+           (rows - 1) * static_cast<double>(width.kernel) * static_cast<double>(width.output);
   }
 
   /// Calls visit(offset in the result, what an average is divided by), with `pixels` those of the window. The
   /// visitor says how many windows it has done, and may do as many as its third argument, which lie side by
-  /// side.
+  /// side. With a `line`, the rows are first combined into that.
   template <class Visit>
-  void for_each_window(const Frame& frame, int64_t row, std::vector<const float*>& rows,
+  void for_each_window(const Frame& frame, int64_t row, float* line, std::vector<const float*>& rows,
                        std::vector<const float*>& pixels, Visit visit) const {
     const auto& [depth, height, width] = window.axes;
     const int64_t channels = window.input_channels;
     rows.clear();
     window.for_each_source_row(row, [&](int64_t from, int64_t) {
-      rows.push_back(frame.read<float>(source) + from * width.input * channels);
+      rows.push_back(frame.read<float>(source) + from * input_row_floats());
     });
+    const int64_t rows_inside = std::ssize(rows);
+    if (line && rows_inside > 1) {
+      combine_rows(combine, rows.data(), rows.size(), input_row_floats(), 1, line);
+      rows.assign(1, line);
+    }
     const int64_t padded_rows =
         padded_taps(depth, row / height.output % depth.output) * padded_taps(height, row % height.output);
     for (int64_t x = 0; x < width.output;) {
@@ -52,8 +68,8 @@ struct Pool {
         for (int64_t tap = first; tap < end; ++tap) pixels.push_back(from + width.source(x, tap) * channels);
       }
       for (const int64_t run_end = width.end_of_run(x); x < run_end;) {
-        const auto divisor =
-            static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x) : std::ssize(pixels));
+        const auto divisor = static_cast<float>(counts_padding ? padded_rows * padded_taps(width, x)
+                                                               : rows_inside * (end - first));
         const int64_t done =
             visit((row * width.output + x) * channels, divisor, width.stride == 1 ? run_end - x : 1);
         for (const float*& pixel : pixels) pixel += done * width.stride * channels;
@@ -62,9 +78,9 @@ struct Pool {
     }
   }
 
-  void pool_row(const Frame& frame, int64_t row, std::vector<const float*>& rows,
+  void pool_row(const Frame& frame, int64_t row, float* line, std::vector<const float*>& rows,
                 std::vector<const float*>& pixels) const {
-    for_each_window(frame, row, rows, pixels, [&](int64_t offset, float divisor, int64_t windows) {
+    for_each_window(frame, row, line, rows, pixels, [&](int64_t offset, float divisor, int64_t windows) {
       float* out = frame.write<float>(result) + offset;
       const int64_t count = windows * window.input_channels;
       if (pixels.empty())
@@ -103,7 +119,7 @@ struct Pool {
     };
     const int64_t image_rows = window.output_rows() / window.batch;
     for (int64_t row = 0; row < image_rows; ++row)
-      for_each_window(frame, image * image_rows + row, rows, pixels, hand_out);
+      for_each_window(frame, image * image_rows + row, nullptr, rows, pixels, hand_out);
   }
 };
 

@@ -40,6 +40,27 @@ std::vector<Run> long_runs(const AxisSampling& sampling) {
   return runs;
 }
 
+/// A result of linear interpolation. Each has two taps, so that no loop over them is mispredicted.
+struct TapPair {
+  std::array<int64_t, 2> sources;
+  std::array<float, 2> weights;
+};
+
+/// Empty unless each result has one or two.
+std::vector<TapPair> tap_pairs(const AxisSampling& sampling) {
+  std::vector<TapPair> pairs;
+  for (int64_t place = 0; place < sampling.size(); ++place) {
+    const std::span<const Tap> taps = sampling.taps_of(place);
+    if (taps.empty() || taps.size() > 2) return {};
+    // A lone tap is halved, since one of weight 0 would turn an infinity into NaN.
+    const double share = taps.size() == 1 ? 0.5 : 1;
+    pairs.push_back(
+        {{taps.front().source, taps.back().source},
+         {static_cast<float>(taps.front().weight * share), static_cast<float>(taps.back().weight * share)}});
+  }
+  return pairs;
+}
+
 /// Turns [outer, length, inner] into [outer, the number of the axis's results, inner].
 struct AxisPass {
   AxisSampling sampling;
@@ -47,6 +68,7 @@ struct AxisPass {
   int64_t length;
   int64_t inner;
   std::vector<Run> runs = long_runs(sampling);
+  std::vector<TapPair> pairs = inner == 1 && runs.empty() ? tap_pairs(sampling) : std::vector<TapPair>();
 
   int64_t result_count() const { return outer * sampling.size() * inner; }
 
@@ -64,12 +86,25 @@ struct AxisPass {
     });
   }
 
-  /// `bytes` is that of `inner` elements where it is known when compiling, and otherwise 0.
-  template <size_t bytes>
   void pick(const std::byte* from, int64_t width, std::byte* to, ThreadPool& pool) const {
     for_each_result(pool, [&](int64_t line, std::span<const Tap> taps, int64_t result) {
-      std::memcpy(to + result * width, from + (line + taps[0].source * inner) * width,
-                  bytes > 0 ? bytes : inner * width);
+      std::memcpy(to + result * width, from + (line + taps[0].source * inner) * width, inner * width);
+    });
+  }
+
+  /// For dense lines of floats. `make` gives a result from its line and its taps.
+  template <class Make>
+  void map_pairs(const std::byte* from, std::byte* to, ThreadPool& pool, Make make) const {
+    const int64_t size = sampling.size();
+    pool.run_ranges(outer * size, kParallelElements, [&](int64_t begin, int64_t end, int) {
+      for (int64_t line = begin / size; line * size < end; ++line) {
+        const float* source = reinterpret_cast<const float*>(from) + line * length;
+        float* results = reinterpret_cast<float*>(to) + line * size;
+        const TapPair* taps = pairs.data();
+        const int64_t last = std::min(size, end - line * size);
+        for (int64_t place = std::max<int64_t>(begin - line * size, 0); place < last; ++place)
+          results[place] = make(source, taps[place]);
+      }
     });
   }
 
@@ -86,11 +121,15 @@ struct AxisPass {
   void run(const std::byte* from, DType dtype, std::byte* to, ThreadPool& pool) const {
     const auto width = static_cast<int64_t>(element_size(dtype));
     if (!runs.empty()) return copy_runs(from, inner * width, to, pool);
-    if (sampling.only_picks()) {
-      (this->*(inner * width == sizeof(float) ? &AxisPass::pick<sizeof(float)> : &AxisPass::pick<0>))(
-          from, width, to, pool);
-      return;
+    if (!pairs.empty() && dtype == DType::Float32) {
+      if (sampling.only_picks())
+        return map_pairs(from, to, pool,
+                         [](const float* line, const TapPair& taps) { return line[taps.sources[0]]; });
+      return map_pairs(from, to, pool, [](const float* line, const TapPair& taps) {
+        return taps.weights[0] * line[taps.sources[0]] + taps.weights[1] * line[taps.sources[1]];
+      });
     }
+    if (sampling.only_picks()) return pick(from, width, to, pool);
     visit_among<float, double>(dtype, [&]<class T>(T) {
       for_each_result(pool, [&](int64_t line, std::span<const Tap> taps, int64_t result) {
         blend(reinterpret_cast<const T*>(from) + line, inner, taps, reinterpret_cast<T*>(to) + result);

@@ -147,6 +147,9 @@ HWY_INLINE Vec prelu(Vec x, Vec slope) { return hn::IfThenElse(hn::Lt(x, splat(0
 HWY_INLINE Vec identity(Vec x) { return x; }
 HWY_INLINE Vec absolute(Vec x) { return hn::Abs(x); }
 HWY_INLINE Vec negate(Vec x) { return hn::Neg(x); }
+HWY_INLINE Vec round_to_even(Vec x) { return hn::CopySign(hn::Round(x), x); }
+HWY_INLINE Vec round_down(Vec x) { return hn::CopySign(hn::Floor(x), x); }
+HWY_INLINE Vec round_up(Vec x) { return hn::CopySign(hn::Ceil(x), x); }
 HWY_INLINE Vec root(Vec x) { return hn::Sqrt(x); }
 HWY_INLINE Vec square(Vec x) { return hn::Mul(x, x); }
 HWY_INLINE Vec cube(Vec x) { return hn::Mul(square(x), x); }
@@ -188,6 +191,10 @@ HWY_INLINE Vec sine(Vec x) {
 }
 HWY_INLINE Vec cosine(Vec x) {
   return within(-kWidestAngle, kWidestAngle, x, [](Vec v) HWY_ATTR { return hn::Cos(Floats(), v); }, cosf);
+}
+HWY_INLINE Vec arctangent(Vec x) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  return within(-kLargest, kLargest, x, [](Vec v) HWY_ATTR { return hn::Atan(Floats(), v); }, atanf);
 }
 HWY_INLINE Vec logarithm(Vec x) {
   using Limits = std::numeric_limits<float>;
@@ -269,6 +276,10 @@ MapFunction find_map(std::string_view name) {
       {"Softplus", unary<softplus>},
       {"Sin", unary<sine>},
       {"Cos", unary<cosine>},
+      {"Atan", unary<arctangent>},
+      {"Round", unary<round_to_even>},
+      {"Floor", unary<round_down>},
+      {"Ceil", unary<round_up>},
       {"Erf", unary<erf>},
       {"Tanh", unary<tanh>},
       {"Sigmoid", unary<sigmoid>},

@@ -66,3 +66,26 @@ def test_deformed_convolution(draw):
     window = "group = 2, offset_group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 1, 0]"
     model = model_of(f"y = DeformConv<{window}>(x, w, offsets, b, mask)", feed, w=draw(4, 2, 3, 2), b=draw(4))
     assert_same(native(model).run(None, feed), ReferenceEvaluator(model).run(None, feed))
+
+
+@pytest.mark.parametrize("pool", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape = [9, 9], pads = [4, 4, 4, 4]",
+        "kernel_shape = [5, 7], strides = [2, 2], pads = [4, 0, 1, 3], ceil_mode = 1",
+        "kernel_shape = [3, 4], dilations = [2, 3], pads = [2, 1, 0, 1]",
+    ],
+)
+@pytest.mark.parametrize("channels", [1, 19])
+def test_a_large_pool_goes_by_rows_and_then_by_columns(pool, window, channels, draw):
+    feed = {"x": draw(2, channels, 13, 45)}
+    model = model_of(f"y = {pool}{window}>(x)", feed)
+    assert_same(native(model).run(None, feed), oracle(model).run(None, feed))
+
+
+def test_an_infinity_reaches_only_the_results_that_interpolate_it():
+    feed = {"x": np.float32([[1, np.inf, 3, 5]])}
+    body = 'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , , sizes)'
+    (y,) = native(model_of(body, feed, sizes=np.array([1, 7]))).run(None, feed)
+    np.testing.assert_array_equal(y, [[1, np.inf, np.inf, np.inf, 3, 4, 5]])
