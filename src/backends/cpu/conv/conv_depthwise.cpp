@@ -1,5 +1,6 @@
 #include "backends/cpu/conv/depthwise_rows.h"
 #include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/vector/narrow_product.h"
 
 namespace skewline::cpu {
 
@@ -70,6 +71,8 @@ void DepthwiseRows::convolve_images(const Frame& frame, const PackedWeight& weig
 bool suits_depthwise_conv(const Node& conv, const Sizes& filters) {
   const int64_t groups = conv.attributes.integer("group", 1);
   const int64_t group = filters[1];
+  // A long filter on one channel would use one lane of each vector.
+  if (groups == 1 && is_narrow(filters[0], filters.back())) return false;
   return group > 0 && panel_width() / 2 % group == 0 && filters[0] % group == 0 &&
          filters[0] / group == groups && (groups > 1 || group == 1);
 }

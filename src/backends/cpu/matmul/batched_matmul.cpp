@@ -4,7 +4,9 @@
 
 #include "backends/cpu/elementwise/chain.h"
 #include "backends/cpu/matmul/key_mask.h"
+#include "backends/cpu/matmul/panel_packing.h"
 #include "backends/cpu/vector/gemm.h"
+#include "backends/cpu/vector/narrow_product.h"
 #include "backends/cpu/vector/row_product.h"
 #include "backends/cpu/vector/rows.h"
 #include "ops/axes.h"
@@ -35,9 +37,16 @@ struct Stack {
     return offset;
   }
 
-  int64_t packed_floats() const {
-    return round_up<int64_t>(rows * round_up(columns, panel_width()), kMaxVectorBytes);
+  int64_t packed_floats(int64_t of_columns) const {
+    return round_up<int64_t>(rows * round_up(of_columns, panel_width()), kMaxVectorBytes);
   }
+};
+
+/// Some neighbouring columns of one matrix of a stack.
+struct Slab {
+  int64_t batch;
+  int64_t first;
+  int64_t columns;
 };
 
 Stack make_stack(Slot slot, const Sizes& sizes, const Sizes& strides, size_t batch_rank) {
@@ -77,6 +86,12 @@ class BatchedMatMul {
     right_ = factor_stack(form, *form.first, 1, batch_sizes_.size(), shapes);
     if (form.second) values_ = factor_stack(form, last, 1, batch_sizes_.size(), shapes);
     if (form.second && left_.rows >= kTileRows) mask_ = KeyMask::of(form, shapes);
+    // A wide factor goes in slabs, which stay in the cache and which threads share. A softmax needs whole
+    // rows.
+    constexpr int64_t kSlabFloats = 1 << 16;
+    const int64_t most_columns =
+        has_softmax_ ? INT64_MAX : round_up(kSlabFloats / (right_.rows + 1) + 1, 4 * panel_width());
+    slab_columns_ = std::clamp<int64_t>(right_.columns, 1, most_columns);
 
     Sizes sizes = batch_sizes_;
     sizes.push_back(left_.rows);
@@ -93,15 +108,18 @@ class BatchedMatMul {
     const int64_t batches = element_count(batch_sizes_);
     // Each piece of a batch packs the right factors again, so batches are split only to occupy the threads.
     const int64_t threads = frame.pool().size();
-    const int64_t pieces = threads == 1 ? 1 : divide_up(2 * threads, batches);
+    const int64_t slabs = std::max<int64_t>(divide_up(right_.columns, slab_columns_), 1);
+    const int64_t pieces = threads == 1 ? 1 : divide_up(2 * threads, batches * slabs);
     const int64_t piece_rows = round_up(divide_up(left_.rows, pieces), 2 * kTileRows);
-    const int64_t per_batch = divide_up(left_.rows, piece_rows);
+    const int64_t per_slab = divide_up(left_.rows, piece_rows);
     const int64_t grain =
-        rows_per_task(std::min(piece_rows, left_.rows) * right_.columns / 8 * (left_.columns + 1));
-    frame.pool().run_ranges(batches * per_batch, grain, [&](int64_t begin, int64_t end, int worker) {
+        rows_per_task(std::min(piece_rows, left_.rows) * slab_columns_ / 8 * (left_.columns + 1));
+    frame.pool().run_ranges(batches * slabs * per_slab, grain, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t row = task % per_batch * piece_rows;
-        run_piece(frame, task / per_batch, row, std::min(left_.rows, row + piece_rows), worker);
+        const int64_t row = task % per_slab * piece_rows;
+        const int64_t first = task / per_slab % slabs * slab_columns_;
+        const Slab slab{task / per_slab / slabs, first, std::min(slab_columns_, right_.columns - first)};
+        run_piece(frame, slab, row, std::min(left_.rows, row + piece_rows), worker);
       }
     });
   }
@@ -112,16 +130,24 @@ class BatchedMatMul {
     return left_.rows == 1 && (stack.row_stride == 1 || stack.column_stride == 1);
   }
 
-  void multiply(const Frame& frame, const Stack& stack, int64_t batch, const Gemm& job) const {
-    if (!reads_in_place(stack)) return gemm(job);
-    multiply_row({job.a, frame.read<float>(stack.slot) + stack.offset_of(batch, batch_sizes_), stack.rows,
-                  stack.columns, stack.row_stride, stack.column_stride, job.c});
+  int64_t offset_of(const Stack& stack, const Slab& slab) const {
+    return stack.offset_of(slab.batch, batch_sizes_) + slab.first * stack.column_stride;
   }
 
-  void pack(const Frame& frame, const Stack& stack, int64_t batch, float* panels) const {
+  void multiply(const Frame& frame, const Stack& stack, const Slab& slab, const Gemm& job) const {
+    if (!reads_in_place(stack)) {
+      const bool is_whole = job.columns == stack.columns;
+      return is_whole && is_narrow(job.columns, job.depth) ? narrow_gemm(job, room_for_panels(job.depth))
+                                                           : gemm(job);
+    }
+    multiply_row({job.a, frame.read<float>(stack.slot) + offset_of(stack, slab), stack.rows, slab.columns,
+                  stack.row_stride, stack.column_stride, job.c});
+  }
+
+  void pack(const Frame& frame, const Stack& stack, const Slab& slab, float* panels) const {
     if (reads_in_place(stack)) return;
-    const std::byte* data = frame.bytes(stack.slot) + stack.offset_of(batch, batch_sizes_) * sizeof(float);
-    pack_panels({data, stack.rows, stack.columns, stack.row_stride, stack.column_stride}, panels);
+    const std::byte* data = frame.bytes(stack.slot) + offset_of(stack, slab) * sizeof(float);
+    pack_panels({data, stack.rows, slab.columns, stack.row_stride, stack.column_stride}, panels);
   }
 
   static bool is_finite(const Stack& stack, const float* panels) {
@@ -143,24 +169,25 @@ class BatchedMatMul {
       std::fill_n(scores + row * keys, keys, 0.0F);
       sums[row] = 1;
     }
-    multiply(frame, *values_, batch, job);
+    multiply(frame, *values_, {batch, 0, values_->columns}, job);
     if (width > 0) divide_rows(job.c, job.rows, job.columns, job.c_stride, sums.data());
   }
 
-  void run_piece(const Frame& frame, int64_t batch, int64_t begin, int64_t end, int worker) const {
+  void run_piece(const Frame& frame, const Slab& slab, int64_t begin, int64_t end, int worker) const {
+    const int64_t batch = slab.batch;
     const int64_t depth = left_.columns;
-    const int64_t width = right_.columns;
+    const int64_t width = slab.columns;
     const int64_t block_rows = std::min(
         end - begin,
         std::clamp(kScoreFloats / (width + 1) / kTileRows * kTileRows, 2 * kTileRows, kMostBlockRows));
-    const int64_t values_floats = values_ ? values_->packed_floats() : 0;
+    const int64_t values_floats = values_ ? values_->packed_floats(values_->columns) : 0;
     auto* right = frame.device().scratch<float>(
-        worker, right_.packed_floats() + values_floats + block_rows * (width + depth));
-    float* values = right + right_.packed_floats();
+        worker, right_.packed_floats(width) + values_floats + block_rows * (width + depth));
+    float* values = right + right_.packed_floats(width);
     float* scores_block = values + values_floats;
     float* left_block = scores_block + block_rows * width;
-    pack(frame, right_, batch, right);
-    if (values_) pack(frame, *values_, batch, values);
+    pack(frame, right_, slab, right);
+    if (values_) pack(frame, *values_, {batch, 0, values_->columns}, values);
     std::optional<bool> are_finite;
     const auto keys_for = [&](int64_t row, int64_t rows) {
       const int64_t seen = mask_ ? mask_->keys_seen(frame, batch * left_.rows + row, rows) : width;
@@ -173,8 +200,7 @@ class BatchedMatMul {
       const int64_t rows = std::min(block_rows, end - row);
       const float* left =
           frame.read<float>(left_.slot) + left_.offset_of(batch, batch_sizes_) + row * left_.row_stride;
-      float* result = frame.write<float>(result_.slot) + result_.offset_of(batch, batch_sizes_) +
-                      row * result_.row_stride;
+      float* result = frame.write<float>(result_.slot) + offset_of(result_, slab) + row * result_.row_stride;
       const int64_t keys = keys_for(row, rows);
       Gemm scores{left,
                   left_.row_stride,
@@ -194,8 +220,8 @@ class BatchedMatMul {
         scores.a = left_block;
         scores.a_stride = depth;
       }
-      multiply(frame, right_, batch, scores);
-      const int64_t first = (batch * left_.rows + row) * width;
+      multiply(frame, right_, slab, scores);
+      const int64_t first = (batch * left_.rows + row) * right_.columns + slab.first;
       if (values_) {
         weigh_values(frame, batch, first, scores_block,
                      {.a = scores_block,
@@ -211,7 +237,7 @@ class BatchedMatMul {
       }
       for (int64_t r = 0; r < rows; ++r) {
         float* line = scores.c + r * scores.c_stride;
-        chain_.run(frame, first + r * width, width, line);
+        chain_.run(frame, first + r * right_.columns, width, line);
         float* weights = result + r * result_.row_stride;
         if (has_softmax_) softmax_row(line, width, weights);
         if (has_guard_ && std::isnan(weights[0])) std::fill_n(weights, width, 0.0F);
@@ -228,6 +254,7 @@ class BatchedMatMul {
   std::optional<Stack> values_;
   std::optional<KeyMask> mask_;
   Stack result_;
+  int64_t slab_columns_;
 };
 
 /// Matrices are packed quickly if they are dense along rows or along columns.

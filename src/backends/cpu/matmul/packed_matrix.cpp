@@ -1,6 +1,7 @@
 #include "backends/cpu/matmul/packed_matrix.h"
 
 #include "backends/cpu/matmul/half_weights.h"
+#include "backends/cpu/vector/narrow_product.h"
 #include "backends/cpu/vector/paired/paired_gemm.h"
 #include "ir/dtype.h"
 
@@ -199,20 +200,26 @@ void PackedMatrix::multiply_block(const Frame& frame, const Rows& rows, const Bl
                                   const Epilogue& epilogue, float* result) const {
   const int64_t offset = block.row * columns_ + block.column;
   const auto multiply_columns = [&](int64_t first, int64_t count, const float* panels, bool has_more) {
-    gemm({.a = rows.first + first / panel_width() * rows.step,
-          .a_stride = rows.stride,
-          .panels = panels,
-          .c = result + first,
-          .c_stride = epilogue.pitch(columns_),
-          .rows = block.rows,
-          .columns = count,
-          .depth = depth_,
-          .finish = epilogue.finish(frame, offset + first, block.column + first),
-          .has_more_panels = has_more,
-          .runs = rows.runs,
-          .a_step = rows.step,
-          .column_scales =
-              is_scaled_ ? facts_from(block.column, floats(), depth_, columns_).scales : nullptr});
+    const Gemm job{
+        .a = rows.first + first / panel_width() * rows.step,
+        .a_stride = rows.stride,
+        .panels = panels,
+        .c = result + first,
+        .c_stride = epilogue.pitch(columns_),
+        .rows = block.rows,
+        .columns = count,
+        .depth = depth_,
+        .finish = epilogue.finish(frame, offset + first, block.column + first),
+        .has_more_panels = has_more,
+        .runs = rows.runs,
+        .a_step = rows.step,
+        .column_scales = is_scaled_ ? facts_from(block.column, floats(), depth_, columns_).scales : nullptr};
+    // Weights that are widened have the room already.
+    const bool may_be_narrow = kept_ == DType::Float32 && !is_scaled_ && count == columns_ && rows.step == 0;
+    if (may_be_narrow && is_narrow(columns_, depth_ / std::max<int64_t>(std::ssize(rows.runs), 1)))
+      narrow_gemm(job, room_for_panels(depth_));
+    else
+      gemm(job);
   };
   if (kept_ == DType::Float32) {
     multiply_columns(0, block.columns, floats() + block.column * depth_,

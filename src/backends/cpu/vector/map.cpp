@@ -139,6 +139,9 @@ constexpr MapFunction kToFloat16 = conversion<float, hwy::float16_t>;
 
 HWY_INLINE hn::Mask<Floats> is_less(Vec a, Vec b) { return hn::Lt(a, b); }
 HWY_INLINE hn::Mask<Floats> is_greater(Vec a, Vec b) { return hn::Gt(a, b); }
+HWY_INLINE hn::Mask<Floats> is_at_most(Vec a, Vec b) { return hn::Le(a, b); }
+HWY_INLINE hn::Mask<Floats> is_at_least(Vec a, Vec b) { return hn::Ge(a, b); }
+HWY_INLINE hn::Mask<Floats> is_equal(Vec a, Vec b) { return hn::Eq(a, b); }
 HWY_INLINE Vec add(Vec a, Vec b) { return hn::Add(a, b); }
 HWY_INLINE Vec subtract(Vec a, Vec b) { return hn::Sub(a, b); }
 HWY_INLINE Vec multiply(Vec a, Vec b) { return hn::Mul(a, b); }
@@ -191,6 +194,12 @@ HWY_INLINE Vec sine(Vec x) {
 }
 HWY_INLINE Vec cosine(Vec x) {
   return within(-kWidestAngle, kWidestAngle, x, [](Vec v) HWY_ATTR { return hn::Cos(Floats(), v); }, cosf);
+}
+HWY_INLINE Vec arcsine(Vec x) {
+  return within(-1, 1, x, [](Vec v) HWY_ATTR { return hn::Asin(Floats(), v); }, asinf);
+}
+HWY_INLINE Vec arccosine(Vec x) {
+  return within(-1, 1, x, [](Vec v) HWY_ATTR { return hn::Acos(Floats(), v); }, acosf);
 }
 HWY_INLINE Vec arctangent(Vec x) {
   constexpr float kLargest = std::numeric_limits<float>::max();
@@ -259,6 +268,9 @@ MapFunction find_map(std::string_view name) {
       {"Where", where},
       {"Less", comparison<is_less>},
       {"Greater", comparison<is_greater>},
+      {"LessOrEqual", comparison<is_at_most>},
+      {"GreaterOrEqual", comparison<is_at_least>},
+      {"Equal", comparison<is_equal>},
       {"FromInt32", conversion<int32_t, float>},
       {"FromFloat16", kFromFloat16},
       {"FromBFloat16", widening<hwy::bfloat16_t>},
@@ -276,6 +288,8 @@ MapFunction find_map(std::string_view name) {
       {"Softplus", unary<softplus>},
       {"Sin", unary<sine>},
       {"Cos", unary<cosine>},
+      {"Asin", unary<arcsine>},
+      {"Acos", unary<arccosine>},
       {"Atan", unary<arctangent>},
       {"Round", unary<round_to_even>},
       {"Floor", unary<round_down>},

@@ -457,16 +457,24 @@ def test_many_short_rows_are_joined_and_split(dtype, draw):
     assert_same(got, [whole, *np.split(whole, [9, 9], 2)], 0)
 
 
-@pytest.mark.parametrize(
-    ("op", "function"), [("Round", np.rint), ("Floor", np.floor), ("Ceil", np.ceil), ("Atan", np.arctan)]
-)
-def test_rounding_and_arctangents_over_all_sizes_keep_their_signs(op, function, draw):
+ROUNDINGS = {"Round": np.rint, "Floor": np.floor, "Ceil": np.ceil}
+ANGLES = {"Atan": np.arctan, "Asin": np.arcsin, "Acos": np.arccos}
+
+
+@pytest.mark.parametrize(("op", "function"), (ROUNDINGS | ANGLES).items())
+def test_roundings_and_angles_over_all_sizes_keep_their_signs(op, function, draw):
     special = [0, 1e-42, 0.49999997, 0.5, 1.5, 2.5, 8388607.5, 8388609, 2**31, 3e38, np.inf, np.nan]
     sizes = np.concatenate(
-        [np.float32(np.geomspace(1e-30, 1e30, 999)), abs(draw(999)) * 3, np.float32(special)]
+        [
+            np.float32(np.geomspace(1e-30, 1e30, 999)),
+            abs(draw(999)) * 3,
+            np.linspace(0, 1, 999, dtype=np.float32),
+            np.float32(special),
+        ]
     )
     feed = {"x": np.concatenate([sizes, -sizes])}
     (y,) = skewline.InferenceSession(model_of(f"y = {op}(x)", feed), backend="native").run(None, feed)
-    expected = function(np.float64(feed["x"]))
-    np.testing.assert_allclose(y, expected, rtol=4e-7 if op == "Atan" else 0)
+    with np.errstate(invalid="ignore"):
+        expected = function(np.float64(feed["x"]))
+    np.testing.assert_allclose(y, expected, rtol=4e-7 if op in ANGLES else 0)
     np.testing.assert_array_equal(np.signbit(y)[~np.isnan(y)], np.signbit(expected)[~np.isnan(y)])
