@@ -9,8 +9,9 @@ namespace skewline::cpu {
 /// Indices come with the request, so each one is checked.
 class Indices {
  public:
-  Indices(const Frame& frame, Slot slot, DType dtype)
-      : data_(frame.read<std::byte>(slot)), is_wide_(dtype == DType::Int64) {}
+  Indices(const void* aligned, DType dtype)
+      : data_(static_cast<const std::byte*>(aligned)), is_wide_(dtype == DType::Int64) {}
+  Indices(const Frame& frame, Slot slot, DType dtype) : Indices(frame.read<std::byte>(slot), dtype) {}
 
   int64_t at(int64_t position, int64_t size) const {
     const int64_t index = is_wide_ ? reinterpret_cast<const int64_t*>(data_)[position]

@@ -94,6 +94,40 @@ Thunk plan_scatter_elements(const Node& node, const Shapes& shapes) {
       });
 }
 
+/// Where a piece starts in the data, counted in pieces.
+int64_t place_of_piece(const Indices& indices, int64_t piece, std::span<const int64_t> indexed_sizes) {
+  int64_t place = 0;
+  for (int64_t position = piece * std::ssize(indexed_sizes); const int64_t size : indexed_sizes)
+    place = place * size + indices.at(position++, size);
+  return place;
+}
+
+/// PyTorch writes an assignment to a slice with an index for each element. Those are known while planning,
+/// and make few runs.
+Thunk plan_known_scatter(const Node& node, const Shapes& shapes, int64_t pieces,
+                         std::span<const int64_t> indexed_sizes, int64_t length) {
+  struct Run {
+    int64_t first;
+    int64_t end;
+  };
+  const Tensor known = TensorStorage::transient(shapes.facts(node.input(1)).tensor);
+  const Indices indices(TensorStorage::aligned(known), known.dtype());
+  std::vector<Run> runs;
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const int64_t first = place_of_piece(indices, piece, indexed_sizes) * length;
+    if (runs.empty() || runs.back().end != first) runs.push_back({first, first});
+    runs.back().end += length;
+  }
+  return scatter_into_data(
+      node, shapes,
+      [runs = std::move(runs)](auto* result, const Indices&, const auto* updates, auto combine) {
+        for (const auto [first, end] : runs) {
+          update_piece(result + first, updates, end - first, combine);
+          updates += end - first;
+        }
+      });
+}
+
 Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
   const Sizes data = shapes.sizes(node.input(0));
   Sizes wanted = shapes.sizes(node.input(1));
@@ -103,16 +137,16 @@ Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
   const int64_t pieces = element_count(wanted);
   wanted.insert(wanted.end(), data.begin() + depth, data.end());
   if (wanted != shapes.sizes(node.input(2))) refuse_indices(node, shapes);
-  return scatter_into_data(node, shapes,
-                           [=, length = volume(data, depth)](auto* result, const Indices& indices,
-                                                             const auto* updates, auto combine) {
-                             for (int64_t piece = 0; piece < pieces; ++piece, updates += length) {
-                               int64_t offset = 0;
-                               for (int64_t axis = 0; axis < depth; ++axis)
-                                 offset = offset * data[axis] + indices.at(piece * depth + axis, data[axis]);
-                               update_piece(result + offset * length, updates, length, combine);
-                             }
-                           });
+  const Sizes indexed(data.begin(), data.begin() + depth);
+  const int64_t length = volume(data, depth);
+  // Constant indices would be held again for each size of the data.
+  if (shapes.facts(node.input(1)).tensor && (!node.input(1)->is_constant() || node.input(0)->sizes()))
+    return plan_known_scatter(node, shapes, pieces, indexed, length);
+  return scatter_into_data(
+      node, shapes, [=](auto* result, const Indices& indices, const auto* updates, auto combine) {
+        for (int64_t piece = 0; piece < pieces; ++piece, updates += length)
+          update_piece(result + place_of_piece(indices, piece, indexed) * length, updates, length, combine);
+      });
 }
 
 /// Each sample of the batch writes its update from a start of its own, along one axis.

@@ -4,11 +4,12 @@ namespace skewline::cpu {
 
 Routines::Routines(const Graph& graph)
     : equivalence_([this](const Node&, const Value& constant) {
-        return constant.tensor.size() > kMostParameters && !shape_operands_.contains(&constant);
+        return constant.tensor.size() > kMostParameters && !parameters_.contains(&constant);
       }) {
   graph.for_each_node([&](const Node& node) {
     for (size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      if (is_shape_operand(node, slot)) shape_operands_.insert(node.input(slot));
+      if (is_shape_operand(node, slot) || (node.is("ScatterND") && slot == 1))
+        parameters_.insert(node.input(slot));
     }
   });
 }

@@ -8,8 +8,9 @@
 
 namespace skewline::cpu {
 
-/// A thunk may hold the elements of a constant that decides a shape, or that is as short as a scalar or a
-/// parameter for each axis. Any other is a weight, whatever its type, and is read only through the frame.
+/// A thunk may hold the elements of a constant that decides a shape or where a ScatterND writes, or that is
+/// as short as a scalar or a parameter for each axis. Any other is a weight, whatever its type, and is read
+/// only through the frame.
 inline constexpr int64_t kMostParameters = 8;
 
 /// Numbers the instructions of a graph's regions, so that those of one number differ only in their values and
@@ -23,7 +24,7 @@ class Routines {
   int number_of(const KernelSequence::Instruction& instruction);
 
  private:
-  std::unordered_set<const Value*> shape_operands_;
+  std::unordered_set<const Value*> parameters_;
   Equivalence equivalence_;
   std::map<std::pair<int, std::vector<int>>, int> numbers_;
   int count_ = 0;
