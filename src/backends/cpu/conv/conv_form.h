@@ -41,6 +41,13 @@ inline constexpr int64_t kLeastBlockElements = 140'000;
 /// after it, or two pointwise ones alone.
 Kernel load_conv_block(const std::vector<ConvForm>& forms, KernelWeights& weights);
 
+/// Where a Mul scales a channels-last map by a factor for each image and channel, the slot of that *gate*.
+std::optional<size_t> gate_slot(const Node& product);
+/// An unstrided pointwise convolution does, if it has few float32 weights.
+bool takes_gate(const ConvForm& form);
+/// For the two, fused.
+Kernel load_gated_conv(Node& node, KernelWeights& weights);
+
 /// A convolution counts as depthwise also if its groups divide a vector, and have as many outputs as inputs.
 bool suits_depthwise_conv(const Node& conv, const Sizes& filters);
 bool suits_winograd_conv(const Node& conv, const Sizes& filters);

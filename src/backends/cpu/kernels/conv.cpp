@@ -29,7 +29,8 @@ Kernel load_conv(Node& node, KernelWeights& weights) {
 }  // namespace
 
 std::vector<KernelInfo> conv_kernels() {
-  std::vector<KernelInfo> kernels{{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv}};
+  std::vector<KernelInfo> kernels{{{kChannelsLastConv, kConvKind}, has_only_float32, load_conv},
+                                  {{kGatedConvKind}, accepts_any, load_gated_conv}};
 #if SKEWLINE_ONEDNN
   kernels.push_back(
       {{kConvDataGradient, kConvWeightGradient}, has_only_float32, load_nothing<plan_conv_gradient>});

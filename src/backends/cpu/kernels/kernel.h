@@ -179,6 +179,7 @@ inline constexpr std::string_view kChainKind = "chain";
 inline constexpr std::string_view kMatMulKind = "matmul";
 inline constexpr std::string_view kSiblingsKind = "siblings";
 inline constexpr std::string_view kConvKind = "conv";
+inline constexpr std::string_view kGatedConvKind = "gated conv";
 inline constexpr std::string_view kRowsKind = "rows";
 
 }  // namespace skewline::cpu

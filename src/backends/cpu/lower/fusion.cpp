@@ -154,6 +154,15 @@ std::string choose_block(Node& producer, Node& consumer, size_t slot) {
   return std::string(kinds == "pd" || kinds == "dp" || kinds == "pdp" ? kConvKind : "");
 }
 
+std::string choose_gate(Node& producer, Node& consumer, size_t slot) {
+  if (!is_conv(consumer) || !gate_slot(producer)) return "";
+  const std::vector<ConvForm> forms = conv_forms(consumer);
+  const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
+  const bool suits =
+      forms.size() == 1 && read == forms[0].data() && read->sole_user() && takes_gate(forms[0]);
+  return std::string(suits ? kGatedConvKind : "");
+}
+
 bool sums_rows(const Node& node) {
   if (fused_kind(node) == kRowsKind) return true;
   if (!node.is("ReduceSum") && !node.is("ReduceMean")) return false;
@@ -204,6 +213,7 @@ std::vector<RuleSet> fusion_rounds() {
        fusion_rule("fuse-rows", "Sums along the last axis and the chains around them go a few rows at a time",
                    choose_rows),
        sibling_products_rule()},
+      {fusion_rule("fuse-gate", "A pointwise convolution scales the channels that it reads", choose_gate)},
   };
 }
 

@@ -19,6 +19,13 @@ class PackedMatrix {
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }
 
+  /// A matrix of the same layout, with other elements.
+  PackedMatrix with_panels(const float* panels) const {
+    PackedMatrix other = *this;
+    other.panels_ = reinterpret_cast<const std::byte*>(panels);
+    return other;
+  }
+
   /// Of a matrix that is kept as float32.
   void copy_column(int64_t column, float* out) const;
 

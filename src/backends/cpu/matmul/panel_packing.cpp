@@ -8,13 +8,6 @@
 namespace skewline::cpu {
 namespace {
 
-/// A smaller product gains less by pairing than it spends on scaling its rows.
-bool is_worth_pairing(int64_t depth, int64_t columns) {
-  constexpr int64_t kLeastSide = 192;
-  constexpr int64_t kLeastWeights = 65536;
-  return std::min(depth, columns) >= kLeastSide && depth * columns >= kLeastWeights && pairs_terms();
-}
-
 /// With 0 `taps`, the source is not transposed.
 WeightLayout panel_layout(int64_t depth, int64_t columns, int64_t taps, DType kept, bool may_scale) {
   const std::array parameters{depth, columns, panel_width(), taps};
@@ -75,6 +68,12 @@ void pack_in_parallel(const MatrixView& matrix, const WeightLayout& layout, DTyp
 }
 
 }  // namespace
+
+bool is_worth_pairing(int64_t depth, int64_t columns) {
+  constexpr int64_t kLeastSide = 192;
+  constexpr int64_t kLeastWeights = 65536;
+  return std::min(depth, columns) >= kLeastSide && depth * columns >= kLeastWeights && pairs_terms();
+}
 
 int64_t columns_at_once(int64_t depth) {
   constexpr int64_t kFloatsAtOnce = 32768;

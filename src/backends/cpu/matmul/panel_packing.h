@@ -13,6 +13,10 @@ inline constexpr decltype(WeightLayout::format) kScaledPanels{"scaled panels"};
 inline constexpr decltype(WeightLayout::format) kHalfPanels{"f16 panels"};
 inline constexpr decltype(WeightLayout::format) kBFloatPanels{"bf16 panels"};
 
+/// Whether float32 weights get scaled panels. A smaller product gains less by pairing than it spends on
+/// scaling its rows.
+bool is_worth_pairing(int64_t depth, int64_t columns);
+
 /// `matrix` is of [depth, columns]. Its floats are `kept` as that type, which must hold them.
 void pack_matrix(KernelWeights& weights, const Tensor& matrix, DType kept);
 /// `filters` is of [columns, inputs, taps...]. The depth goes through all inputs for each tap, so without

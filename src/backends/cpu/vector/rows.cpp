@@ -94,6 +94,22 @@ void combine_all(Combine combine, const float* const* rows, size_t row_count, si
   if (combine == Combine::Min) combine_with<minimum>(rows, row_count, count, scale, out);
 }
 
+void scale_each(const float* block, size_t rows, size_t count, const float* factors, float* out) {
+  for (size_t row = 0; row < rows; ++row, block += count, out += count) {
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+      io.store(hn::Mul(io.load(block + i), io.load(factors + i)), out + i);
+    });
+  }
+}
+
+void scale_down(const float* block, size_t rows, size_t count, const float* factors, float* out) {
+  for (size_t row = 0; row < rows; ++row, block += count, out += count) {
+    for_each_vector(count, [&](size_t i, auto io) HWY_ATTR {
+      io.store(hn::Mul(io.load(block + i), splat(factors[row])), out + i);
+    });
+  }
+}
+
 HWY_INLINE Vec add_tap(Vec sum, Vec weight, Vec x) { return hn::Add(sum, hn::Mul(weight, x)); }
 
 void blend(const float* rows, size_t count, std::span<const Tap> taps, float* out) {
@@ -246,6 +262,8 @@ HWY_EXPORT(reduce);
 HWY_EXPORT(reduce_each);
 HWY_EXPORT(place_largest);
 HWY_EXPORT(combine_all);
+HWY_EXPORT(scale_each);
+HWY_EXPORT(scale_down);
 HWY_EXPORT(blend);
 HWY_EXPORT(softmax);
 HWY_EXPORT(exponentiate);
@@ -270,6 +288,14 @@ void place_largest_in_rows(const float* block, size_t rows, size_t count, float 
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                   float* out) {
   HWY_DYNAMIC_DISPATCH(combine_all)(combine, rows, row_count, count, scale, out);
+}
+
+void scale_columns(const float* block, size_t rows, size_t count, const float* factors, float* out) {
+  HWY_DYNAMIC_DISPATCH(scale_each)(block, rows, count, factors, out);
+}
+
+void scale_each_row(const float* block, size_t rows, size_t count, const float* factors, float* out) {
+  HWY_DYNAMIC_DISPATCH(scale_down)(block, rows, count, factors, out);
 }
 
 void blend_rows(const float* rows, size_t count, std::span<const Tap> taps, float* out) {

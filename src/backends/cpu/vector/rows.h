@@ -21,6 +21,12 @@ void place_largest_in_rows(const float* block, size_t rows, size_t count, float 
 void combine_rows(Combine combine, const float* const* rows, size_t row_count, size_t count, float scale,
                   float* out);
 
+/// Multiplies each of some dense rows by `factors`, element by element.
+void scale_columns(const float* block, size_t rows, size_t count, const float* factors, float* out);
+
+/// Multiplies each of them by a factor of its own.
+void scale_each_row(const float* block, size_t rows, size_t count, const float* factors, float* out);
+
 struct Tap {
   int64_t source;
   double weight = 1;

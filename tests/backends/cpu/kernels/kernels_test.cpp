@@ -32,6 +32,8 @@ struct Case {
 
 const std::vector<Case> kConvolutions{
     {"float[2, 7, 5, 9] x, float[35, 7, 1, 1] w, float[35] wb", "c = Conv (x, w, wb)  y = Relu (c)"},
+    {"float[2, 7, 9, 11] x, float[7, 7, 1, 1] wa, float[19, 7, 1, 1] w",
+     "m = Conv (x, wa)  g = GlobalAveragePool (m)  s = Mul (m, g)  y = Conv (s, w)"},
     {"float[1, 7, 9, 11] x, float[19, 7, 1, 1] w", "y = Conv <strides = [2, 3]> (x, w)"},
     {"float[2, 19, 7, 9] x, float[19, 1, 3, 3] w, float[19] wb",
      "c = Conv <group = 19, pads = [1, 1, 1, 1]> (x, w, wb)  y = Add (c, x)"},
