@@ -1,4 +1,4 @@
-"""Put models whose sizes depend on data in a folder: `export_data_dependent.py FOLDER`, in the peers' environment."""
+"""Put detectors and a mixture of experts in a folder: `export_data_dependent.py FOLDER`, among the peers."""
 
 import sys
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torchvision.models import detection
+import torchvision
 
 from export_models import Module, save
 
+DETECTION = torchvision.models.detection
 UNTRAINED = {"weights": None, "weights_backbone": None, "num_classes": 21}
 
 
@@ -56,11 +57,11 @@ def detector(make: Callable[..., Module], size: int, **options: float) -> tuple[
 
 
 MODELS: dict[str, Callable[[], tuple[Module, Module]]] = {
-    "ssdlite": partial(detector, detection.ssdlite320_mobilenet_v3_large, 320, score_thresh=0.05),
-    "faster_rcnn": partial(detector, detection.fasterrcnn_mobilenet_v3_large_320_fpn, 320),
+    "ssdlite": partial(detector, DETECTION.ssdlite320_mobilenet_v3_large, 320, score_thresh=0.05),
+    "faster_rcnn": partial(detector, DETECTION.fasterrcnn_mobilenet_v3_large_320_fpn, 320),
     "mask_rcnn": partial(
         detector,
-        detection.maskrcnn_resnet50_fpn,
+        DETECTION.maskrcnn_resnet50_fpn,
         256,
         min_size=256,
         max_size=256,

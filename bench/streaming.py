@@ -1,4 +1,4 @@
-"""What a request costs the runtime, whether a stream's memory grows with its length, and how well IO overlaps."""
+"""What a request costs the runtime, how well IO overlaps, and whether a long stream's memory grows."""
 
 import statistics
 import subprocess

@@ -37,7 +37,7 @@ struct Pool {
   /// Whether it is less work to combine the rows of the windows first, and then their columns.
   bool is_separable() const {
     const Window::Axis& width = window.width();
-    const auto rows = static_cast<double>(window.taps() / width.kernel);
+    const auto rows = static_cast<double>(window.axes[0].kernel * window.axes[1].kernel);
     return (rows + 1) * static_cast<double>(width.input) <
            (rows - 1) * static_cast<double>(width.kernel) * static_cast<double>(width.output);
   }
