@@ -30,15 +30,19 @@ Replacement join_siblings(Node& root, Builder& b) {
   if (!rows || rows->uses().size() > kMostReaders || !weights_of_product(root, rows)) return {};
   std::vector<Node*> siblings;
   int64_t weights = 0;
+  int64_t columns = 0;
   for (const Use& use : rows->uses()) {
     const Tensor* matrix = weights_of_product(*use.node, rows);
     if (!matrix || !use.node->is_used() || !b.may_absorb(*use.node)) continue;
-    if (matrix->size() == 0) return {};
+    const Value& result = *use.node->output();
+    if (matrix->size() == 0 || result.rank() < 1 || !result.dim(-1).is_constant()) return {};
+    columns += result.dim(-1).value();
     siblings.push_back(use.node);
     weights += matrix->size();
   }
-  if (siblings.size() < 2 || siblings.size() > kMostSiblings || weights > kMostWeights ||
-      std::ranges::count(siblings, &root) == 0)
+  // All results are alive at once, so they may be no wider than queries, keys and values, which are anyway.
+  if (siblings.size() < 2 || columns > 3 * (weights / columns) || siblings.size() > kMostSiblings ||
+      weights > kMostWeights || std::ranges::count(siblings, &root) == 0)
     return {};
   std::ranges::stable_sort(siblings, {}, &Node::position);
   return fuse_siblings(siblings, std::string(kSiblingsKind), b);

@@ -29,13 +29,13 @@ THREE = """a = MatMul(x, wq)  b = Add(a, bq)  q = Mul(b, half)
            k = Gemm<transB = 1>(x, wk)  c = MatMul(x, wv)  d = Add(c, bv)  v = Relu(d)"""
 
 
-@pytest.mark.parametrize("widths", [(288, 288, 288), (267, 5, 301), (1, 33, 1)])
+@pytest.mark.parametrize("widths", [(288, 288, 288), (267, 5, 333), (1, 33, 1)])
 @pytest.mark.usefixtures("pairing", "vector_target")
 def test_each_sibling_has_its_own_width_epilogue_and_bits(widths, draw):
     q, k, v = widths
-    weights = {"wq": draw(263, q), "wk": draw(k, 263), "wv": draw(263, v), "bq": draw(q), "bv": draw(v)}
+    weights = {"wq": draw(301, q), "wk": draw(k, 301), "wv": draw(301, v), "bq": draw(q), "bv": draw(v)}
     weights["half"] = np.float32(0.5)
-    feeds = [{"x": draw(rows, 263)} for rows in (0, 1, 7, 64, 131, 700)]
+    feeds = [{"x": draw(rows, 301)} for rows in (0, 1, 7, 64, 131, 700)]
     models = {names: model_of(THREE, feeds[0], names, dynamic=True, **weights) for names in ("q k v", *"qkv")}
     alone = [skewline.InferenceSession(models[name], backend="native", threads=1) for name in "qkv"]
     together = skewline.InferenceSession(models["q k v"], backend="native", threads=3)
@@ -66,3 +66,9 @@ def test_only_independent_products_of_one_value_are_joined(body, products, draw,
     session = skewline.InferenceSession(model, backend="native")
     assert_same(session.run(None, feed), oracle(model).run(None, feed))
     assert products_by_kernel(model, feed, tmp_path) == products
+
+
+def test_wide_branches_stay_apart_so_that_their_results_need_not_all_be_alive(draw, tmp_path):
+    feed = {"x": draw(8, 8)}
+    model = model_of("y = MatMul(x, u)  z = MatMul(x, w)", feed, "y z", u=draw(8, 13), w=draw(8, 12))
+    assert products_by_kernel(model, feed, tmp_path) == [1, 1]
