@@ -9,6 +9,9 @@
 namespace skewline::cpu {
 namespace {
 
+/// What is scaled must stay in the cache.
+constexpr int64_t kMostScaledFloats = 1 << 17;
+
 class GatedConv {
  public:
   GatedConv(const ConvForm& form, const Value* map, const Value* gate, const Shapes& shapes)
@@ -23,7 +26,7 @@ class GatedConv {
   void operator()(const Frame& frame) const {
     const PackedMatrix weights(frame.weights()[0]);
     // Each thread would scale all the weights for a small map.
-    if (pixels_per_gate_ < 2 * weights.columns()) return scale_map(frame, weights);
+    if (pixels_per_gate_ < 2 * weights.columns()) return scale_maps(frame, weights);
     const int64_t per_gate = divide_up(pixels_per_gate_, kPixelsAtOnce);
     const int64_t width = panel_width();
     const int64_t rows = round_up(weights.columns(), width) / width * channels_;
@@ -37,26 +40,39 @@ class GatedConv {
       held[worker] = gate;
       const int64_t done = task % per_gate * kPixelsAtOnce;
       const int64_t first = gate * pixels_per_gate_ + done;
-      weights.with_panels(panels).multiply_block(
-          frame, {frame.read<float>(map_) + first * channels_, channels_},
-          {first, std::min(kPixelsAtOnce, pixels_per_gate_ - done), 0, weights.columns()}, epilogue_,
-          frame.write<float>(result_) + first * epilogue_.pitch(weights.columns()));
+      multiply(frame, weights.with_panels(panels), frame.read<float>(map_) + first * channels_,
+               {first, std::min(kPixelsAtOnce, pixels_per_gate_ - done), 0, weights.columns()});
     });
   }
 
  private:
   static constexpr int64_t kPixelsAtOnce = 4 * kTileRows;
 
-  void scale_map(const Frame& frame, const PackedMatrix& weights) const {
-    const int64_t count = pixels_per_gate_ * channels_;
-    auto* scaled = frame.device().shared_scratch<float>(gates_ * count);
-    frame.pool().run_ranges(gates_, rows_per_task(count), [&](int64_t begin, int64_t end, int) {
-      for (int64_t gate = begin; gate < end; ++gate)
-        scale_columns(frame.read<float>(map_) + gate * count, pixels_per_gate_, channels_,
-                      frame.read<float>(gate_) + gate * channels_, scaled + gate * count);
-    });
-    weights.multiply(frame, {scaled, channels_}, gates_ * pixels_per_gate_, epilogue_,
-                     frame.write<float>(result_));
+  /// A few images at a time, which then stay in the cache.
+  void scale_maps(const Frame& frame, const PackedMatrix& weights) const {
+    const int64_t floats = pixels_per_gate_ * channels_;
+    const int64_t group = std::min(divide_up(kMostScaledFloats, floats), gates_);
+    auto* scaled = frame.device().shared_scratch<float>(group * floats);
+    for (int64_t first = 0; first < gates_; first += group) {
+      const int64_t count = std::min(group, gates_ - first);
+      frame.pool().run_ranges(count, rows_per_task(floats), [&](int64_t begin, int64_t end, int) {
+        for (int64_t gate = first + begin; gate < first + end; ++gate)
+          scale_columns(frame.read<float>(map_) + gate * floats, pixels_per_gate_, channels_,
+                        frame.read<float>(gate_) + gate * channels_, scaled + (gate - first) * floats);
+      });
+      weights.for_each_block(frame.pool(), count * pixels_per_gate_, [&](PackedMatrix::Block block, int) {
+        const float* rows = scaled + block.row * channels_;
+        block.row += first * pixels_per_gate_;
+        multiply(frame, weights, rows, block);
+      });
+    }
+  }
+
+  void multiply(const Frame& frame, const PackedMatrix& weights, const float* rows,
+                const PackedMatrix::Block& block) const {
+    weights.multiply_block(
+        frame, {rows, channels_}, block, epilogue_,
+        frame.write<float>(result_) + block.row * epilogue_.pitch(weights.columns()) + block.column);
   }
 
   Epilogue epilogue_;
@@ -85,15 +101,13 @@ std::optional<size_t> gate_slot(const Node& product) {
 }
 
 bool takes_gate(const ConvForm& form) {
-  // The copy of the weights must stay in a worker's cache.
-  constexpr int64_t kMostPanelFloats = 1 << 17;
   const Ints strides = form.conv->attributes.integers("strides");
   if (!form.is_pointwise() || kept_type(*form.conv) != DType::Float32 ||
       std::ranges::count(strides, 1) < std::ssize(strides))
     return false;
   const Sizes& filters = form.weights()->tensor.shape();
   return !is_worth_pairing(filters[1], filters[0]) &&
-         filters[1] * round_up(filters[0], panel_width()) <= kMostPanelFloats;
+         filters[1] * round_up(filters[0], panel_width()) <= kMostScaledFloats;
 }
 
 Kernel load_gated_conv(Node& node, KernelWeights& weights) {

@@ -30,7 +30,7 @@ def test_a_gate_joins_the_convolution_that_reads_it(ending, is_fused, draw, tmp_
     }
     model = parse(f"g (float[n, 3, h, w] x) => (float[n, ?, ?, ?] y) {{ {SQUEEZE}  {ending} }}", **weights)
     ours, theirs = skewline.InferenceSession(model, backend="native", threads=2), oracle(model)
-    for images, height, width in [(5, 1, 1), (2, 3, 5), (1, 9, 11), (3, 23, 19)]:
+    for images, height, width in [(5, 1, 1), (1801, 1, 2), (2, 3, 5), (1, 9, 11), (3, 23, 19)]:
         feed = {"x": draw(images, 3, height, width) + draw(images, 3, 1, 1)}
         assert_same(ours.run(None, feed), theirs.run(None, feed), 1e-4)
     assert ("Mul+ChannelsLastConv" in kernels_of(model, feed, tmp_path)) == is_fused
