@@ -149,6 +149,8 @@ struct Transforms {
 int64_t length_of(const Node& node, const Shapes& shapes) {
   const int64_t length = transform_length(shapes.view(node)).value();
   if (length < 1) fail("it cannot transform a signal of {} points", length);
+  // Bluestein's tables are the longest.
+  shapes.note_table(6 * length * sizeof(Complex));
   return length;
 }
 

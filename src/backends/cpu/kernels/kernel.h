@@ -49,10 +49,15 @@ class Shapes {
   /// Empty strides make it dense again.
   void set_strides(Slot slot, Sizes strides);
 
+  /// A Thunk that holds a table which grows with its sizes says so, and counts for that much in the cache.
+  void note_table(size_t bytes) const { table_bytes_ += bytes; }
+  size_t table_bytes() const { return table_bytes_; }
+
  private:
   const SlotMap& slots_;
   std::vector<const Facts*> facts_;
   std::vector<Sizes> strides_;
+  mutable size_t table_bytes_ = 0;
   Device& device_;
 };
 

@@ -118,6 +118,7 @@ Thunk plan_known_scatter(const Node& node, const Shapes& shapes, int64_t pieces,
     if (runs.empty() || runs.back().end != first) runs.push_back({first, first});
     runs.back().end += length;
   }
+  shapes.note_table(runs.capacity() * sizeof(Run));
   return scatter_into_data(
       node, shapes,
       [runs = std::move(runs)](auto* result, const Indices&, const auto* updates, auto combine) {
@@ -139,9 +140,7 @@ Thunk plan_scatter_nd(const Node& node, const Shapes& shapes) {
   if (wanted != shapes.sizes(node.input(2))) refuse_indices(node, shapes);
   const Sizes indexed(data.begin(), data.begin() + depth);
   const int64_t length = volume(data, depth);
-  // Constant indices would be held again for each size of the data.
-  if (shapes.facts(node.input(1)).tensor && (!node.input(1)->is_constant() || node.input(0)->sizes()))
-    return plan_known_scatter(node, shapes, pieces, indexed, length);
+  if (shapes.facts(node.input(1)).tensor) return plan_known_scatter(node, shapes, pieces, indexed, length);
   return scatter_into_data(
       node, shapes, [=](auto* result, const Indices& indices, const auto* updates, auto combine) {
         for (int64_t piece = 0; piece < pieces; ++piece, updates += length)

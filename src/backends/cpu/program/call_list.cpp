@@ -59,15 +59,12 @@ void CallList::add_alias(const KernelSequence::Instruction& instruction, ValueId
 
 const RoutinePlan& CallList::plan(const KernelSequence::Instruction& instruction,
                                   std::span<const ValueId> values) {
-  std::optional<RoutinePlan>* shared =
-      table_.plan_of(instruction, values, forms_, device_.profile != nullptr);
-  if (!shared) {
-    std::vector<int64_t> key{instruction.routine, instruction.pitch};
-    for (const ValueId id : values) key.push_back(forms_.of[id]);
-    shared = &calls_.own_plans[key];
-  }
-  if (!*shared) *shared = plan_routine(instruction, values, forms_, device_);
-  return **shared;
+  if (const RoutinePlan* shared = table_.plan_of(instruction, values, forms_, device_)) return *shared;
+  std::vector<int64_t> key{instruction.routine, instruction.pitch};
+  for (const ValueId id : values) key.push_back(forms_.of[id]);
+  if (!calls_.own_plans.contains(key))
+    calls_.own_plans[key] = plan_routine(instruction, values, forms_, device_);
+  return calls_.own_plans[key];
 }
 
 // A view that leaves, or that is a small part of a result, is copied at once. Its home can then go.
@@ -101,12 +98,11 @@ ValueId CallList::add_value(int form, const KernelSequence::Instruction* maker) 
 }
 
 void CallList::add_copy(ValueId from, ValueId to) {
-  std::optional<RoutinePlan>& shared = table_.plan_of_copy(forms_.of[from], device_.profile != nullptr);
-  if (!shared) shared = plan_dense_copy(from, forms_, device_);
-  forms_.of[to] = shared->forms[0];
+  const RoutinePlan& shared = table_.plan_of_copy(from, forms_, device_);
+  forms_.of[to] = shared.forms[0];
   is_movable_[to] = true;
   const std::span<const ValueId> values = calls_.value_lists.emplace_back(std::vector{from, to});
-  calls_.in_order.push_back({makers_[from], &*shared, values, values.first(1), values.last(1), true});
+  calls_.in_order.push_back({makers_[from], &shared, values, values.first(1), values.last(1), true});
 }
 
 bool CallList::fills_its_home(ValueId id) const {

@@ -15,7 +15,7 @@ class CallList {
   /// What is needed to run them.
   struct Calls {
     /// Those that the table cannot hold, by routine, pitch and forms.
-    std::map<std::vector<int64_t>, std::optional<RoutinePlan>> own_plans;
+    std::map<std::vector<int64_t>, RoutinePlan> own_plans;
     /// For calls whose values are not just their instruction's.
     std::deque<std::vector<ValueId>> value_lists;
     std::vector<Call> in_order;

@@ -16,19 +16,24 @@ bool PlanTable::make_key(const KernelSequence::Instruction& instruction, std::sp
   return std::ranges::all_of(values, [&](ValueId id) { return forms.is_in_table(id); });
 }
 
-std::optional<RoutinePlan>* PlanTable::plan_of(const KernelSequence::Instruction& instruction,
-                                               std::span<const ValueId> values, const Forms& forms,
-                                               bool is_profiled) {
-  if (!make_key(instruction, values, forms)) return nullptr;
-  append_to_key(key_, is_profiled);
-  return &plans_[key_];
+const RoutinePlan& PlanTable::plan_for_key(const Device& device, FunctionRef<RoutinePlan()> make) {
+  append_to_key(key_, device.profile != nullptr);
+  if (const auto found = plans_.find(key_); found != plans_.end()) return found->second;
+  const RoutinePlan& plan = plans_.emplace(key_, make()).first->second;
+  bytes_of_plans_ += plan.bytes;
+  return plan;
 }
 
-std::optional<RoutinePlan>& PlanTable::plan_of_copy(int form, bool is_profiled) {
+const RoutinePlan* PlanTable::plan_of(const KernelSequence::Instruction& instruction,
+                                      std::span<const ValueId> values, Forms& forms, Device& device) {
+  if (!make_key(instruction, values, forms)) return nullptr;
+  return &plan_for_key(device, [&] { return plan_routine(instruction, values, forms, device); });
+}
+
+const RoutinePlan& PlanTable::plan_of_copy(ValueId view, Forms& forms, Device& device) {
   key_.clear();
-  append_to_key(key_, form);
-  append_to_key(key_, is_profiled);
-  return plans_[key_];
+  append_to_key(key_, forms.of[view]);
+  return plan_for_key(device, [&] { return plan_dense_copy(view, forms, device); });
 }
 
 std::vector<int>* PlanTable::results_of(const KernelSequence::Instruction& instruction, const Forms& forms) {
@@ -43,7 +48,7 @@ std::vector<int>* PlanTable::results_of(const KernelSequence::Instruction& instr
 
 size_t PlanTable::footprint() const {
   constexpr size_t kBytesPerForm = 512;
-  return plans_.size() * kBytesPerPlan + (forms_.size() + results_.size()) * kBytesPerForm;
+  return bytes_of_plans_ + (forms_.size() + results_.size()) * kBytesPerForm;
 }
 
 }  // namespace skewline::cpu

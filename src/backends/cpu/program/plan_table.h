@@ -12,19 +12,15 @@ namespace skewline::cpu {
 /// request that comes up.
 class PlanTable {
  public:
-  /// Of one plan, roughly, with its thunk.
-  static constexpr size_t kBytesPerPlan = 1024;
-
   FormTable& forms() { return forms_; }
 
-  /// The place of the plan for an instruction on these values, which is empty at first. Null if one of the
-  /// values has a form that the table does not know.
-  std::optional<RoutinePlan>* plan_of(const KernelSequence::Instruction& instruction,
-                                      std::span<const ValueId> values, const Forms& forms, bool is_profiled);
-  /// The same for the dense copy of a view.
-  std::optional<RoutinePlan>& plan_of_copy(int form, bool is_profiled);
-  /// The same for the forms of an instruction's results, where all that it reads is static. Null also if it
-  /// reads a weight, which is no part of its routine.
+  /// The plan for an instruction on these values, which is made if it is new. Null if one of the values has a
+  /// form that the table does not know.
+  const RoutinePlan* plan_of(const KernelSequence::Instruction& instruction, std::span<const ValueId> values,
+                             Forms& forms, Device& device);
+  const RoutinePlan& plan_of_copy(ValueId view, Forms& forms, Device& device);
+  /// The place for the forms of an instruction's results, where all that it reads is static. It is empty at
+  /// first. Null as above, and if it reads a weight, which is no part of its routine.
   std::vector<int>* results_of(const KernelSequence::Instruction& instruction, const Forms& forms);
 
   size_t plan_count() const { return plans_.size(); }
@@ -34,9 +30,11 @@ class PlanTable {
  private:
   bool make_key(const KernelSequence::Instruction& instruction, std::span<const ValueId> values,
                 const Forms& forms);
+  const RoutinePlan& plan_for_key(const Device& device, FunctionRef<RoutinePlan()> make);
 
   FormTable forms_;
-  std::unordered_map<std::string, std::optional<RoutinePlan>> plans_;
+  std::unordered_map<std::string, RoutinePlan> plans_;
+  size_t bytes_of_plans_ = 0;
   std::unordered_map<std::string, std::vector<int>> results_;
   /// A member, so that a search does not allocate one.
   std::string key_;

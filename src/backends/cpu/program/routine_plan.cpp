@@ -52,6 +52,7 @@ class RoutinePlanner {
     if (!plan.refused.empty()) return plan;
     if (has_work && instruction_.pitch > 0) offer_pitch();
     plan.thunk = make_thunk(instruction_, shapes_);
+    plan.bytes += shapes_.table_bytes();
     for (const Value* output : node_.outputs())
       plan.forms.push_back(form_of(output, shapes_.is_dense(output) ? Sizes() : shapes_.strides(output)));
     if (has_work && kernel_.locate_operands) plan.pieces = pieces();

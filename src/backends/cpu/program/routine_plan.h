@@ -16,6 +16,8 @@ struct RoutinePlan {
   std::vector<int64_t> view_offsets{};
   /// Operands that may be written straight into the result, and where they start in it.
   std::vector<std::pair<Slot, int64_t>> pieces{};
+  /// Roughly the memory that keeping this costs.
+  size_t bytes = 1024;
   /// Made only while the device is profiled.
   KernelTime description{};
 };

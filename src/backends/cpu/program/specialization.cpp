@@ -228,8 +228,9 @@ std::vector<Tensor> Specialization::run(std::span<const Tensor> inputs, BufferPo
 }
 
 size_t Specialization::footprint() const {
-  return static_bytes_ + calls_.own_plans.size() * PlanTable::kBytesPerPlan +
-         calls_.in_order.size() * sizeof(Call) +
+  size_t bytes = static_bytes_;
+  for (const auto& [key, plan] : calls_.own_plans) bytes += plan.bytes;
+  return bytes + calls_.in_order.size() * sizeof(Call) +
          tensors_.size() * (sizeof(Tensor) + sizeof(Frame::Place) + sizeof(Address));
 }
 

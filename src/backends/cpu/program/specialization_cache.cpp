@@ -7,28 +7,28 @@ namespace {
 
 constexpr size_t kMostForEachRegion = 512;
 constexpr size_t kMostBytes = size_t{64} << 20;
-constexpr size_t kMostBytesOfPlans = size_t{16} << 20;
-/// The table grows with the program, so that one request can never overflow it.
-constexpr size_t kPlansForEachInstruction = 8;
+constexpr size_t kMostBytesOfPlans = size_t{48} << 20;
+/// An evicted specialization leaves its plans in the table, and some hold more than they can tell, as
+/// oneDNN's do.
+constexpr size_t kMostEvictedForEachRegion = 64;
 
 }  // namespace
 
 std::vector<Tensor> SpecializationCache::run(const KernelSequence& sequence, std::span<const Tensor> inputs) {
-  const auto [buffers, is_new] = buffers_.try_emplace(&sequence);
-  if (is_new) instructions_ += sequence.instructions.size();
-  return specialize(sequence, inputs).run(inputs, &buffers->second);
+  BufferPool& buffers = buffers_[&sequence];
+  return specialize(sequence, inputs).run(inputs, &buffers);
 }
 
 void SpecializationCache::clear() {
   forget_plans();
   buffers_.clear();
-  instructions_ = 0;
 }
 
 void SpecializationCache::forget_plans() {
   index_.clear();
   recent_.clear();
   cached_bytes_ = 0;
+  evicted_ = 0;
   table_ = {};
 }
 
@@ -50,8 +50,9 @@ Specialization& SpecializationCache::specialize(const KernelSequence& sequence,
     recent_.splice(recent_.begin(), recent_, found->second);
     return recent_.front().second;
   }
-  if (table_.footprint() >
-      kMostBytesOfPlans + instructions_ * kPlansForEachInstruction * PlanTable::kBytesPerPlan)
+  // However large they are, there is room for one of each region.
+  if ((recent_.size() > buffers_.size() && table_.footprint() > kMostBytesOfPlans) ||
+      evicted_ > kMostEvictedForEachRegion * buffers_.size())
     forget_plans();
   recent_.emplace_front(std::piecewise_construct, std::forward_as_tuple(key_),
                         std::forward_as_tuple(sequence, inputs, table_, device_));
@@ -65,6 +66,7 @@ Specialization& SpecializationCache::specialize(const KernelSequence& sequence,
     cached_bytes_ -= bytes_of(recent_.back());
     index_.erase(recent_.back().first);
     recent_.pop_back();
+    ++evicted_;
   }
   return recent_.front().second;
 }

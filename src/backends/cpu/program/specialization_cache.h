@@ -33,12 +33,12 @@ class SpecializationCache {
   Device& device_;
   /// It has an entry for each sequence that has run.
   std::map<const KernelSequence*, BufferPool> buffers_;
-  /// Of those sequences.
-  size_t instructions_ = 0;
   PlanTable table_;
   Recent recent_;
   std::unordered_map<std::string_view, Recent::iterator> index_;
   size_t cached_bytes_ = 0;
+  /// Since the table was new.
+  size_t evicted_ = 0;
   /// A member, so that a request does not allocate one.
   std::string key_;
 };

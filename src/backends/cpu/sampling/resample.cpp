@@ -172,6 +172,8 @@ Thunk plan_resampling(const Node& node, const Shapes& shapes, std::vector<AxisSa
                 [&](const AxisSampling& sampling) { return sampling.copies(sizes[sampling.axis()]); });
   std::vector<AxisPass> passes = axis_passes(sizes, std::move(samplings));
   const DType dtype = node.output()->dtype;
+  for (const AxisPass& pass : passes)
+    shapes.note_table(pass.sampling.bytes() + std::span(pass.pairs).size_bytes());
   size_t room = 0;
   for (size_t index = 0; index + 1 < passes.size(); ++index)
     room = std::max(room, round_up(byte_count(dtype, passes[index].result_count()), kCacheLine));

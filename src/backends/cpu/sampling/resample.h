@@ -28,6 +28,7 @@ class AxisSampling {
   std::span<const Tap> taps_of(int64_t place) const {
     return {taps_.data() + starts_[place], taps_.data() + starts_[place + 1]};
   }
+  size_t bytes() const { return taps_.capacity() * sizeof(Tap) + starts_.capacity() * sizeof(size_t); }
   /// Whether each result is one element as it is, which works on every type.
   bool only_picks() const { return only_picks_; }
   /// Whether an axis of that length stays as it is.

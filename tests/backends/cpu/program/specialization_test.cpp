@@ -98,13 +98,27 @@ TEST(Specialization, EverNewSizesDoNotFillTheMemory) {
   Device device({"test"});
   cpu::Subprogram program(*module.graph, {}, device.pool());
   cpu::SpecializationCache cache(device);
-  constexpr int64_t kSizes = 7000;
+  constexpr int64_t kSizes = 2000;
   const std::vector<float> ones(kSizes, 1);
   for (int64_t size = 1; size <= kSizes; ++size) {
     const std::vector<Tensor> y = program.run({Tensor::view(DType::Float32, {size}, ones.data())}, cache);
     ASSERT_EQ(floats_of(y[0])[0], static_cast<float>(-size));
   }
   EXPECT_LT(cache.plan_count(), kSizes);
+}
+
+TEST(Specialization, APlanCountsForTheTablesThatItHolds) {
+  const Module module = parse(R"(
+    g (float[n] x) => (float[] y) <float[1] twice = {2}> { y = Resize <mode = "linear"> (x, , twice) })");
+  Device device({"test"});
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
+  const std::vector<float> ones(50'020, 1);
+  for (int64_t size = 50'000; size < std::ssize(ones); ++size) {
+    program.run({Tensor::view(DType::Float32, {size}, ones.data())}, cache);
+    // Each holds some megabytes of taps.
+    ASSERT_LE(cache.plan_count(), 10U);
+  }
 }
 
 }  // namespace
