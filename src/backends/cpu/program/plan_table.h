@@ -24,7 +24,7 @@ class PlanTable {
   std::vector<int>* results_of(const KernelSequence::Instruction& instruction, const Forms& forms);
 
   size_t plan_count() const { return plans_.size(); }
-  /// Roughly.
+  /// Roughly the memory that keeping this costs.
   size_t footprint() const;
 
  private:

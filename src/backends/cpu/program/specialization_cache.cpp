@@ -54,8 +54,11 @@ Specialization& SpecializationCache::specialize(const KernelSequence& sequence,
   if ((recent_.size() > buffers_.size() && table_.footprint() > kMostBytesOfPlans) ||
       evicted_ > kMostEvictedForEachRegion * buffers_.size())
     forget_plans();
+  // One that fails leaves plans too.
+  ++evicted_;
   recent_.emplace_front(std::piecewise_construct, std::forward_as_tuple(key_),
                         std::forward_as_tuple(sequence, inputs, table_, device_));
+  --evicted_;
   index_[recent_.front().first] = recent_.begin();
   const auto bytes_of = [](const Recent::value_type& entry) {
     return entry.first.size() + entry.second.footprint();

@@ -107,6 +107,19 @@ TEST(Specialization, EverNewSizesDoNotFillTheMemory) {
   EXPECT_LT(cache.plan_count(), kSizes);
 }
 
+TEST(Specialization, NorDoSizesThatAreRefused) {
+  const Module module =
+      parse("g (float[n] x, float[3] b) => (float[] y) { a = Softmax (x)  y = Add (a, b) }");
+  Device device({"test"});
+  cpu::Subprogram program(*module.graph, {}, device.pool());
+  cpu::SpecializationCache cache(device);
+  const std::vector<float> ones(300, 1);
+  const auto view = [&](int64_t size) { return Tensor::view(DType::Float32, {size}, ones.data()); };
+  for (int64_t size = 4; size < std::ssize(ones); ++size)
+    EXPECT_THROW(program.run({view(size), view(3)}, cache), Error);
+  EXPECT_LT(cache.plan_count(), 100U);
+}
+
 TEST(Specialization, APlanCountsForTheTablesThatItHolds) {
   const Module module = parse(R"(
     g (float[n] x) => (float[] y) <float[1] twice = {2}> { y = Resize <mode = "linear"> (x, , twice) })");
