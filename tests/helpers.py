@@ -69,12 +69,17 @@ def command(*words, status=0):
     return done
 
 
-def kernels_of(model, feed, folder):
-    """What a request runs, without sizes."""
+def kernel_labels(model, feed, folder):
+    """What a request runs, with the sizes of its weights."""
     (folder / "m.onnx").write_bytes(model.SerializeToString())
     np.savez(folder / "m.npz", **feed)
     report = command(
         "bench", folder / "m.onnx", "--input", folder / "m.npz", "--kernels", "--seconds", 0
     ).stdout
     rows = [line.split(" -> ")[0].split() for line in report.splitlines() if " -> " in line]
-    return sorted(row[-1].split("[")[0] for row in rows for _ in range(int(row[1])))
+    return [row[-1] for row in rows for _ in range(int(row[1]))]
+
+
+def kernels_of(model, feed, folder):
+    """The same, up to the first sizes."""
+    return sorted(label.split("[")[0] for label in kernel_labels(model, feed, folder))

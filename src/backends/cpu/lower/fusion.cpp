@@ -134,15 +134,20 @@ std::string spell(const std::vector<ConvForm>& forms) {
   return kinds;
 }
 
+/// Whether the node's operand at `slot` is the data of its first convolution, and nothing else.
+bool only_convolves(const Node& node, size_t slot, const ConvForm& first) {
+  const Value* read = fused_body(node) ? fused_body(node)->inputs()[slot] : node.input(slot);
+  return read == first.data() && read->sole_user();
+}
+
 std::string choose_block(Node& producer, Node& consumer, size_t slot) {
   const Value& between = *producer.output();
   if (!is_conv(producer) || !is_conv(consumer) || between.rank() != 4) return "";
   std::vector<ConvForm> forms = conv_forms(producer);
   const std::vector<ConvForm> later = conv_forms(consumer);
-  const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
   const Dim elements = product(std::span(*between.shape).subspan(1));
   const bool is_small = elements.is_constant() && elements.value() < kLeastBlockElements;
-  if (is_small || read != later.front().data() || !read->sole_user()) return "";
+  if (is_small || !only_convolves(consumer, slot, later.front())) return "";
 
   forms.insert(forms.end(), later.begin(), later.end());
   const std::string kinds = spell(forms);
@@ -157,9 +162,7 @@ std::string choose_block(Node& producer, Node& consumer, size_t slot) {
 std::string choose_gate(Node& producer, Node& consumer, size_t slot) {
   if (!is_conv(consumer) || !gate_slot(producer)) return "";
   const std::vector<ConvForm> forms = conv_forms(consumer);
-  const Value* read = fused_body(consumer) ? fused_body(consumer)->inputs()[slot] : consumer.input(slot);
-  const bool suits =
-      forms.size() == 1 && read == forms[0].data() && read->sole_user() && takes_gate(forms[0]);
+  const bool suits = forms.size() == 1 && only_convolves(consumer, slot, forms[0]) && takes_gate(forms[0]);
   return std::string(suits ? kGatedConvKind : "");
 }
 

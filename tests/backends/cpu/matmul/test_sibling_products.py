@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import skewline
-from helpers import assert_same, command, model_of, oracle
+from helpers import assert_same, kernel_labels, model_of, oracle
 from skewline import _native
 
 
@@ -16,13 +16,7 @@ def pairing(request):
 
 
 def products_by_kernel(model, feed, folder):
-    (folder / "m.onnx").write_bytes(model.SerializeToString())
-    np.savez(folder / "m.npz", **feed)
-    report = command(
-        "bench", folder / "m.onnx", "--input", folder / "m.npz", "--kernels", "--seconds", 0
-    ).stdout
-    rows = [line for line in report.splitlines() if "MatMul" in line]
-    return sorted(row.count("MatMul") for row in rows for _ in range(int(row.split()[1])))
+    return sorted(label.count("MatMul") for label in kernel_labels(model, feed, folder) if "MatMul" in label)
 
 
 THREE = """a = MatMul(x, wq)  b = Add(a, bq)  q = Mul(b, half)
